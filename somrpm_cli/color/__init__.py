@@ -1,0 +1,1 @@
+"""Palettes and their scores."""

@@ -1,0 +1,1 @@
+"""The configuration: its one schema, and how it is read and printed."""

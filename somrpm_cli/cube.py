@@ -1,0 +1,77 @@
+"""The one shape in which every reader hands over a file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+
+
+@dataclass(frozen=True)
+class SpectralAxis:
+    """Where the bands lie, in file order. Wavelengths are always held in nanometres."""
+
+    values: Array
+    unit: str  # "nm", "1/cm", "m/z", or the user's own word
+    widths: Array | None = None  # FWHM, or the width of a mass bin
+
+    @property
+    def nanometres(self) -> Array | None:
+        if self.unit == "nm":
+            return self.values
+        return 1e7 / self.values if self.unit == "1/cm" and self.values.all() else None
+
+    def take(self, bands: Array) -> "SpectralAxis":
+        widths = None if self.widths is None else self.widths[bands]
+        return SpectralAxis(self.values[bands], self.unit, widths)
+
+
+@dataclass(frozen=True)
+class Georeference:
+    crs: str | None  # WKT
+    transform: tuple[float, ...]  # x = a col + b row + c, y = d col + e row + f
+
+    def binned(self, factor: int) -> "Georeference":
+        a, b, c, d, e, f = self.transform
+        return Georeference(self.crs, (a * factor, b * factor, c, d * factor, e * factor, f))
+
+
+@dataclass(frozen=True)
+class Cube:
+    """A lazy image or volume of spectra.
+
+    Lines count through the rows of slice 0, then of slice 1, and so on. `read(start, stop)` gives
+    those lines as stored, shaped (lines, cols, bands), in any strides and byte order, and perhaps
+    read-only. `read_mask` gives (lines, cols), true where the file holds data. Both are thread-safe,
+    cheap to repeat, and keep no file open between calls.
+    """
+
+    path: Path
+    format: str
+    files: tuple[Path, ...]  # all that the cube is read from: headers, pixels, sidecars
+    rows: int
+    cols: int
+    bands: int
+    dtype: np.dtype[Any]
+    read: Callable[[int, int], Array]
+    depth: int = 1
+    read_mask: Callable[[int, int], Array] | None = None
+    nodata: float | None = None  # as the stored type holds it; None if that type cannot
+    gain: Array | None = None  # physical = stored * gain + offset, a value for each band
+    offset: Array | None = None
+    bad_bands: tuple[int, ...] = ()  # from 0
+    axis: SpectralAxis | None = None
+    band_names: tuple[str, ...] | None = None
+    georeference: Georeference | None = None
+    decoded: bool = False  # whether reading it whole takes its size in scratch space
+
+    @property
+    def lines(self) -> int:
+        return self.depth * self.rows
+
+    @property
+    def pixels(self) -> int:
+        return self.lines * self.cols

@@ -1,0 +1,61 @@
+"""Compile kernels with numba, into a cache that many jobs can share."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@cache
+def _source_digest(folder: Path) -> str:
+    sources = [*sorted(folder.glob("*.py")), *Path(__file__).parent.glob("simd.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class _SharedCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache, with an index for each signature and processor, and a wider source stamp.
+
+    With one index, two jobs that compile different signatures at once can pick the same data file.
+    And numba watches only a kernel's own file, while ours call others in their folder.
+    """
+
+    def _file_for(self, signature: Any, codegen: Any) -> Any:
+        variant = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()
+        stamp = _source_digest(Path(inspect.getfile(self._py_func)).parent)
+        name = f"{self._impl.filename_base}.{variant[:16]}"
+        return IndexDataCacheFile(self._cache_path, name, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        self._cache_file = self._file_for(sig, target_context.codegen())
+        with suppress(OSError):
+            return super().load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        self._cache_file = self._file_for(sig, data.codegen)
+        with suppress(OSError):  # a full home folder only costs the next job its compiling
+            super().save_overload(sig, data)
+
+
+def _compile(function: F, **options: Any) -> F:
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # no cache folder is writable
+        dispatcher._cache = _SharedCache(function)
+    return cast(F, dispatcher)
+
+
+def kernel(function: F) -> F:
+    """Compile with strict IEEE arithmetic. The kernel releases the GIL."""
+    return _compile(function)
+
+
+def summing_kernel(function: F) -> F:
+    """Like `kernel`, but sums may be reordered into vectors. NaN and infinity keep their meaning."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})

@@ -1,0 +1,31 @@
+"""The frozen result of training: all that is needed to colour another cube."""
+
+from dataclasses import dataclass
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.color.palette import Palette
+from somrpm_cli.config.schema import Config
+from somrpm_cli.prepare.preparation import Preparation
+from somrpm_cli.rpm.layout import Layout
+from somrpm_cli.som.grid import Grid
+
+
+@dataclass(frozen=True)
+class TrainedSom:
+    grid: Grid
+    weights: Array  # (neurons, used bands) float64, in preprocessed units
+    hits: Array  # training pixels of each neuron
+    quantization_error: float
+    topographic_error: float
+    quantization_curve: Array  # after each epoch, on a fixed sample
+    topographic_curve: Array
+    novel_distance: float  # 99.9% of the training pixels lay no further from their neuron
+
+
+@dataclass(frozen=True)
+class Model:
+    config: Config
+    preparation: Preparation
+    som: TrainedSom
+    layouts: tuple[Layout, ...]  # one for each rigidity
+    palettes: tuple[Palette, ...]  # the first is the main one

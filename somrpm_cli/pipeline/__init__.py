@@ -1,0 +1,1 @@
+"""Joins files to arithmetic."""

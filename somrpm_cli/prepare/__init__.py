@@ -1,0 +1,1 @@
+"""Band cleaning, masks and preprocessing."""

@@ -1,0 +1,1 @@
+"""A module a format, each giving a lazy Cube."""

@@ -1,0 +1,1 @@
+"""The relational perspective map."""

@@ -1,0 +1,144 @@
+"""What the job was given: threads and memory, and a tidy end when it is told to stop."""
+
+import math
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Run-time options. None of them changes a result."""
+
+    threads: int
+    memory: int
+    device: str = "cpu"
+    scheduler: str | None = None
+
+
+def _cgroup_values(controller: str, name: str) -> Iterator[list[int]]:
+    """Yield the numbers in one control file of our cgroup and of each of its parents."""
+    with suppress(OSError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, own = line.split(":", 2)
+            if controller in controllers.split(","):
+                folder = Path(own.lstrip("/"))
+                for level in (folder, *folder.parents):
+                    with suppress(OSError, ValueError):  # absent, or "max"
+                        text = (CGROUP_ROOT / controllers / level / name).read_text()
+                        yield [int(word) for word in text.split()]
+
+
+def _environment_number(name: str) -> int:
+    first = os.environ.get(name, "").split(",")[0].strip()
+    return int(first) if first.isdecimal() else 0
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = list(_cgroup_values("", "cpu.max"))
+    version_1 = (_cgroup_values("cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+    quotas += [quota + period for quota, period in zip(*version_1, strict=False)]
+    limits = [cores or 1, *(math.ceil(quota / period) for quota, period in quotas)]
+    limits += map(_environment_number, ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"))
+    return min(limit for limit in limits if limit > 0)
+
+
+def default_memory() -> int:
+    import psutil
+
+    per_cpu = _environment_number("SLURM_MEM_PER_CPU")
+    limits = [
+        psutil.virtual_memory().available,
+        _environment_number("SLURM_MEM_PER_NODE") << 20,
+        per_cpu * max(1, _environment_number("SLURM_CPUS_PER_TASK")) << 20,
+    ]
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        limits += [values[0] for values in _cgroup_values(controller, name)]
+    return min(limit for limit in limits if limit > 0)
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "somrpm")
+
+
+def map_in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """Map on threads, with few results waiting. `function` must not itself use several threads."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(_pool(threads).submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+_last_acts: list[Callable[[], object]] = []
+_held_signals: list[list[int]] = []
+
+
+@contextmanager
+def on_stop(act: Callable[[], object]) -> Iterator[None]:
+    """Run `act` if SIGINT or SIGTERM ends the process inside this block."""
+    _last_acts.append(act)
+    try:
+        yield
+    finally:
+        _last_acts.remove(act)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off SIGINT and SIGTERM until a short block has ended."""
+    _held_signals.append([])
+    try:
+        yield
+    finally:
+        for number in _held_signals.pop():
+            _receive(number, None)
+
+
+def stop_on_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, _receive)
+
+
+def _receive(number: int, frame: object) -> None:
+    if _held_signals:
+        _held_signals[-1].append(number)
+    else:
+        _stop(number)
+
+
+def _stop(number: int) -> NoReturn:
+    # An exception would wait for busy threads, and the compiler's callbacks can swallow one.
+    _held_signals.append([])
+    try:
+        for act in reversed(_last_acts):
+            with suppress(Exception):
+                act()
+        os.write(2, b"Interrupted.\n" if number == signal.SIGINT else b"Terminated.\n")
+    finally:
+        os._exit(128 + number)

@@ -1,0 +1,33 @@
+"""One cube as a model sees it. The per-pixel arrays may be far larger than memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.color.palette import Palette
+from somrpm_cli.cube import Georeference
+
+NO_NEURON = 65535
+
+
+@dataclass(frozen=True)
+class SceneMap:
+    name: str
+    georeference: Georeference | None
+    bmu: Array  # (depth, rows, cols) uint16; NO_NEURON where the pixel is invalid
+    distance: Array  # (depth, rows, cols) float32; NaN where invalid
+    shaded: Array | None  # (depth, rows, cols, 3) uint8: the main palette, with color.shading
+    false_color: Array | None  # (depth, rows, cols, 3) float32 in the cube's units, for the report
+    false_color_bands: Array  # those three, counted among the used bands
+    hits: Array  # each neuron's pixels in this cube, spikes left out
+    spectra: Array  # (neurons, used bands): their mean in the cube's own units; NaN with no hits
+
+    def picture(self, palette: Palette, where: tuple[int | slice, ...], *, shade: bool) -> Array:
+        """Return RGBA of part of the scene. `shade` is for the main palette only."""
+        table = np.zeros((NO_NEURON + 1, 4), np.uint8)
+        table[: len(palette.rgb), :3], table[: len(palette.rgb), 3] = palette.rgb, 255
+        rgba = table.view(np.uint32)[:, 0].take(self.bmu[where])[..., None].view(np.uint8)
+        if shade and self.shaded is not None:
+            rgba[..., :3] = self.shaded[where]
+        return rgba

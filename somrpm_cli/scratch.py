@@ -1,0 +1,65 @@
+"""Arrays that live in a nameless temporary file, which the system removes however we end."""
+
+import math
+import mmap
+import os
+import tempfile
+import threading
+from typing import IO, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.errors import ResourceError
+
+SMALLEST_ARENA = 1 << 24
+
+
+class Scratch:
+    """Hands out zeroed arrays from one file under TMPDIR, made when first needed.
+
+    Each mapping holds a file descriptor, so arrays share arenas that double in size.
+    """
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._arena = np.empty(0, np.uint8)
+        self._arena_start = 0
+        self._used = 0
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def array(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        try:
+            with self._lock:
+                return self._reserve(size).view(dtype).reshape(shape)
+        except OSError as error:
+            raise ResourceError(
+                f"cannot take {size / 2**20:,.0f} MiB more of scratch space in "
+                f"{tempfile.tempdir or 'TMPDIR'}: {error.strerror}. Point TMPDIR at a larger disk."
+            ) from error
+
+    def _reserve(self, size: int) -> Array:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(prefix="somrpm-")  # noqa: SIM115
+        descriptor = self._file.fileno()
+        pages = (size // mmap.ALLOCATIONGRANULARITY + 1) * mmap.ALLOCATIONGRANULARITY
+        if self._used + pages > len(self._arena):
+            start = self._arena_start + len(self._arena)
+            length = max(pages, start, SMALLEST_ARENA)
+            os.ftruncate(descriptor, start + length)
+            self._arena = np.frombuffer(mmap.mmap(descriptor, length, offset=start), np.uint8)
+            self._arena_start, self._used = start, 0
+        if hasattr(os, "posix_fallocate"):
+            # Writing to a mapped hole on a full disk would kill us with SIGBUS.
+            os.posix_fallocate(descriptor, self._arena_start + self._used, pages)
+        self._used += pages
+        return self._arena[self._used - pages :][:size]

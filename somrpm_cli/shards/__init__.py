@@ -1,0 +1,1 @@
+"""Where pixels live while training."""

@@ -1,0 +1,41 @@
+"""The toroidal grid. Neuron `row * size + col`; odd rows of a hexagonal grid shift by a half."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+
+NEIGHBOUR_DISTANCE = 1.5
+
+
+@dataclass(frozen=True)
+class Grid:
+    size: int
+    hexagonal: bool
+
+    @property
+    def neurons(self) -> int:
+        return self.size**2
+
+    @property
+    def row_spacing(self) -> float:
+        return math.sqrt(3) / 2 if self.hexagonal else 1.0
+
+    def places(self, neurons: Array | None = None) -> tuple[Array, Array]:
+        """Return the rows of the neurons (by default all), and their columns with the shift."""
+        row, col = np.divmod(np.arange(self.neurons) if neurons is None else neurons, self.size)
+        return row, col + self.hexagonal * (row % 2) / 2
+
+    def wrapped(self, difference: Array) -> Array:
+        """Return the length of a difference of rows or of columns, the short way round."""
+        return np.minimum(np.abs(difference), self.size - np.abs(difference))
+
+    def distance(self, first: Array, second: Array) -> Array:
+        """Return the grid distances between two arrays of neurons, which broadcast."""
+        (row_a, col_a), (row_b, col_b) = self.places(first), self.places(second)
+        return np.hypot(self.wrapped(row_a - row_b) * self.row_spacing, self.wrapped(col_a - col_b))
+
+    def are_neighbours(self, first: Array, second: Array) -> Array:
+        return self.distance(first, second) < NEIGHBOUR_DISTANCE

@@ -1,0 +1,1 @@
+"""Finding each pixel's nearest neuron, exactly."""
