@@ -1,0 +1,138 @@
+"""One stage of the RPM: damped Newton steps until the energy stops falling."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.jit import summing_kernel
+from somrpm_cli.rpm.distances import PairDistances
+from somrpm_cli.rpm.elementary import vector_exp, vector_log
+from somrpm_cli.rpm.ring import RING_RADIUS, TUBE_RADIUS
+
+LEAST_MAP_DISTANCE = 1e-9
+LEAST_RIGIDITY = 1e-9  # nearer to 0, rounding hides the changes of D / (p d^p); its limit is used
+PAIRS_PER_CALL = 1 << 25  # between two chances to handle a signal
+
+# Rows of the work array. Each runs half a turn past the last neuron, so that no index wraps.
+U, V, LENGTH_U, PUSH_U, PUSH_V, STIFFNESS_U, STIFFNESS_V = range(7)
+
+
+@dataclass(frozen=True)
+class Stage:
+    on_ring: bool
+    rate: float
+    patience: int
+    rate_decay: float
+    max_iterations: int
+
+
+def relax(
+    places: Array, distances: PairDistances, rigidity: float, stage: Stage
+) -> tuple[Array, Array]:
+    """Return the places of lowest energy, and the energy at the start and after each step."""
+    neurons, partners = distances.table.shape
+    work = np.zeros((STIFFNESS_V + 1, neurons + partners))
+    work[[U, V], :neurons] = places.T
+    best = np.array(places, np.float64, order="C")
+    energy = np.empty(stage.max_iterations + 1)
+    rates = stage.rate * stage.rate_decay ** np.arange(len(energy)) / max(1, rigidity + 1)
+    power = float(rigidity) if abs(rigidity) >= LEAST_RIGIDITY else None
+    batch = max(1, PAIRS_PER_CALL // distances.table.size)
+    done = lowest = 0
+    while done < (stop := min(len(energy), lowest + stage.patience + 1, done + batch)):
+        lowest = _iterate(
+            distances.table, power, stage.on_ring, rates, work, energy, best, lowest, done, stop
+        )
+        done = stop
+    return best, energy[:done] * distances.unit
+
+
+@summing_kernel
+def _iterate(
+    table: Array,
+    power: float | None,
+    on_ring: bool,
+    rates: Array,
+    work: Array,
+    energy: Array,
+    best: Array,
+    lowest: int,
+    start: int,
+    stop: int,
+) -> int:
+    """Run iterations `start` to `stop`, and return the number of the one with the lowest energy."""
+    neurons, partners = table.shape
+    length_v = 2 * math.pi * TUBE_RADIUS if on_ring else 1.0
+    for iteration in range(start, stop):
+        for i in range(neurons):
+            work[LENGTH_U, i] = 1.0
+            if on_ring:
+                rho = RING_RADIUS - TUBE_RADIUS * math.cos(2 * math.pi * work[V, i])
+                work[LENGTH_U, i] = 2 * math.pi * rho
+        for row in range(PUSH_U):
+            for i in range(partners):
+                work[row, neurons + i] = work[row, i]
+        for row in range(PUSH_U, len(work)):
+            for i in range(neurons + partners):
+                work[row, i] = 0.0
+
+        energy[iteration] = _add_forces(table, power, length_v, work)
+        if energy[iteration] < energy[lowest]:
+            lowest = iteration
+            for i in range(neurons):
+                best[i, 0], best[i, 1] = work[U, i], work[V, i]
+
+        for row in range(PUSH_U, len(work)):
+            for i in range(partners):
+                work[row, i] += work[row, neurons + i]
+        for axis in range(2):
+            for i in range(neurons):
+                stiffness = work[STIFFNESS_U + axis, i]
+                if stiffness > 0:
+                    place = work[axis, i] + rates[iteration] * work[PUSH_U + axis, i] / stiffness
+                    place -= np.floor(place)
+                    work[axis, i] = place if place < 1 else 0.0  # just below 0 rounds up to 1
+    return lowest
+
+
+@summing_kernel
+def _add_forces(table: Array, power: float | None, b: float, work: Array) -> float:
+    """Add each pair's push and stiffness to both its neurons, and return the energy."""
+    neurons, partners = table.shape
+    energy = 0.0
+    for i in range(neurons):
+        u, v, length_u = work[U, i], work[V, i], work[LENGTH_U, i]
+        push_u = push_v = stiffness_u = stiffness_v = 0.0
+        for k in range(partners):
+            j = np.uint64(i + 1 + k)
+            du, dv = u - work[U, j], v - work[V, j]
+            du, dv = du - np.rint(du), dv - np.rint(dv)
+            a = work[LENGTH_U, j] if work[LENGTH_U, j] < length_u else length_u
+            d = a * abs(du) + b * abs(dv)
+            d = d if d > LEAST_MAP_DISTANCE else LEAST_MAP_DISTANCE
+            inverse = 1 / d
+            if power is None:  # settled when compiling
+                energy -= table[i, k] * vector_log(d)
+                force = table[i, k] * inverse
+            else:
+                potential = table[i, k] * vector_exp(-power * vector_log(d))
+                energy += potential * (1 / power)
+                force = potential * inverse
+            along_u = math.copysign(a * force, du) if du != 0 else 0.0
+            along_v = math.copysign(b * force, dv) if dv != 0 else 0.0
+            curve_u, curve_v = a * a * (force * inverse), b * b * (force * inverse)
+            push_u += along_u
+            push_v += along_v
+            stiffness_u += curve_u
+            stiffness_v += curve_v
+            work[PUSH_U, j] -= along_u
+            work[PUSH_V, j] -= along_v
+            work[STIFFNESS_U, j] += curve_u
+            work[STIFFNESS_V, j] += curve_v
+        work[PUSH_U, i] += push_u
+        work[PUSH_V, i] += push_v
+        work[STIFFNESS_U, i] += stiffness_u
+        work[STIFFNESS_V, i] += stiffness_v
+    return energy
