@@ -1,0 +1,71 @@
+"""What GDAL does for the readers, through rasterio."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import MemoryFile
+
+from somrpm_cli.cube import Georeference
+from somrpm_cli.readers.envi_header import Header
+from somrpm_cli.readers.faults import reading
+
+log = logging.getLogger(__name__)
+
+# For good: catch_warnings is not safe on threads. Laboratory images have no place on a map.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+
+PLACE_KEYS = ("map info", "projection info", "coordinate system string")
+
+
+@contextmanager
+def open_tiff(path: Path, page_offset: int | None = None) -> Iterator[Any]:
+    """Open a TIFF with its sidecars, or just the pixels of the page at `page_offset`."""
+    name, options = str(path.absolute()), {}
+    if page_offset is not None:
+        name, options = f"GTIFF_DIR:off:{page_offset}:{name}", {"GEOREF_SOURCES": "NONE"}
+    with (
+        reading(path, RasterioError, CPLE_BaseError),
+        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="FALSE" if page_offset is None else "EMPTY_DIR"),
+        rasterio.open(name, driver="GTiff", **options) as dataset,
+    ):
+        yield dataset
+
+
+def georeference(dataset: Any) -> Georeference | None:
+    if dataset.transform.is_identity and not dataset.crs:
+        return None
+    return Georeference(dataset.crs.to_wkt() if dataset.crs else None, tuple(dataset.transform)[:6])
+
+
+def envi_georeference(header: Header) -> Georeference | None:
+    """Show GDAL a clean header of one pixel, so that nothing else in or beside ours can matter."""
+    lines = ["ENVI", "samples = 2", "lines = 1", "bands = 1", "data type = 1", "interleave = bsq"]
+    for key in PLACE_KEYS:
+        if key in header.entries:
+            value = " ".join(header.entries[key].split())
+            if key == "map info":  # GDAL knows only "rotation=" and "units=", spelt just so
+                items = [item.partition("=") for item in value.split(",")]
+                value = ", ".join(
+                    f"{name.strip().lower()}={setting.strip()}" if equals else name
+                    for name, equals, setting in items
+                )
+            lines.append(f"{key} = {{{value}}}")
+    with (
+        reading(header.path, RasterioError, CPLE_BaseError),
+        MemoryFile(bytes(2), filename="x.img") as pixels,
+        MemoryFile(
+            "\n".join([*lines, ""]).encode(), dirname=pixels.name.split("/")[2], filename="x.hdr"
+        ),
+        rasterio.open(pixels.name, driver="ENVI") as dataset,
+    ):
+        found = georeference(dataset)
+    if found is None:
+        log.warning("%s: ignoring a 'map info' that gives no place", header.path)
+    return found

@@ -1,0 +1,67 @@
+"""From an array in any order of axes to the lines of a Cube."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.cube import Cube
+from somrpm_cli.readers.faults import check_extent
+from somrpm_cli.readers.sources import Region, Source
+
+
+def by_lines(source: Source, axes: str) -> Callable[[int, int], Array]:
+    """Give (lines, cols, bands). `axes` names the source's axes: y, x, and perhaps z and b."""
+    lengths = dict(zip(axes, source.shape, strict=True))
+    rows = lengths["y"]
+    absent = [letter for letter in "zyxb" if letter not in axes]
+    order = [[*axes, *absent].index(letter) for letter in "zyxb"]
+
+    def part(z: int, start: int, stop: int) -> Array:
+        chosen = {"z": slice(z, z + 1), "y": slice(start, stop)}
+        block = source.get(tuple(chosen.get(letter, slice(0, n)) for letter, n in lengths.items()))
+        return block[(..., *[None] * len(absent))].transpose(order)[0]
+
+    def read(start: int, stop: int) -> Array:
+        stop = min(stop, rows * lengths.get("z", 1))
+        parts = [
+            part(z, max(0, start - z * rows), min(rows, stop - z * rows))
+            for z in range(start // rows, -(-stop // rows))
+        ] or [part(0, 0, 0)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=source.dtype)
+
+    return read
+
+
+def make_cube(path: Path, kind: str, source: Source, axes: str, **metadata: Any) -> Cube:
+    lengths = {"z": 1, "b": 1} | dict(zip(axes, source.shape, strict=True))
+    depth, rows, cols, bands = (lengths[letter] for letter in "zyxb")
+    check_extent(path, depth * rows * cols, bands, source.dtype)
+    return Cube(
+        path=path,
+        format=kind,
+        rows=rows,
+        cols=cols,
+        bands=bands,
+        depth=depth,
+        dtype=source.dtype,
+        read=by_lines(source, axes),
+        decoded=source.decoded,
+        **{"files": (path,)} | metadata,
+    )
+
+
+def folded(table: Source, rows: int, cols: int, order: str) -> Source:
+    """Fold a table of pixels x bands into rows x cols x bands."""
+    bands = table.shape[1]
+
+    def get(region: Region) -> Array:
+        if order == "F":
+            return table.whole().reshape(cols, rows, bands).swapaxes(0, 1)[region]
+        start, stop = region[0].start, region[0].stop
+        lines = table.get((slice(start * cols, stop * cols), slice(0, bands)))
+        return lines.reshape(stop - start, cols, bands)[:, region[1], region[2]]
+
+    return Source((rows, cols, bands), table.dtype, get, table.decoded)

@@ -1,0 +1,182 @@
+"""Lazy arrays: mapped from the file where it is plain, else decoded once into scratch space."""
+
+import itertools
+import math
+import mmap
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.readers.faults import check_expansion, check_length, reading
+from somrpm_cli.scratch import Scratch
+
+Region = tuple[slice, ...]  # one slice an axis, each with its start and its stop
+Shape = tuple[int, ...]
+
+PIECE_BYTES = 1 << 24
+STREAM_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """An array of which `get` gives any region. It keeps no file open between calls."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    get: Callable[[Region], Array]
+    decoded: bool = False
+
+    def whole(self) -> Array:
+        return self.get(tuple(slice(0, length) for length in self.shape))
+
+    def reversed(self) -> "Source":
+        return Source(
+            self.shape[::-1], self.dtype, lambda region: self.get(region[::-1]).T, self.decoded
+        )
+
+
+def in_memory(array: Array) -> Source:
+    return Source(array.shape, array.dtype, array.__getitem__)
+
+
+def dense_strides(shape: Shape, dtype: np.dtype[Any]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+
+
+def _extent(shape: Shape, dtype: np.dtype[Any], strides: Shape) -> int:
+    return dtype.itemsize + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+
+
+def mapped(
+    path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], strides: Shape | None = None
+) -> Source:
+    """Map only what is asked for. The view owns its map, so pages leave memory with it."""
+    steps = strides or dense_strides(shape, dtype)
+    check_length(path, offset + _extent(shape, dtype, steps))
+
+    def get(region: Region) -> Array:
+        lengths = tuple(part.stop - part.start for part in region)
+        if not all(lengths):
+            return np.empty(lengths, dtype)
+        first = offset + sum(part.start * step for part, step in zip(region, steps, strict=True))
+        lead = first % mmap.ALLOCATIONGRANULARITY
+        size = lead + _extent(lengths, dtype, steps)
+        with reading(path), path.open("rb") as file:
+            pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=first - lead)
+        view: Array = np.ndarray(lengths, dtype, pages, lead, steps)
+        return view if view.flags.aligned else view.copy("K")
+
+    return Source(shape, dtype, get)
+
+
+def piece_shape(shape: Shape, dtype: np.dtype[Any], chunk: Shape, growth: Sequence[int]) -> Shape:
+    """Join the file's own chunks into a piece worth a call, along the axes in `growth` in turn."""
+    piece = [min(step, length) for step, length in zip(chunk, shape, strict=True)]
+    for axis in growth:
+        times = max(1, PIECE_BYTES // (math.prod(piece) * dtype.itemsize))
+        piece[axis] = min(shape[axis], piece[axis] * times)
+    return tuple(piece)
+
+
+class _Spool:
+    def __init__(
+        self, allocate: Callable[[], Array], piece: Shape, decode: Callable[[Region, Array], object]
+    ) -> None:
+        self._allocate, self._piece, self._decode = allocate, piece, decode
+        self._array: Array | None = None
+        self._busy: set[Shape] = set()
+        self._done: set[Shape] = set()
+        self._change = threading.Condition()
+
+    def get(self, region: Region) -> Array:
+        with self._change:
+            if self._array is None:
+                self._array = self._allocate()
+        spans = [
+            range(part.start // step, -(-part.stop // step))
+            for part, step in zip(region, self._piece, strict=True)
+        ]
+        while (index := self._claim(spans, self._array.shape)) is not None:
+            self._fill(index, self._array)
+        view = self._array[region]
+        view.flags.writeable = False
+        return view
+
+    def _claim(self, spans: list[range], shape: Shape) -> Shape | None:
+        """Pick a piece for this thread to decode, or None once all in `spans` are ready."""
+        # Threads read neighbouring lines, so they all want one piece: those left over work ahead.
+        onward = [
+            range(span.start, -(-length // step))
+            for span, length, step in zip(spans, shape, self._piece, strict=True)
+        ]
+        with self._change:
+            while not self._done.issuperset(itertools.product(*spans)):
+                for index in itertools.chain(itertools.product(*spans), itertools.product(*onward)):
+                    if index not in self._done and index not in self._busy:
+                        self._busy.add(index)
+                        return index
+                self._change.wait()
+        return None
+
+    def _fill(self, index: Shape, array: Array) -> None:
+        region = tuple(
+            slice(number * step, min(length, (number + 1) * step))
+            for number, step, length in zip(index, self._piece, array.shape, strict=True)
+        )
+        filled = False
+        try:
+            self._decode(region, array[region])
+            filled = True
+        finally:
+            with self._change:
+                self._busy.remove(index)
+                if filled:
+                    self._done.add(index)
+                self._change.notify_all()
+
+
+def spooled(
+    path: Path,
+    scratch: Scratch,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    piece: Shape,
+    decode: Callable[[Region, Array], object],
+) -> Source:
+    """Have `decode(region, out)` fill each piece once, when first needed, on any thread."""
+
+    check_expansion(path, shape, dtype)
+    spool = _Spool(lambda: scratch.array(shape, dtype), piece, decode)
+    return Source(shape, dtype, spool.get, decoded=True)
+
+
+class Stream(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+def streamed(
+    path: Path,
+    scratch: Scratch,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    opened: Callable[[], AbstractContextManager[Stream]],
+) -> Source:
+    """Spool a compressed stream, which can only be decoded from its start."""
+
+    def decode(region: Region, out: Array) -> None:
+        target, filled = out.reshape(-1).view(np.uint8), 0
+        with reading(path), opened() as stream:
+            while filled < len(target):
+                data = stream.read(min(STREAM_BYTES, len(target) - filled))
+                if not data:
+                    raise EOFError(f"it ends after {filled:,} of {len(target):,} bytes")
+                target[filled : filled + len(data)] = np.frombuffer(data, np.uint8)
+                filled += len(data)
+
+    return spooled(path, scratch, shape, dtype, shape, decode)

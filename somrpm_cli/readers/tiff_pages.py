@@ -1,0 +1,190 @@
+"""The pixels of TIFF pages, one at a time or as a stack."""
+
+import logging
+import math
+import struct
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from rasterio.windows import Window
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.cube import Cube
+from somrpm_cli.errors import InputError
+from somrpm_cli.readers.faults import check_length, damaged
+from somrpm_cli.readers.gdal import open_tiff
+from somrpm_cli.readers.request import Request
+from somrpm_cli.readers.sources import (
+    Region,
+    Shape,
+    Source,
+    dense_strides,
+    mapped,
+    piece_shape,
+    spooled,
+)
+from somrpm_cli.readers.variables import Variable, read_variables
+from somrpm_cli.scratch import Scratch
+
+# What tifffile raises from a damaged directory, beyond its own ValueError.
+TIFFFILE_FAULTS = (IndexError, KeyError, TypeError, RuntimeError, ArithmeticError)
+
+# It logs what it skips, and remarks on good files too. We check for ourselves.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+
+
+def full_pages(path: Path, file: tifffile.TiffFile) -> list[Any]:
+    """List the pages that are neither previews nor masks, after checking that all are whole."""
+    pages = [page.aspage() for page in file.pages]
+    file.filehandle.seek(file.pages.next_page_offset or 0)
+    (following,) = struct.unpack(file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize))
+    if following or not pages:
+        raise damaged(path, f"page {len(pages) + 1} is missing")
+    for page in pages:
+        if page.dtype is None or len(page.dataoffsets) != math.prod(page.chunked):
+            raise damaged(path, f"page {page.index} does not say where or what its pixels are")
+    check_length(path, max(max(map(sum, _segments(page))) for page in pages))
+    return [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
+
+
+def _segments(page: Any) -> list[tuple[int, int]]:
+    return list(zip(page.dataoffsets, page.databytecounts, strict=True))
+
+
+def _plain_offset(page: Any) -> int | None:
+    """Where the page starts, if it lies in the file as one plain array."""
+    whole = page.is_final and all(page.databytecounts) and sum(page.databytecounts) >= page.nbytes
+    return page.dataoffsets[0] if whole and page.dataoffsets[0] else None
+
+
+def _stored_type(page: Any) -> np.dtype[Any]:
+    return np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
+
+
+def _decoded_type(page: Any) -> np.dtype[Any]:
+    return np.dtype({"?": "u1", "e": "f4"}.get(page.dtype.char, page.dtype))
+
+
+def _geometry(page: Any) -> tuple[str, Shape, Shape]:
+    """Give the order of a page's axes, its shape, and the shape of one strip or tile."""
+    rows, cols, bands = page.imagelength, page.imagewidth, page.samplesperpixel
+    chunk = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, cols)
+    if page.planarconfig == tifffile.PLANARCONFIG.SEPARATE:
+        return "byx", (bands, rows, cols), (1, *chunk)
+    return "yxb", (rows, cols, bands), (*chunk, bands)
+
+
+def _decode(path: Path, page_offset: int, axes: str, region: Region, out: Array) -> None:
+    y, x, bands = (region[axes.index(letter)] for letter in "yxb")
+    with open_tiff(path, page_offset) as dataset:
+        dataset.read(
+            list(range(bands.start + 1, bands.stop + 1)),
+            out=out.transpose([axes.index(letter) for letter in "byx"]),
+            window=Window.from_slices(y, x),
+        )
+
+
+def page_source(path: Path, page: Any, scratch: Scratch) -> tuple[Source, str]:
+    axes, shape, chunk = _geometry(page)
+    if (offset := _plain_offset(page)) is not None:
+        return mapped(path, offset, shape, _stored_type(page)), axes
+    dtype = _decoded_type(page)
+    piece = piece_shape(shape, dtype, chunk, [axes.index(letter) for letter in "xby"])
+    return spooled(
+        path, scratch, shape, dtype, piece, partial(_decode, path, page.offset, axes)
+    ), axes
+
+
+def _stack_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -> Source:
+    """Join like pages into an array whose leading axes are `outer`."""
+    first = pages[0]
+    starts = [_plain_offset(page) or 0 for page in pages]
+    # ImageJ describes only the first page of a stack over 4 GB; the others follow it directly.
+    steps = set(np.diff(starts).tolist()) or {first.nbytes}
+    if all(starts) and len(steps) == 1 and min(steps) > 0:
+        dtype = _stored_type(first)
+        strides = [min(steps) * step for step in dense_strides(outer, np.dtype(np.uint8))]
+        strides += dense_strides(first.shape, dtype)
+        return mapped(path, starts[0], outer + first.shape, dtype, tuple(strides))
+    if len(pages) != math.prod(outer):
+        raise damaged(path, f"it has {len(pages)} of {math.prod(outer)} pages")
+    axes, shape, chunk = _geometry(first)
+    dtype, offsets = _decoded_type(first), np.reshape([page.offset for page in pages], outer)
+    piece = piece_shape(shape, dtype, chunk, [axes.index(letter) for letter in "xby"])
+    lone = len(outer) + axes.index("b") if first.samplesperpixel == 1 else None
+
+    def decode(region: Region, out: Array) -> None:
+        offset = offsets[region[: len(outer)]].item()
+        _decode(path, offset, axes, region[len(outer) :], out[(0,) * len(outer)])
+
+    source = spooled(path, scratch, outer + shape, dtype, (1,) * len(outer) + piece, decode)
+    if lone is None:
+        return source
+    return Source(
+        outer + first.shape,
+        dtype,
+        lambda region: source.get((*region[:lone], slice(0, 1), *region[lone:])).squeeze(lone),
+        decoded=True,
+    )
+
+
+def _letters(axes: str) -> str:
+    """Channels, or else the innermost axis that is not spatial, are bands; another is depth."""
+    others = [place for place, letter in enumerate(axes) if letter not in "YX"]
+    bands = max(others, key=lambda place: (axes[place] in "CES", axes[place] != "Z", place))
+    return "".join(
+        "b" if place == bands else "z" if place in others else letter.lower()
+        for place, letter in enumerate(axes)
+    )
+
+
+def _variable(request: Request, name: str, pages: list[Any], outer: dict[str, int]) -> Variable:
+    first, lengths = pages[0], tuple(outer.values())
+    return Variable(
+        name,
+        lengths + first.shape,
+        partial(_stack_source, request.path, pages, lengths, request.scratch),
+        axes=_letters("".join(outer) + first.axes),
+    )
+
+
+def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> Cube:
+    """Read the stacks that the file declares, or else those that pages of one shape make."""
+    stacks: list[tuple[list[Any], dict[str, int]]] = []
+    if file.is_ome or file.is_imagej or (file.is_shaped and len(file.series) == 1):
+        for series in file.series:
+            members = list(series.pages)
+            if any(page is None or page.parent is not file for page in members):
+                raise InputError(
+                    f"{request.path} is one part of a stack that spans several files. "
+                    "Export the stack as one file."
+                )
+            count = series.ndim - series.keyframe.ndim
+            # Unnamed axes share the letter Q, so each gets a digit instead.
+            names = [
+                str(at) if name == "Q" else name for at, name in enumerate(series.axes[:count])
+            ]
+            outer = dict(zip(names, series.shape, strict=False)) or {"I": 1}
+            stacks.append(([page.aspage() for page in members], outer))
+    else:
+        alike: dict[object, list[Any]] = {}
+        for page in pages:
+            alike.setdefault((page.shape, page.dtype), []).append(page)
+        if len({page.shape for page in pages}) < len(alike):
+            raise InputError(f"the pages of {request.path} differ in type. Save them in one type.")
+        stacks = [(members, {"I": len(members)}) for members in alike.values()]
+    notes = file.imagej_metadata or {}
+    if math.prod(stacks[0][1].values()) < notes.get("images", 0):
+        raise damaged(request.path, f"it lacks some of its {notes['images']} images")
+    variables = [_variable(request, f"stack{n}", *stack) for n, stack in enumerate(stacks, 1)]
+    cube = read_variables(request, "TIFF stack", variables)
+    labels = notes.get("Labels")
+    if isinstance(labels, list):
+        return replace(
+            cube, band_names=tuple(label.split("\n")[0] for label in labels[: cube.bands])
+        )
+    return cube
