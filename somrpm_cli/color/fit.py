@@ -3,6 +3,7 @@
 from somrpm_cli.arrays import Array
 from somrpm_cli.color.palette import Palette
 from somrpm_cli.color.ring_colours import rgb_palette, torus_palette
+from somrpm_cli.color.solid import solid_palette
 from somrpm_cli.config.schema import Config, PaletteName
 from somrpm_cli.rpm.layout import Layout
 
@@ -12,7 +13,9 @@ RING_PALETTES = {"torus": torus_palette, "rgb": rgb_palette}
 def fit_palette(
     name: PaletteName, weights: Array, hits: Array, layout: Layout, config: Config
 ) -> Palette:
-    return RING_PALETTES[name](layout)
+    if name in RING_PALETTES:
+        return RING_PALETTES[name](layout)
+    return solid_palette(name, weights, hits, config.rpm.metric, config.color.exponent)
 
 
 def fit_palettes(

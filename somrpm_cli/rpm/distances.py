@@ -67,11 +67,17 @@ def pair_distances(weights: Array, metric: str) -> PairDistances:
         unit = _fill_euclidean(table, _whitened(weights))
     else:
         unit = _fill_from_scipy(table, weights, metric)
-    if neurons % 2 == 0:
-        table[neurons // 2 :, -1] = 0
+    drop_repeats(table)
     largest = _power_of_two_above(table.max())
     table /= largest
     return PairDistances(table, unit * largest)
+
+
+def drop_repeats(tables: Array) -> None:
+    """Zero the second meeting of opposite neurons."""
+    neurons = tables.shape[-2]
+    if neurons % 2 == 0:
+        tables[..., neurons // 2 :, -1] = 0
 
 
 def _power_of_two_above(value: float) -> float:

@@ -1,0 +1,70 @@
+"""Colour within a neuron: each has a linear map from spectral difference to CIELAB difference."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.color.gamut import lab_to_bytes
+from somrpm_cli.color.palette import Palette
+from somrpm_cli.jit import summing_kernel
+
+NEIGHBOURS = 18
+RIDGE = 0.1  # times the neighbours' mean squared distance
+LONGEST_STEP = 100.0  # deltaE from the neuron's colour, for spikes and pixels new to the model
+NEURONS_PER_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Shading:
+    lab: Array  # (neurons, 3)
+    maps: Array  # (neurons, 3, bands) float32
+
+    def colours(self, pixels: Array, bmu: Array, centres: Array) -> Array:
+        """Return uint8 sRGB. `centres` are the neurons in the float32 pixels' coordinates."""
+        lab = np.empty((3, len(pixels)))
+        _shade(pixels, bmu, np.ascontiguousarray(centres, np.float32), self.maps, self.lab, lab)
+        return lab_to_bytes(lab)
+
+
+def fit_shading(weights: Array, palette: Palette) -> Shading:
+    """Fit each neuron's map by ridge regression over its nearest neurons."""
+    neurons, bands = weights.shape
+    lab = np.ascontiguousarray(palette.lab, np.float64)
+    count = min(NEIGHBOURS, neurons - 1)
+    centred = weights - weights.mean(0)
+    norms = np.einsum("ij,ij->i", centred, centred)
+    maps = np.empty((neurons, 3, bands), np.float32)
+    for start in range(0, neurons, NEURONS_PER_BLOCK):
+        own = np.arange(start, min(start + NEURONS_PER_BLOCK, neurons))
+        remoteness = norms - 2 * centred[own] @ centred.T
+        remoteness[own - start, own] = np.inf
+        near = np.argpartition(remoteness, count - 1)[:, :count]
+        differences = centred[near] - centred[own, None]
+        products = differences @ differences.mT
+        # Among copies of itself, a neuron has only rounding errors to learn from.
+        ridge = RIDGE * np.trace(products, axis1=1, axis2=2) / count + (1e-12 * norms.mean() or 1)
+        products += ridge[:, None, None] * np.eye(count)
+        maps[own] = np.linalg.solve(products, lab[near] - lab[own, None]).mT @ differences
+    return Shading(lab, maps)
+
+
+@summing_kernel
+def _shade(pixels: Array, bmu: Array, centres: Array, maps: Array, base: Array, lab: Array) -> None:
+    for i in range(len(pixels)):
+        neuron = bmu[i]
+        sum_l = sum_a = sum_b = np.float32(0)
+        for band in range(pixels.shape[1]):
+            difference = pixels[i, band] - centres[neuron, band]
+            sum_l += maps[neuron, 0, band] * difference
+            sum_a += maps[neuron, 1, band] * difference
+            sum_b += maps[neuron, 2, band] * difference
+        dl, da, db = np.float64(sum_l), np.float64(sum_a), np.float64(sum_b)
+        square = dl * dl + da * da + db * db
+        if not square <= LONGEST_STEP**2:
+            shrink = LONGEST_STEP / math.sqrt(square)
+            dl, da, db = (dl * shrink, da * shrink, db * shrink) if shrink > 0 else (0.0, 0.0, 0.0)
+        lab[0, i] = base[neuron, 0] + dl
+        lab[1, i] = base[neuron, 1] + da
+        lab[2, i] = base[neuron, 2] + db
