@@ -55,7 +55,7 @@ def from_names(names: Sequence[str] | None) -> SpectralAxis | None:
     return None
 
 
-def _counts_bands(values: Array) -> bool:
+def counts_bands(values: Array) -> bool:
     return any(np.array_equal(values, np.arange(len(values)) + first) for first in (0, 1))
 
 
@@ -63,7 +63,7 @@ def settled(axis: SpectralAxis, bands: int, path: Path) -> SpectralAxis | None:
     """Convert wavelengths to nanometres, and drop a list that cannot be an axis."""
     values, widths, word = np.asarray(axis.values, float), axis.widths, axis.unit.strip()
     unstated = word.lower() in NO_UNIT
-    if word.lower() == "index" or (unstated and _counts_bands(values)) or not values.any():
+    if word.lower() == "index" or (unstated and counts_bands(values)) or not values.any():
         return None
     if len(values) != bands or not np.isfinite(values).all():
         usable = np.isfinite(values).sum()

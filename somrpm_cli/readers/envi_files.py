@@ -5,7 +5,7 @@ from pathlib import Path
 from somrpm_cli.errors import InputError
 from somrpm_cli.readers.faults import reading
 
-DATA_SUFFIXES = ("", ".img", ".raw", ".dat", ".bil", ".bip", ".bsq", ".bin", ".gz", ".sli")
+DATA_SUFFIXES = ("", ".img", ".raw", ".dat", ".bil", ".bip", ".bsq", ".bin", ".cube")
 TIFF_SUFFIXES = (".tif", ".tiff")
 
 
@@ -36,28 +36,19 @@ def header_beside(data: Path) -> Path | None:
 
 
 def data_beside(header: Path, size: int | None, is_tiff: bool = False) -> Path | None:
-    """Find the header's data: by name, then by its `size` in bytes, then by having no other."""
-    files = [pair for pair in named_like(header.parent, header.stem) if pair[1] != header]
-    tiffs = [
-        path
-        for rest, path in files
-        if Path("x" + (rest or header.stem)).suffix.lower() in TIFF_SUFFIXES
-    ]
-    raw = [(rest, path) for rest, path in files if path not in tiffs and not rest.endswith(".hdr")]
-    usual = [
-        path
-        for rest, path in raw
-        if rest in DATA_SUFFIXES or (rest[:-3] in DATA_SUFFIXES[1:] and rest.endswith(".gz"))
-    ]
-    fitting = [path for _, path in raw if path.stat().st_size == size]
-    names = {rest for rest, _ in files}
-    owned = [path for rest, path in raw if rest and rest + ".hdr" in names]
+    """Find the header's data: by name, by `size` in bytes, and by having no other header."""
+    files = dict(named_like(header.parent, header.stem))
+    tiffs = [path for path in files.values() if path.suffix.lower() in TIFF_SUFFIXES]
+    raw = {r: path for r, path in files.items() if path not in tiffs and not r.endswith(".hdr")}
+    usual = [path for rest, path in raw.items() if rest.removesuffix(".gz") in DATA_SUFFIXES]
+    fitting = [path for path in raw.values() if path.stat().st_size == size]
+    free = [path for rest, path in raw.items() if not rest or rest + ".hdr" not in files]
     for group in (
         tiffs if is_tiff else [],
-        [path for path in usual if path.name == header.stem],
-        [path for path in fitting if path in usual and path not in owned],
-        [path for path in fitting if path not in owned],
-        [path for path in usual if path not in owned],
+        [raw[""]] if "" in raw else [],
+        [path for path in free if path in fitting and path in usual],
+        [path for path in free if path in fitting],
+        [path for path in free if path in usual],
         fitting,
         usual,
         tiffs,

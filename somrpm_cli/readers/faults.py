@@ -26,6 +26,7 @@ def damaged(path: Path, detail: object) -> InputError:
 @contextmanager
 def reading(path: Path, *more: type[Exception]) -> Iterator[None]:
     """Turn what a library raises about a bad file into one plain message."""
+    kinds: tuple[type[Exception], ...]
     kinds = (OSError, EOFError, ValueError, struct.error, zlib.error, *more)
     try:
         yield

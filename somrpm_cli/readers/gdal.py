@@ -9,6 +9,7 @@ from typing import Any
 
 import rasterio
 from rasterio._err import CPLE_BaseError
+from rasterio.enums import ColorInterp
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import MemoryFile
 
@@ -69,3 +70,13 @@ def envi_georeference(header: Header) -> Georeference | None:
     if found is None:
         log.warning("%s: ignoring a 'map info' that gives no place", header.path)
     return found
+
+
+def colour_table(path: Path) -> dict[int, tuple[int, int, int]]:
+    with open_tiff(path) as dataset:
+        if dataset.colorinterp[0] != ColorInterp.palette:
+            return {}
+        table = {value: colour[:3] for value, colour in dataset.colormap(1).items()}
+    # TIFF pads its table with black to the size of the type.
+    last = max((value for value, colour in table.items() if any(colour)), default=0)
+    return {value: colour for value, colour in table.items() if value <= last}

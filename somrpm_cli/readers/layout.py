@@ -1,6 +1,7 @@
 """From an array in any order of axes to the lines of a Cube."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,8 @@ def make_cube(path: Path, kind: str, source: Source, axes: str, **metadata: Any)
         dtype=source.dtype,
         read=by_lines(source, axes),
         decoded=source.decoded,
-        **{"files": (path,)} | metadata,
+        files=metadata.pop("files", (path,)),
+        **metadata,
     )
 
 
@@ -65,3 +67,10 @@ def folded(table: Source, rows: int, cols: int, order: str) -> Source:
         return lines.reshape(stop - start, cols, bands)[:, region[1], region[2]]
 
     return Source((rows, cols, bands), table.dtype, get, table.decoded)
+
+
+def only_bands(cube: Cube, bands: list[int]) -> Cube:
+    """Keep some bands, in rising order, of a cube that has no metadata for them yet."""
+    unbroken = bands[-1] - bands[0] == len(bands) - 1
+    stored, kept = cube.read, slice(bands[0], bands[-1] + 1) if unbroken else bands
+    return replace(cube, bands=len(bands), read=lambda start, stop: stored(start, stop)[..., kept])

@@ -12,7 +12,7 @@ from somrpm_cli.cube import Cube, SpectralAxis
 from somrpm_cli.errors import ConfigError, InputError
 from somrpm_cli.readers.axis import from_names, settled
 from somrpm_cli.readers.request import Request
-from somrpm_cli.readers.text import read_axis
+from somrpm_cli.readers.text_tables import read_axis
 
 
 def _as_stored(value: float | None, dtype: np.dtype[Any]) -> float | None:

@@ -34,6 +34,10 @@ def is_gzip(path: Path) -> bool:
     return _start(path).startswith(b"\x1f\x8b\x08")
 
 
+def is_text(path: Path) -> bool:
+    return min(_start(path), default=0) >= ord("\t")
+
+
 def signature(path: Path) -> str | None:
     start = _start(path)
     if any(start.startswith(HDF5, place) for place in HDF5_PLACES):

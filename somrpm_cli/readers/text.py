@@ -1,14 +1,11 @@
-"""Text that users type or export: lists of wavelengths, and single spectra."""
+"""The one place where users' text is decoded."""
 
-import re
 from pathlib import Path
 
-from somrpm_cli.cube import SpectralAxis
 from somrpm_cli.errors import InputError
 from somrpm_cli.readers.faults import reading
 
 MOST_CHARACTERS = 1 << 26
-NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 
 
 def read_text(path: Path) -> str:
@@ -21,7 +18,3 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text (UTF-16, perhaps). Save it as UTF-8.")
     return text
-
-
-def read_axis(path: Path, bands: int) -> SpectralAxis:
-    raise NotImplementedError

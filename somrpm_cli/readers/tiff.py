@@ -14,7 +14,8 @@ from somrpm_cli.cube import Cube, SpectralAxis
 from somrpm_cli.readers.envi import sidecar_of, with_sidecar
 from somrpm_cli.readers.faults import reading
 from somrpm_cli.readers.gdal import georeference, open_tiff
-from somrpm_cli.readers.layout import make_cube
+from somrpm_cli.readers.layout import make_cube, only_bands
+from somrpm_cli.readers.planes import from_colours
 from somrpm_cli.readers.request import Request
 from somrpm_cli.readers.sources import Region, Source, piece_shape, spooled
 from somrpm_cli.readers.tiff_pages import TIFFFILE_FAULTS, full_pages, page_source, read_stack
@@ -66,21 +67,15 @@ def _internal_mask(path: Path, rows: int, cols: int, scratch: Scratch) -> Source
 
 def _with_masks(cube: Cube, alphas: list[int], bands: list[int], mask: Source | None) -> Cube:
     stored = cube.read
-    kept = slice(len(bands)) if bands[-1] == len(bands) - 1 else bands
 
     def read_mask(start: int, stop: int) -> Array:
         lines = slice(start, min(stop, cube.rows))
-        valid = True if mask is None else mask.get((lines, slice(0, cube.cols)))
+        valid: Any = True if mask is None else mask.get((lines, slice(0, cube.cols)))
         if alphas:
             valid = valid & stored(start, stop)[..., alphas].all(axis=2)
         return np.asarray(valid)
 
-    return replace(
-        cube,
-        bands=len(bands),
-        read=lambda start, stop: stored(start, stop)[..., kept],
-        read_mask=read_mask,
-    )
+    return replace(only_bands(cube, bands), read_mask=read_mask)
 
 
 def _read_page(request: Request, page: tifffile.TiffPage) -> Cube:
@@ -101,8 +96,6 @@ def _read_page(request: Request, page: tifffile.TiffPage) -> Cube:
             cube, files=files, georeference=georeference(dataset), **_band_metadata(dataset, bands)
         )
     if request.role == "plane" and page.photometric == tifffile.PHOTOMETRIC.RGB and cube.bands == 3:
-        from somrpm_cli.readers.planes import from_colours
-
         return from_colours(cube)
     return cube
 

@@ -157,7 +157,7 @@ def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> C
     stacks: list[tuple[list[Any], dict[str, int]]] = []
     if file.is_ome or file.is_imagej or (file.is_shaped and len(file.series) == 1):
         for series in file.series:
-            members = list(series.pages)
+            members: list[Any] = list(series.pages)
             if any(page is None or page.parent is not file for page in members):
                 raise InputError(
                     f"{request.path} is one part of a stack that spans several files. "

@@ -1,0 +1,82 @@
+"""Masks and label rasters: one value a pixel."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.cube import Cube
+from somrpm_cli.errors import InputError
+from somrpm_cli.readers.envi import header_of, sidecar_of
+from somrpm_cli.readers.envi_header import Header
+from somrpm_cli.readers.layout import by_lines, make_cube
+from somrpm_cli.readers.signatures import format_of
+from somrpm_cli.readers.sources import Region, Source, in_memory
+
+Colour = tuple[int, int, int]
+Legend = dict[int, tuple[str | None, Colour | None]]
+
+
+def from_colours(cube: Cube) -> Cube:
+    """Give each colour a number: its grey level if all are grey, else 0xRRGGBB. Clear is 0."""
+    red, green, blue = np.moveaxis(cube.read(0, cube.rows), 2, 0).astype(np.uint32)
+    grey = np.array_equal(red, green) and np.array_equal(red, blue)
+    values = red if grey else red << 16 | green << 8 | blue
+    if cube.read_mask is not None and not (painted := cube.read_mask(0, cube.rows)).all():
+        values = np.where(painted, np.maximum(values, 1), 0)  # black paint on a clear layer counts
+    plane = make_cube(cube.path, cube.format, in_memory(values), "yx", files=cube.files)
+    return replace(plane, georeference=cube.georeference)
+
+
+def bands_as_slices(cube: Cube) -> Cube:
+    if cube.bands == 1:
+        return cube
+    if cube.depth > 1:
+        raise InputError(f"{cube.path} has both slices and bands. Give one value for each pixel.")
+
+    def get(region: Region) -> Array:
+        return cube.read(region[0].start, region[0].stop)[:, region[1], region[2]]
+
+    def get_mask(region: Region) -> Array:
+        assert cube.read_mask is not None
+        return cube.read_mask(region[0].start, region[0].stop)[:, region[1], None]
+
+    shape = (cube.rows, cube.cols, cube.bands)
+    source, masks = (
+        Source(shape, cube.dtype, get, cube.decoded),
+        Source(shape, np.dtype(bool), get_mask),
+    )
+    plane = make_cube(cube.path, cube.format, source, "yxz", files=cube.files, nodata=cube.nodata)
+    valid = by_lines(masks, "yxz")
+    read_mask = None if cube.read_mask is None else lambda start, stop: valid(start, stop)[..., 0]
+    return replace(plane, georeference=cube.georeference, read_mask=read_mask)
+
+
+def _envi_legend(header: Header | None) -> Legend:
+    if header is None:
+        return {}
+    names = dict(enumerate(header.names("class names") or ()))
+    lookup = header.numbers("class lookup")
+    if lookup is not None and (len(lookup) % 3 or not ((lookup >= 0) & (lookup < 256)).all()):
+        raise header.fault("class lookup", "three numbers from 0 to 255 for each class")
+    table = [] if lookup is None else lookup.astype(int).reshape(-1, 3).tolist()
+    colours = {value: (red, green, blue) for value, (red, green, blue) in enumerate(table)}
+    return {value: (names.get(value) or None, colours.get(value)) for value in names | colours}
+
+
+def read_legend(path: Path) -> Legend:
+    """Give the name and the colour that a label raster states for each value, if any."""
+    kind = format_of(path)
+    if kind == "envi":
+        return _envi_legend(header_of(path))
+    if kind != "tiff":
+        return {}
+    from somrpm_cli.readers.gdal import colour_table
+
+    table: Legend = {value: (None, colour) for value, colour in colour_table(path).items()}
+    stated = _envi_legend(sidecar_of(path))
+    return table | {
+        value: (name, colour or table.get(value, (None, None))[1])
+        for value, (name, colour) in stated.items()
+    }

@@ -1,0 +1,200 @@
+"""Tables of numbers as people and spreadsheets save them: a spectral axis, or one spectrum."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.cube import Cube, SpectralAxis
+from somrpm_cli.errors import InputError
+from somrpm_cli.readers.axis import ANY_UNIT, counts_bands, unit_in
+from somrpm_cli.readers.faults import reading
+from somrpm_cli.readers.layout import make_cube
+from somrpm_cli.readers.sources import in_memory
+from somrpm_cli.readers.text import read_text
+
+NUMBER = re.compile(rf"([-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan)\s*({ANY_UNIT})?", re.IGNORECASE)
+GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+"  # as with a thousands separator
+AXIS_LABEL = re.compile(
+    r"wave|wellenl|lambda|\bwv?l\b|m/?z|mass|cent(?:er|re)|shift", re.IGNORECASE
+)
+WIDTH_LABEL = re.compile(r"fwhm|width", re.IGNORECASE)
+# Brackets go, and what word processors put for a minus or a space is undone.
+PLAIN = str.maketrans("[]{}\u2212\u00a0\u202f", "    -  ")
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    values: Array
+
+
+def _ambiguous(path: Path, cell: str) -> InputError:
+    return InputError(
+        f"{path}: '{cell}' can be read in more than one way. Write numbers with a decimal point "
+        "and no thousands separator, and give each column a heading."
+    )
+
+
+def _delimiter(path: Path, lines: list[str], values_follow: bool) -> str:
+    """Choose among marks that most lines have. A space stands for any run of blanks."""
+    numeric = [line.strip() for line in lines if re.search(r"\d\W*$|^\W*\d", line)]
+    for mark in ";\t|":
+        if 2 * sum(mark in line for line in numeric) > len(numeric):
+            return mark
+    numeric = [line for line in numeric if not re.search(r"[^\W\deE]{3}", line)] or numeric
+    if all(re.fullmatch(r"[-+]?\d+(,\d+)?", line) for line in numeric) and numeric:
+        # Two columns of whole numbers, or one with decimal commas?
+        if not all("," in line for line in numeric):
+            return " "
+        above = [line.strip() for line in lines]
+        above = above[: above.index(numeric[0])]
+        if above:
+            return "," if "," in above[-1] else " "
+        firsts = np.array([float(line.split(",")[0]) for line in numeric])
+        if values_follow and len(firsts) > 4:
+            return "," if (np.diff(firsts) > 0).all() else " "
+        raise _ambiguous(path, numeric[0])
+    spaced = sum(bool(re.search(r"\d +[-+]?\d", line)) and '"' not in line for line in numeric)
+    return " " if 2 * spaced > len(numeric) or not any("," in line for line in numeric) else ","
+
+
+def _numbers(path: Path, cells: list[str], delimiter: str) -> Array:
+    """Read one column, whose cells all use the same decimal mark."""
+    words = [match[1] for cell in cells if (match := NUMBER.fullmatch(cell))]
+    marked = {mark: [word for word in words if mark in word] for mark in ".,"}
+    grouping = [
+        mark
+        for mark, some in marked.items()
+        if some and all(re.fullmatch(GROUPED.format(mark) + rf"([^{mark}\d]\d*)?", w) for w in some)
+    ]
+    if all(marked.values()):
+        if len(grouping) != 1:
+            raise _ambiguous(path, marked[","][0])
+        words = [word.replace(grouping[0], "") for word in words]
+    elif grouping:
+        # 950 beside 1,025 may have thousands marked; 400.125 beside 410 does not.
+        some = marked[grouping[0]]
+        plain = [abs(float(word)) for word in words if grouping[0] not in word]
+        largest = max(abs(float(word.split(grouping[0])[0])) + 1 for word in some)
+        if max(plain, default=0) > 5 * largest or (grouping == [","] and delimiter == ","):
+            raise _ambiguous(path, some[0])
+    try:
+        return np.array([word.replace(",", ".") for word in words], float)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}. Write one plain number in each cell.") from None
+
+
+def _rows(path: Path, values_follow: bool) -> tuple[dict[int, list[str]], str]:
+    """Split the lines that hold anything into cells, by line number."""
+    lines = {
+        number: re.sub(r"(?<=\S)\s*#.*", "", line)
+        for number, line in enumerate(read_text(path).translate(PLAIN).split("\n"), 1)
+        if re.search(r"\w", line)
+    }
+    delimiter = _delimiter(path, list(lines.values()), values_follow)
+    rows = {}
+    with reading(path, csv.Error):
+        for number, line in lines.items():
+            line = " ".join(line.split()) if delimiter == " " else line
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            rows[number] = [cell.strip(" \t'") for cell in cells]
+            if delimiter == " ":
+                rows[number] = [cell.rstrip(",;") for cell in rows[number]]
+    return rows, delimiter
+
+
+def read_columns(path: Path, values_follow: bool) -> list[Column]:
+    """Find the numeric columns between any titles and footnotes. A wide table is turned."""
+    rows, delimiter = _rows(path, values_follow)
+    places = {
+        number: tuple(at for at, cell in enumerate(cells) if NUMBER.fullmatch(cell))
+        for number, cells in rows.items()
+        if not cells[0].startswith(("#", "%", "//"))
+    }
+    weights = Counter[tuple[int, ...]]()
+    for found in places.values():
+        weights[found] += len(found)
+    if not any(weights.values()):
+        raise InputError(f"{path} holds no numbers. Give one value a line.")
+    usual = weights.most_common(1)[0][0]
+    body = [number for number, found in places.items() if found == usual]
+    for number, found in places.items():
+        if found != usual and body[0] < number < body[-1]:
+            raise InputError(
+                f"{path}, line {number}: '{delimiter.join(rows[number])[:60]}' does not have the "
+                f"{len(usual)} number(s) of the other lines. Correct or remove it."
+            )
+    if len(usual) > max(3, len(body)):
+        tables = [(" ".join(rows[n][: usual[0]]), [rows[n][at] for at in usual]) for n in body]
+    else:
+        heading = [cells for number, cells in rows.items() if number < body[0]][-2:]
+        tables = [
+            (_label(heading, rows[body[0]], at, usual), [rows[n][at] for n in body]) for at in usual
+        ]
+    return [
+        Column(f"{label} {unit_in(cells[0])}", _numbers(path, cells, delimiter))
+        for label, cells in tables
+    ]
+
+
+def _label(heading: list[list[str]], first: list[str], at: int, numeric: tuple[int, ...]) -> str:
+    """Join what stands above a column, and any unit in the cell beside it."""
+    words = []
+    for cells in heading:
+        cells = [cell for cell in cells if cell not in ("#", "%")]
+        # A space also parts "Wavelength (nm)".
+        joined = re.sub(r"\0(\()", r" \1", "\0".join(cells)).split("\0")
+        if len(numeric) == 1:
+            words += cells
+        elif len(joined) == len(first):
+            words.append(joined[at])
+    if at + 1 < len(first) and at + 1 not in numeric:
+        words.append(unit_in(first[at + 1]))
+    return " ".join(words)
+
+
+def _without_numbering(columns: list[Column]) -> list[Column]:
+    return [column for column in columns if not counts_bands(column.values)] or columns[-1:]
+
+
+def _labelled(columns: list[Column], pattern: re.Pattern[str]) -> Column | None:
+    return next((column for column in columns if pattern.search(column.label)), None)
+
+
+def read_axis(path: Path, bands: int) -> SpectralAxis:
+    columns = read_columns(path, values_follow=False)
+    if len(columns[0].values) == 1:  # a short row
+        columns = [Column(columns[0].label, np.concatenate([each.values for each in columns]))]
+    columns = _without_numbering(columns)
+    widths = _labelled(columns[1:], WIDTH_LABEL)
+    columns = [column for column in columns if column is not widths]
+    centres = _labelled(columns, AXIS_LABEL)
+    if centres is None and len(columns) > 1 and np.diff(columns[0].values).min() == 1:
+        raise InputError(f"{path} has several columns. Head the one to use with 'wavelength'.")
+    centres = centres or columns[0]
+    if len(centres.values) != bands:
+        raise InputError(
+            f"{path} lists {len(centres.values)} positions, but the cube has {bands} bands. "
+            "Give one for each band, in the cube's order."
+        )
+    return SpectralAxis(centres.values, unit_in(centres.label), widths.values if widths else None)
+
+
+def read_spectrum(path: Path) -> Cube:
+    """Read a cube of one pixel from values, alone or after their wavelengths."""
+    columns = _without_numbering(read_columns(path, values_follow=True))
+    positions = None
+    if len(columns) > 1:
+        positions = _labelled(columns, AXIS_LABEL) or columns[0]
+        columns = [column for column in columns if column is not positions]
+    if len(columns) > 1:
+        raise InputError(
+            f"{path} has {len(columns)} columns of values. Keep one, with or without wavelengths."
+        )
+    axis = None if positions is None else SpectralAxis(positions.values, unit_in(positions.label))
+    return make_cube(path, "text", in_memory(columns[0].values[None, None]), "yxb", axis=axis)
