@@ -1,0 +1,42 @@
+"""A raster that is still to be written, as every format's writer sees it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.cube import Georeference
+
+BLOCK_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Raster:
+    read: Callable[[int, int, int], Array]
+    depth: int
+    rows: int
+    cols: int
+    channels: int
+    dtype: np.dtype[Any]  # little-endian
+    georeference: Georeference | None
+    nodata: float | None
+    rgba: bool
+    colormap: Array | None
+    class_names: Sequence[str] | None
+    band_names: Sequence[str] | None
+
+    @property
+    def line_bytes(self) -> int:
+        return self.cols * self.channels * self.dtype.itemsize
+
+    @property
+    def block_rows(self) -> int:
+        return min(self.rows, max(1, BLOCK_BYTES // self.line_bytes))
+
+    def blocks(self, z: int, rows: int) -> Iterator[Array]:
+        """Yield one slice from the top, as arrays of (rows, cols, channels)."""
+        for start in range(0, self.rows, rows):
+            block = np.asarray(self.read(z, start, min(start + rows, self.rows)), self.dtype)
+            yield block.reshape(-1, self.cols, self.channels)

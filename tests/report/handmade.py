@@ -1,0 +1,73 @@
+"""A model and a scene made by hand, for testing what is written about them."""
+
+import numpy as np
+
+from somrpm_cli.color.fit import fit_palettes
+from somrpm_cli.config.schema import Config, RpmConfig, SomConfig
+from somrpm_cli.cube import SpectralAxis
+from somrpm_cli.model import Model, TrainedSom
+from somrpm_cli.prepare.bands import BandChoice
+from somrpm_cli.rpm.layout import Layout
+from somrpm_cli.scene_map import NO_NEURON, SceneMap
+from somrpm_cli.som.grid import Grid
+
+
+class BandsOnly:
+    """The one part of a preparation that outputs look at."""
+
+    def __init__(self, bands):
+        self.bands = bands
+
+
+def make_model(size=6, bands=12, *, hexagonal=True, rigidities=(0.0,), unit="nm", names=None):
+    """The cube has one band more than `bands`: its second was dropped."""
+    random = np.random.default_rng(1)
+    grid = Grid(size, hexagonal)
+    places = np.stack(grid.places(), 1) / size
+    waves = np.concatenate([np.cos(2 * np.pi * places), np.sin(2 * np.pi * places)], 1)
+    weights = 50 + waves @ random.normal(0, 5, (4, bands)) + random.normal(0, 0.2, (size**2, 1))
+    hits = random.integers(1, 50, size**2)
+    falling = np.linspace(2, 1, 20)
+    som = TrainedSom(grid, weights, hits, 1.0, 0.05, falling, falling / 20, 4.0)
+    layouts = tuple(Layout(p, (places + p / 3) % 1, falling * 9, falling) for p in rigidities)
+    topology = "hexagonal" if hexagonal else "square"
+    config = Config(som=SomConfig(size, topology=topology), rpm=RpmConfig(rigidities))
+    axis = SpectralAxis(400.0 + 10 * np.arange(bands + 1), unit) if unit else None
+    choice = BandChoice(("", "constant", *[""] * (bands - 1)), axis, names)
+    palettes = fit_palettes(weights, hits, layouts, config)
+    return Model(config, BandsOnly(choice), som, layouts, palettes)
+
+
+def make_scene(model, shape=(1, 30, 40), *, name="scene", georeference=None, shaded=False):
+    """Noise in every layer. The top left pixel is invalid, and the last neuron has no pixel."""
+    random = np.random.default_rng(2)
+    neurons, bands = model.som.weights.shape
+    bmu = random.integers(0, neurons - 1, shape, np.uint16)
+    distance = 0.5 + random.random(shape, np.float32)
+    false_color = random.random((*shape, 3), np.float32)
+    bmu[:, 0, 0], distance[:, 0, 0], false_color[:, 0, 0] = NO_NEURON, np.nan, np.nan
+    hits = np.bincount(bmu.ravel(), minlength=NO_NEURON + 1)[:neurons]
+    spectra = np.where(hits[:, None] > 0, 2 * model.som.weights, np.nan)
+    shades = random.integers(0, 256, (*shape, 3), np.uint8) if shaded else None
+    chosen = np.array([bands - 1, bands // 2, 0])
+    return SceneMap(name, georeference, bmu, distance, shades, false_color, chosen, hits, spectra)
+
+
+def make_metrics(model, scene):
+    bands = model.preparation.bands
+    return {
+        "version": "0",
+        "command": f"somrpm run {scene.name} -o out",
+        "cube": {"path": scene.name, "fingerprint": "0"},
+        "model": {"path": "model.npz", "fingerprint": "0"},
+        "pixels": {"total": scene.bmu.size, "valid": scene.hits.sum(), "spikes": 0, "novel": 0},
+        "bands": {
+            "total": bands.total,
+            "used": len(bands.used),
+            "dropped": [{"band": 2, "position": 410.0, "reason": "constant"}],
+        },
+        "som": {"quantization_error": 1.0, "topographic_error": 0.05},
+        "color": {"palette": "torus", "rank_correlation": 0.83, "mean_delta_e": None},
+        "seconds": {"read": 0.1, "som": 0.2, "rpm": 0.3},
+        "config": {},
+    }
