@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.extending import overload
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,7 +46,9 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
 
 
 def _compile(function: F, **options: Any) -> F:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(
+        function
+    )
     with suppress(RuntimeError):  # no cache folder is writable
         dispatcher._cache = _SharedCache(function)
     return cast(F, dispatcher)
@@ -59,3 +62,28 @@ def kernel(function: F) -> F:
 def summing_kernel(function: F) -> F:
     """Like `kernel`, but sums may be reordered into vectors. NaN and infinity keep their meaning."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def bare_kernel(function: F) -> F:
+    """Like `kernel`, for code that allocates nothing: threads then share no reference counts."""
+    return _compile(function, _nrt=False)
+
+
+_PART_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel_part(function: F) -> F:
+    """Compile a piece of bare kernels. Python cannot call it, which saves compiling a wrapper."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_PART_OPTIONS)(function))
+
+
+def method_of_first(name: str) -> Callable[..., Any]:
+    """Return a kernel part that calls the method `name` of its first argument, a NamedTuple."""
+
+    def call(owner: Any, *arguments: Any) -> Any:
+        return getattr(owner, name)(*arguments)
+
+    overload(call, jit_options=_PART_OPTIONS, strict=False)(
+        lambda owner, *arguments: getattr(owner.instance_class, name)
+    )
+    return call

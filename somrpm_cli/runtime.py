@@ -95,6 +95,12 @@ def map_in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -
             future.cancel()
 
 
+def on_each_thread(function: Callable[[int], R], threads: int) -> list[R]:
+    """Call function(0), function(1), ... at once. This thread takes part: it is already awake."""
+    others = [_pool(threads).submit(function, thread) for thread in range(1, threads)]
+    return [function(0), *(future.result() for future in others)]
+
+
 _last_acts: list[Callable[[], object]] = []
 _held_signals: list[list[int]] = []
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from somrpm_cli.arrays import Array
+from somrpm_cli.config.schema import SomConfig
 
 NEIGHBOUR_DISTANCE = 1.5
 
@@ -14,6 +15,10 @@ NEIGHBOUR_DISTANCE = 1.5
 class Grid:
     size: int
     hexagonal: bool
+
+    @staticmethod
+    def of(config: SomConfig) -> "Grid":
+        return Grid(config.size, config.topology == "hexagonal")
 
     @property
     def neurons(self) -> int:

@@ -1,0 +1,190 @@
+"""Vector registers as values inside numba kernels.
+
+numba vectorises simple loops by itself, but cannot keep a block of a matrix product in registers.
+These operations lower to portable LLVM vector code. Arrays are C-contiguous, and indexed flat.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+TILE = 2 * LANES  # float32 values in a vector: two registers, so that two chains are in flight
+WIDE = 16  # float64 values in a wide vector: the same everywhere, as it fixes an order of summing
+
+Vector = Any  # exists only inside kernels
+
+_INT32 = ir.IntType(32)
+_SINGLES = ir.VectorType(ir.FloatType(), TILE)
+_DOUBLES = ir.VectorType(ir.DoubleType(), WIDE)
+
+
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, wide: bool) -> None:
+        self.wide = wide
+        super().__init__("wide_vector" if wide else "vector")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, _DOUBLES if vector.wide else _SINGLES)
+
+
+_VECTOR, _WIDE_VECTOR = _Vector(wide=False), _Vector(wide=True)
+
+
+def _operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a kernel operation of a function that emits LLVM code.
+
+    A parameter of None is an array, which arrives as a pointer to its first element.
+    """
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            operands = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(signature.args, values, strict=True)
+            ]
+            emitted = emit(builder, *operands)
+            return context.get_dummy_value() if emitted is None else emitted
+
+        def typed(*given: Any) -> Any:
+            if any(isinstance(kind, types.Array) and kind.layout != "C" for kind in given):
+                return None
+            wanted = [g if p is None else p for p, g in zip(parameters, given, strict=True)]
+            return result(*wanted), generate
+
+        by_count = (
+            lambda context, a: typed(a),
+            lambda context, a, b: typed(a, b),
+            lambda context, a, b, c: typed(a, b, c),
+            lambda context, a, b, c, d: typed(a, b, c, d),
+            lambda context, a, b, c, d, e: typed(a, b, c, d, e),
+            lambda context, a, b, c, d, e, f: typed(a, b, c, d, e, f),
+        )
+        return intrinsic(by_count[len(parameters) - 1])
+
+    return define
+
+
+def _vector_at(builder: Any, data: Any, index: Any, width: int) -> Any:
+    vector = ir.VectorType(data.type.pointee, width)
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    mask = ir.Constant(ir.VectorType(_INT32, len(order)), order)
+    return builder.shuffle_vector(first, second, mask)
+
+
+def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+@_operation(_VECTOR, None, types.intp)
+def load(builder: Any, data: Any, index: Any) -> Any:
+    return builder.load(_vector_at(builder, data, index, TILE), align=4)
+
+
+@_operation(types.void, None, types.intp, _VECTOR)
+def store(builder: Any, data: Any, index: Any, vector: Any) -> None:
+    builder.store(vector, _vector_at(builder, data, index, TILE), align=4)
+
+
+@_operation(_VECTOR, types.float32)
+def splat(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(_SINGLES(None), value, _INT32(0))
+    return _shuffle(builder, vector, vector, [0] * TILE)
+
+
+@_operation(_VECTOR, _VECTOR, _VECTOR, _VECTOR)
+def multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{TILE}f32", _SINGLES, first, second, addend)
+
+
+@_operation(_VECTOR, _VECTOR)
+def square_root(builder: Any, vector: Any) -> Any:
+    return _call(builder, f"llvm.sqrt.v{TILE}f32", _SINGLES, vector)
+
+
+@_operation(_VECTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR)
+def where_above(builder: Any, first: Any, second: Any, then: Any, otherwise: Any) -> Any:
+    """Pick `then` where first > second. NaN is above nothing, and nothing is above NaN."""
+    return builder.select(builder.fcmp_ordered(">", first, second), then, otherwise)
+
+
+@_operation(types.int64, _VECTOR, _VECTOR)
+def lanes_not_above(builder: Any, first: Any, second: Any) -> Any:
+    """Return a bit for each lane, set unless first > second."""
+    bits = builder.bitcast(builder.fcmp_unordered("<=", first, second), ir.IntType(TILE))
+    return builder.zext(bits, ir.IntType(64))
+
+
+@_operation(types.int64, types.int64)
+def lowest_lane(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, ir.IntType(1)(1))
+
+
+@_operation(types.void, None, types.intp, types.intp, None, types.intp, types.intp)
+def transpose(
+    builder: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, target_stride: Any
+) -> None:
+    """Copy a square of LANES x LANES values, turning its rows into columns."""
+
+    def row(data: Any, first: Any, step: Any, number: int) -> Any:
+        index = builder.add(first, builder.mul(step, step.type(number)))
+        return _vector_at(builder, data, index, LANES)
+
+    rows = [builder.load(row(source, start, stride, number), align=4) for number in range(LANES)]
+    half = LANES // 2
+    zips = [[side + i // 2 + i % 2 * LANES for i in range(LANES)] for side in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [_shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zips]
+    for number, vector in enumerate(rows):
+        builder.store(vector, row(target, to, target_stride, number), align=4)
+
+
+@_operation(types.void, None, types.intp)
+def prefetch(builder: Any, data: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
+
+
+@_operation(_WIDE_VECTOR, None, types.intp)
+def load_wide(builder: Any, data: Any, index: Any) -> Any:
+    vector = builder.load(_vector_at(builder, data, index, WIDE), align=4)
+    return vector if vector.type == _DOUBLES else builder.fpext(vector, _DOUBLES)
+
+
+@_operation(types.float64, _WIDE_VECTOR)
+def total(builder: Any, vector: Any) -> Any:
+    while (half := vector.type.count // 2) > 0:
+        low, high = (list(range(start, start + half)) for start in (0, half))
+        vector = builder.fadd(*(_shuffle(builder, vector, vector, part) for part in (low, high)))
+    return builder.extract_element(vector, _INT32(0))
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    @type_callable(symbol)
+    def _(context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, _Vector) and a == b else None
+
+    @lower_builtin(symbol, _Vector, _Vector)
+    def _(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return getattr(builder, instruction)(*operands)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

@@ -1,0 +1,50 @@
+"""Neuron sums as 64-bit integers, which add in any order and subtract without drift."""
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.jit import bare_kernel
+from somrpm_cli.som.search.rows import Rows, fetch, transfer
+
+LOOK_AHEAD = 6
+
+
+def scales_for(pixels: int, peaks: Array) -> Array:
+    """Return each band's power of two at which a sum of all pixels just stays below 2^62."""
+    return np.ldexp(1.0, 62 - pixels.bit_length() - np.frexp(peaks.astype(np.float64))[1])
+
+
+@bare_kernel
+def raise_peaks(pixels: Array, peaks: Array) -> None:
+    for pixel in range(len(pixels)):
+        for k in range(len(peaks)):
+            size = abs(pixels[pixel, k])
+            peaks[k] = size if size > peaks[k] else peaks[k]
+
+
+@bare_kernel
+def move_changed(
+    rows: Rows, first: int, held: Array, best: Array, changed: Array, scales: Array, totals: Array
+) -> None:
+    """Move pixels from the neurons that `held` them to their `best` ones.
+
+    The three arrays cover a span that starts at pixel `first`; `changed` is only a buffer.
+    `totals` has a row a neuron, with the count in its last column, and a last row for "none yet".
+    """
+    count = 0
+    for index in range(len(held)):
+        changed[count] = index
+        count += held[index] != best[index]
+    for step in range(count):
+        fetch(rows, first + changed[min(step + LOOK_AHEAD, count - 1)])
+        index = changed[step]
+        source, target = totals[held[index]], totals[best[index]]
+        transfer(rows, first + index, scales, source, target)
+        source[-1] -= 1
+        target[-1] += 1
+        held[index] = best[index]
+
+
+def as_floats(totals: Array, scales: Array) -> Array:
+    """Return (neurons, bands + 1): each neuron's sums in the pixels' units, and last its count."""
+    return totals[:-1] * np.asarray(np.append(1 / scales, 1.0), like=totals)

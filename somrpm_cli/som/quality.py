@@ -1,0 +1,76 @@
+"""Quantization and topographic error."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.som.grid import Grid
+from somrpm_cli.som.search.matcher import Matcher
+from somrpm_cli.som.search.rows import choose_storage
+from somrpm_cli.som.search.scan import Matches
+from somrpm_cli.som.search.strategy import Strategy
+
+CURVE_PIXELS = 512
+NOVEL_SHARE = 0.001
+
+
+@dataclass
+class Fit:
+    """How well some pixels fit the map. Blocks add up, in order, to the whole."""
+
+    pixels: int = 0
+    distance_sum: float = 0.0
+    folds: int = 0  # pixels whose two best neurons are not neighbours
+
+    @staticmethod
+    def of(matches: Matches, grid: Grid) -> "Fit":
+        beside = grid.are_neighbours(matches.best.astype(np.int32), matches.second.astype(np.int32))
+        return Fit(len(beside), float(matches.distance.sum()), int(np.count_nonzero(~beside)))
+
+    def add(self, other: "Fit") -> None:
+        self.pixels += other.pixels
+        self.distance_sum += other.distance_sum
+        self.folds += other.folds
+
+    @property
+    def quantization_error(self) -> float:
+        return self.distance_sum / self.pixels if self.pixels else math.nan
+
+    @property
+    def topographic_error(self) -> float:
+        return self.folds / self.pixels if self.pixels else math.nan
+
+
+class CurveSample:
+    """A fixed few pixels, on which the errors are followed from epoch to epoch."""
+
+    def __init__(self, sample: Array, grid: Grid, seed: int) -> None:
+        drawn = np.random.default_rng(seed).permutation(len(sample))[:CURVE_PIXELS]
+        storage = choose_storage(sample)
+        self._grid, self._rows = grid, storage.of(sample[drawn])
+        self._strategy = Strategy(storage, self._rows.longest)
+
+    def errors(self, weights: Array) -> tuple[float, float]:
+        fit = Fit.of(Matcher(weights, self._strategy).match_rows(self._rows), self._grid)
+        return fit.quantization_error, fit.topographic_error
+
+
+@dataclass
+class Farthest:
+    """Keeps just enough of the largest distances to tell their 99.9th percentile."""
+
+    most_pixels: int
+    _kept: Array = field(default_factory=lambda: np.empty(0))
+    _floor: float = -1.0
+
+    def add(self, distances: Array) -> None:
+        keep = int(self.most_pixels * NOVEL_SHARE) + 1
+        self._kept = np.concatenate([self._kept, distances[distances > self._floor]])
+        if len(self._kept) > 2 * keep:
+            self._kept = np.partition(self._kept, -keep)[-keep:]
+            self._floor = self._kept[0]
+
+    def novel_distance(self, pixels: int) -> float:
+        return float(np.sort(self._kept)[-1 - int(pixels * NOVEL_SHARE)])

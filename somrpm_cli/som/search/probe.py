@@ -1,0 +1,136 @@
+"""The neurons, made ready for a float32 search whose error is bounded.
+
+Write y and v for a pixel and a neuron, centred and scaled. The nearest neuron has the least score
+|v|^2 - 2 y.v. An orthonormal basis splits each into a head and a tail; with no basis, all is head.
+The kernels compute a = |v|^2 - 2 y_head.v_head in float32, which misses the score by at most
+
+    2 |y_tail| |v_tail| + c m,   where m = sqrt(|y|^2 + 1), and c collects, with g(n) = `rounding(n)`:
+
+    g(head) (|v|^2 + 2 |v|)      the product itself, a sum of `head` terms;
+    2 g(terms) |v_head|_1        the projection, which is off by g(terms) |y| in each component;
+    1e-10 bands                  underflow, and the float64 distance's own rounding while |y| < FAR.
+
+By Cauchy-Schwarz that is at most reach * slack, one number of the pixel times one of the neuron:
+
+    reach^2 >= |y_tail|^2 + SHARE^2 m^2,       slack^2 >= 4 |v_tail|^2 + (c / SHARE)^2.
+
+The same step bounds the error of a difference of two scores by
+reach * hypot(2 |v_tail - v'_tail|, (c + c') / SHARE), which is tighter, as close neurons have like
+tails. A pixel beyond FAR has infinite reach, so that every neuron gets the float64 distance.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.jit import kernel_part, summing_kernel
+from somrpm_cli.simd import TILE, Vector, multiply_add, splat, square_root, where_above
+from somrpm_cli.som.search.tiles import PANEL, as_panels, padded
+
+SHARE = 1 / 32
+FAR = 1e6
+SAFETY = 1.001  # covers the few roundings in working out the bounds themselves
+
+
+def rounding(terms: int) -> float:
+    """Bound the relative error of a float32 sum of up to a million products, inputs rounded too."""
+    return 1.25 * (terms + 8) * 2.0**-24
+
+
+class Frame(NamedTuple):
+    """The coordinates y = (x - centre) * scale, in which float32 neither cancels nor overflows."""
+
+    centre: Array  # float32
+    scale: float  # a power of two
+
+    @staticmethod
+    def around(weights: Array, centred: bool) -> "Frame":
+        centre = weights.mean(axis=0) if centred else np.zeros(weights.shape[1])
+        centre = centre.astype(np.float32)
+        spread = math.sqrt(_move_into(weights[::3].copy(), centre, 1.0)[1].mean())
+        return Frame(centre, 2.0 ** -min(max(math.frexp(spread)[1], -100), 100))
+
+    def place(self, points: Array) -> tuple[Array, Array]:
+        """Return float64 points in this frame, and their squared lengths."""
+        return _move_into(points, self.centre, self.scale)
+
+
+@summing_kernel
+def _move_into(points: Array, centre: Array, scale: float) -> tuple[Array, Array]:
+    moved, lengths = np.empty(points.shape), np.empty(len(points))
+    for j in range(len(points)):
+        length = 0.0
+        for k in range(points.shape[1]):
+            moved[j, k] = (points[j, k] - centre[k]) * scale
+            length += moved[j, k] ** 2
+        lengths[j] = length
+    return moved, lengths
+
+
+class Product(NamedTuple):
+    """out = bias + matrix y, in the form that one kind of pixel storage multiplies by."""
+
+    frame: Frame
+    panels: Array
+    bias: Array
+
+    @staticmethod
+    def of(frame: Frame, panels: Array, bias: Array) -> "Product":
+        filled = np.zeros(padded(len(bias), PANEL) + TILE, np.float32)
+        with np.errstate(over="ignore"):
+            filled[: len(bias)] = bias
+        return Product(frame, panels, filled)
+
+
+class Probe(NamedTuple):
+    weights: Array  # float64, as given
+    product: Product
+    slack: Array
+    rounding_slack: Array  # c / SHARE
+    heads: Array  # (neurons, head) in the frame; no columns if there is no basis
+
+
+def _slacks(lengths: Array, tails: Array, c: Array, bands: int) -> tuple[Array, Array]:
+    rounding_slack = SAFETY * (c + 1e-10 * bands) / SHARE
+    slack = SAFETY * np.sqrt(4 * tails + rounding_slack**2)
+    return np.where(lengths < FAR**2, slack, np.inf).astype(np.float32), rounding_slack
+
+
+def whole_probe(weights: Array, frame: Frame, terms: int, panels: Callable[..., Array]) -> Probe:
+    """Probe with whole spectra, in sums of at most `terms`, laid out by the storage's `panels`."""
+    moved, lengths = frame.place(weights)
+    c = rounding(terms) * (lengths + 2 * np.sqrt(lengths))
+    product = Product.of(frame, panels(moved, -2.0, frame.scale), lengths)
+    slacks = _slacks(lengths, np.zeros(len(c)), c, weights.shape[1])
+    return Probe(weights, product, *slacks, np.empty((len(c), 0)))
+
+
+def head_probe(weights: Array, frame: Frame, terms: int, basis: Array) -> Probe:
+    """Probe with heads, which were projected on the rows of `basis` in sums of at most `terms`."""
+    moved, lengths = frame.place(weights)
+    heads = moved @ basis.T
+    tails = np.maximum(lengths - np.einsum("jk,jk->j", heads, heads), 0)
+    c = rounding(len(basis)) * (lengths + 2 * np.sqrt(lengths))
+    c += 2 * rounding(terms) * np.abs(heads).sum(axis=1)
+    product = Product.of(frame, as_panels(heads, PANEL, -2), lengths)
+    return Probe(weights, product, *_slacks(lengths, tails, c, weights.shape[1]), heads)
+
+
+def tail_margin(terms: int, head: int) -> float:
+    """Return the share of m^2 to add to |y|^2 - |y_head|^2, as float32 gave them, for reach^2."""
+    # |y|^2 is off by g |y|^2, and |y_head|^2 by 2 g |y| |y_head|_1 <= 2 g sqrt(head) |y|^2.
+    error = rounding(max(terms, head))
+    return (SHARE**2 + (2 * math.sqrt(head) + 3) * error) * (1 + error) * (1 + head * error)
+
+
+WHOLE_MARGIN = SHARE**2 * 1.1  # with no tail, only |y|^2 can be off, and by less than a tenth
+
+
+@kernel_part
+def reach_of(lengths: Vector, tails: Vector, margin: float) -> Vector:
+    """Return the vector of reaches, from vectors of |y|^2 and |y_tail|^2."""
+    reach = square_root(multiply_add(lengths + splat(1.0), splat(margin), tails))
+    return where_above(splat(FAR**2), lengths, reach, splat(np.inf))

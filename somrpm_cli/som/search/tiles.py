@@ -1,0 +1,61 @@
+"""The matrix product on one tile of pixels, held as rows of TILE values: a lane for each pixel."""
+
+import math
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.jit import kernel_part
+from somrpm_cli.simd import TILE, load, multiply_add, splat, store
+
+PANEL = 6  # outputs held in registers at once: twelve registers, which AVX2 has too
+CACHE_LINE = 64
+
+
+def on_cache_line(buffer: Array, shape: tuple[int, ...]) -> Array:
+    """Shape a float32 buffer from its first cache line on, so that no vector straddles two."""
+    start = -buffer.__array_interface__["data"][0] % CACHE_LINE // 4
+    return buffer[start : start + math.prod(shape)].reshape(shape)
+
+
+def aligned(*shape: int) -> Array:
+    return on_cache_line(np.zeros(math.prod(shape) + CACHE_LINE, np.float32), shape)
+
+
+def padded(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def as_panels(matrix: Array, width: int, factor: float) -> Array:
+    """Regroup factor * matrix, (outputs, inputs), as float32 (panels, inputs, width)."""
+    outputs, inputs = matrix.shape
+    whole, rest = divmod(outputs, width)
+    panels = aligned(whole + (rest > 0), inputs, width)
+    by_output = panels.transpose(0, 2, 1)
+    np.multiply(matrix[: whole * width].reshape(whole, width, inputs), factor, by_output[:whole])
+    np.multiply(matrix[whole * width :], factor, by_output[whole:, :rest])
+    return panels
+
+
+@kernel_part
+def multiply_tile(tile: Array, panels: Array, bias: Array, out: Array) -> None:
+    """Set out[j] = bias[j] + sum over k of matrix[j, k] * tile[k]."""
+    for panel in range(len(panels)):
+        j = panel * PANEL
+        a, b, c = splat(bias[j]), splat(bias[j + 1]), splat(bias[j + 2])
+        d, e, f = splat(bias[j + 3]), splat(bias[j + 4]), splat(bias[j + 5])
+        factors = panels[panel]
+        for k in range(len(factors)):
+            values = load(tile, k * TILE)
+            a = multiply_add(values, splat(factors[k, 0]), a)
+            b = multiply_add(values, splat(factors[k, 1]), b)
+            c = multiply_add(values, splat(factors[k, 2]), c)
+            d = multiply_add(values, splat(factors[k, 3]), d)
+            e = multiply_add(values, splat(factors[k, 4]), e)
+            f = multiply_add(values, splat(factors[k, 5]), f)
+        store(out, j * TILE, a)
+        store(out, (j + 1) * TILE, b)
+        store(out, (j + 2) * TILE, c)
+        store(out, (j + 3) * TILE, d)
+        store(out, (j + 4) * TILE, e)
+        store(out, (j + 5) * TILE, f)
