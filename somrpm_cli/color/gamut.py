@@ -1,5 +1,6 @@
 """CIELAB to 8-bit sRGB for every pixel of a picture, moving strays to the gamut's surface."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,8 @@ from somrpm_cli.jit import kernel
 
 ROOT_OF_TOE_END = TOE_END ** (1 / 3)
 CELLS = 4096  # of linear light; each is narrower than the darkest step of sRGB
-PROJECTIONS = 4
+PROJECTIONS = 12
+LONGEST_PROJECTION = 8.0  # deltaE; the gamut's faces are curved, so longer steps go astray
 TOLERANCE = 1e-4
 
 
@@ -60,10 +62,11 @@ def _convert(lab: Array, ends: Array, cells: Array, rgb: Array) -> None:
                 rgb[i, c] = byte + (inside > ends[byte])
             if abs(worst_excess) < TOLERANCE or attempt == PROJECTIONS:
                 break
-            # A Newton step to the nearest colour in CIELAB at which that channel fits.
+            # A Newton step towards the nearest colour in CIELAB at which that channel fits.
             slope_x *= LINEAR_FROM_XYZ[worst, 0]
             slope_y *= LINEAR_FROM_XYZ[worst, 1]
             slope_z *= LINEAR_FROM_XYZ[worst, 2]
             dl, da, db = (slope_x + slope_y + slope_z) / 116, slope_x / 500, -slope_z / 200
-            step = worst_excess / (dl * dl + da * da + db * db)
+            slope = math.sqrt(dl * dl + da * da + db * db)
+            step = max(-LONGEST_PROJECTION, min(worst_excess / slope, LONGEST_PROJECTION)) / slope
             lightness, a, b = lightness - step * dl, a - step * da, b - step * db

@@ -60,11 +60,10 @@ def _shade(pixels: Array, bmu: Array, centres: Array, maps: Array, base: Array, 
             sum_l += maps[neuron, 0, band] * difference
             sum_a += maps[neuron, 1, band] * difference
             sum_b += maps[neuron, 2, band] * difference
-        dl, da, db = np.float64(sum_l), np.float64(sum_a), np.float64(sum_b)
-        square = dl * dl + da * da + db * db
-        if not square <= LONGEST_STEP**2:
-            shrink = LONGEST_STEP / math.sqrt(square)
-            dl, da, db = (dl * shrink, da * shrink, db * shrink) if shrink > 0 else (0.0, 0.0, 0.0)
-        lab[0, i] = base[neuron, 0] + dl
-        lab[1, i] = base[neuron, 1] + da
-        lab[2, i] = base[neuron, 2] + db
+        length = math.sqrt(np.float64(sum_l) ** 2 + np.float64(sum_a) ** 2 + np.float64(sum_b) ** 2)
+        share = 1.0 if length <= LONGEST_STEP else LONGEST_STEP / length
+        if not share > 0:  # a value near float32's limit overflowed
+            share, sum_l, sum_a, sum_b = 0.0, np.float32(0), np.float32(0), np.float32(0)
+        lab[0, i] = base[neuron, 0] + share * sum_l
+        lab[1, i] = base[neuron, 1] + share * sum_a
+        lab[2, i] = base[neuron, 2] + share * sum_b

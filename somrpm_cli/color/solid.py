@@ -45,13 +45,16 @@ def _mirrored(*frames: list[list[float]]) -> Array:
 # Directions in RGB. Starting along the gamut's long axes, a map need not fold to fit.
 LIGHTER, YELLOWER, UNUSED = [0.6, 0.6, 0.6], [0.3, 0.3, -0.6], [0.0, 0.0, 0.0]
 BLUE_TO_GREEN, CYAN_TO_RED = [-0.2, 0.4, -0.5], [0.6, 0.0, -0.3]
+NAVY_TO_YELLOW, GREEN_TO_PINK, BLUER = [0.45, 0.55, -0.2], [0.5, -0.3, 0.3], [-0.2, 0.2, 0.5]
 AUDIENCES = {
     "solid": Audience(
         contrast=60,
         knee=150,
         views=np.array([NORMAL_VISION]),
         shares=np.array([1.0]),
-        starts=_mirrored([BLUE_TO_GREEN, CYAN_TO_RED, LIGHTER]),
+        starts=_mirrored(
+            [BLUE_TO_GREEN, CYAN_TO_RED, LIGHTER], [NAVY_TO_YELLOW, GREEN_TO_PINK, BLUER]
+        ),
     ),
     "colorblind": Audience(
         contrast=50,
@@ -65,6 +68,8 @@ KNEE_SOFTNESS = 20
 NEAR = 30  # errors count relative to a pair's distance plus this
 CROWDING = 300  # the price of giving distant neurons similar colours, however few their pixels
 LEAST_SHARE, LEAST_LIMIT = 0.25, 25
+# The eye sees fine detail through lightness. Among starts that fit alike, this favours its spread.
+RELIEF = 0.04
 TRIAL_STEPS, FINAL_STEPS = 60, 300
 MOST_FITTED_NEURONS = 576
 
@@ -77,12 +82,12 @@ def solid_palette(name: str, weights: Array, hits: Array, metric: str, exponent:
     distances = pair_distances(weights, metric).between(neurons[:, None], neurons) ** exponent
     shares = hits / max(1, hits.sum())
     distances *= audience.contrast / (shares @ distances @ shares or distances.mean() or 1)
-    srgb = linear_to_srgb(_fit_colours(distances, hits, audience))
+    srgb = _fit_colours(distances, hits, audience)
     return Palette(name, None, to_bytes(srgb), to_lab(srgb))
 
 
 def _fit_colours(distances: Array, hits: Array, audience: Audience) -> Array:
-    """Return linear RGB, from the best of eight mirrored starts."""
+    """Return sRGB, from the most promising of the audience's starts."""
     beyond = np.maximum(distances - audience.knee, 0)
     wanted = np.minimum(distances, audience.knee) + KNEE_SOFTNESS * np.log1p(beyond / KNEE_SOFTNESS)
     mass = np.sqrt(hits + 1.0)
@@ -97,9 +102,18 @@ def _fit_colours(distances: Array, hits: Array, audience: Audience) -> Array:
     scales = np.tile(1 / np.sqrt(len(hits) * weight.sum(1) + 0.2), 3) * len(hits) * 1e-4
     starts = 0.95 * np.arcsin(np.tanh(_leading_scores(wanted, hits) @ audience.starts))
     trials = (minimise(stress, start.T.ravel(), scales, TRIAL_STEPS) for start in starts)
-    _, best = min(trials, key=lambda trial: trial[0])
+
+    def cost(trial: tuple[float, Array]) -> float:
+        lightness = to_lab(_to_srgb(trial[1]))[:, 0]
+        return trial[0] - RELIEF * np.sqrt(np.cov(lightness, aweights=hits + 1, ddof=0))
+
+    _, best = min(trials, key=cost)
     _, best = minimise(stress, best, scales, FINAL_STEPS)
-    return brightness(np.sin(best)).reshape(3, -1).T
+    return _to_srgb(best)
+
+
+def _to_srgb(angles: Array) -> Array:
+    return linear_to_srgb(brightness(np.sin(angles)).reshape(3, -1).T)
 
 
 def _leading_scores(distances: Array, hits: Array) -> Array:

@@ -88,7 +88,7 @@ def _see(linear: Array, view: Array, work: Array, slopes: Array) -> None:
 
 
 @summing_kernel
-def _add_pulls(terms: Array, crowding: float, work: Array) -> float:
+def _add_pulls(terms: Array, crowding: np.float32, work: Array) -> float:
     """Add half the gradient in CIELAB to the last three rows of `work`, and return the stress."""
     _, neurons, partners = terms.shape
     zero = np.float32(0)
@@ -114,7 +114,7 @@ def _add_pulls(terms: Array, crowding: float, work: Array) -> float:
         work[3, i] += pull_l
         work[4, i] += pull_a
         work[5, i] += pull_b
-        total += value
+        total += float(value)
     for c in range(3, 6):
         for i in range(partners):
             work[c, i] += work[c, neurons + i]

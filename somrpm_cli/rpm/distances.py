@@ -133,7 +133,7 @@ def _fill_from_scipy(table: Array, weights: Array, metric: str) -> float:
         others = twice[i + 1 : i + 1 + partners]
         row = cdist(weights[i : i + 1], others, metric)[0] / unit
         row[(others == weights[i]).all(1)] = 0
-        undefined += np.count_nonzero(~np.isfinite(row))
+        undefined += int(np.count_nonzero(~np.isfinite(row)))
         table[i] = np.where(np.isfinite(row), np.maximum(row, 0), np.nan)
     if undefined > table.size / 2:
         raise ConfigError(

@@ -1,4 +1,7 @@
-"""log and exp as plain arithmetic. A call into the C library would keep a loop from vectorising."""
+"""log and exp as plain arithmetic. A call into the C library would keep a loop from vectorising.
+
+The series are summed as trees (Estrin's scheme), so that their products need not wait on each other.
+"""
 
 import math
 
@@ -10,8 +13,8 @@ LN2 = math.log(2)
 MANTISSA_BITS = 52
 EXPONENT_BIAS = 1023
 SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
-EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+ATANH_SERIES = tuple(2 / power for power in range(1, 20, 2))
+EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12))
 
 
 @summing_kernel
@@ -21,18 +24,23 @@ def vector_log(value: float) -> float:
     exponent = (bits - SQRT_HALF_BITS) >> MANTISSA_BITS
     mantissa = np.int64(bits - (exponent << MANTISSA_BITS)).view(np.float64)
     ratio = (mantissa - 1) / (mantissa + 1)
-    total = 0.0
-    for term in ATANH_SERIES:
-        total = total * (ratio * ratio) + term
-    return np.int32(exponent) * LN2 + ratio * total
+    c, x = ATANH_SERIES, ratio * ratio
+    x2 = x * x
+    x4 = x2 * x2
+    low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * x2
+    high = (c[4] + c[5] * x) + (c[6] + c[7] * x) * x2 + (c[8] + c[9] * x) * x4
+    return np.int32(exponent) * LN2 + ratio * (low + high * x4)
 
 
 @summing_kernel
 def vector_exp(value: float) -> float:
     """The exponential of a number between -700 and 700, to 13 digits or more."""
     exponent = np.rint(value * (1 / LN2))
-    rest = value - exponent * LN2
-    total = 0.0
-    for term in EXP_SERIES:
-        total = total * rest + term
+    c, x = EXP_SERIES, value - exponent * LN2
+    x2 = x * x
+    x4 = x2 * x2
+    low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * x2
+    middle = (c[4] + c[5] * x) + (c[6] + c[7] * x) * x2
+    high = (c[8] + c[9] * x) + (c[10] + c[11] * x) * x2
+    total = low + (middle + high * x4) * x4
     return total * np.int64((np.int32(exponent) + EXPONENT_BIAS) << MANTISSA_BITS).view(np.float64)

@@ -17,6 +17,7 @@ PAIRS_PER_CALL = 1 << 25  # between two chances to handle a signal
 
 # Rows of the work array. Each runs half a turn past the last neuron, so that no index wraps.
 U, V, LENGTH_U, PUSH_U, PUSH_V, STIFFNESS_U, STIFFNESS_V = range(7)
+MAP_DISTANCE, POTENTIAL = range(2)  # rows of the array for one neuron's pairs
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ def relax(
     neurons, partners = distances.table.shape
     work = np.zeros((STIFFNESS_V + 1, neurons + partners))
     work[[U, V], :neurons] = places.T
+    pairs = np.ones((2, -(-partners // 8) * 8))  # whole vectors
     best = np.array(places, np.float64, order="C")
     energy = np.empty(stage.max_iterations + 1)
     rates = stage.rate * stage.rate_decay ** np.arange(len(energy)) / max(1, rigidity + 1)
@@ -43,7 +45,17 @@ def relax(
     done = lowest = 0
     while done < (stop := min(len(energy), lowest + stage.patience + 1, done + batch)):
         lowest = _iterate(
-            distances.table, power, stage.on_ring, rates, work, energy, best, lowest, done, stop
+            distances.table,
+            power,
+            stage.on_ring,
+            rates,
+            work,
+            pairs,
+            energy,
+            best,
+            lowest,
+            done,
+            stop,
         )
         done = stop
     return best, energy[:done] * distances.unit
@@ -56,6 +68,7 @@ def _iterate(
     on_ring: bool,
     rates: Array,
     work: Array,
+    pairs: Array,
     energy: Array,
     best: Array,
     lowest: int,
@@ -78,7 +91,7 @@ def _iterate(
             for i in range(neurons + partners):
                 work[row, i] = 0.0
 
-        energy[iteration] = _add_forces(table, power, length_v, work)
+        energy[iteration] = _add_forces(table, power, length_v, work, pairs)
         if energy[iteration] < energy[lowest]:
             lowest = iteration
             for i in range(neurons):
@@ -98,28 +111,33 @@ def _iterate(
 
 
 @summing_kernel
-def _add_forces(table: Array, power: float | None, b: float, work: Array) -> float:
+def _add_forces(table: Array, power: float | None, b: float, work: Array, pairs: Array) -> float:
     """Add each pair's push and stiffness to both its neurons, and return the energy."""
     neurons, partners = table.shape
     energy = 0.0
     for i in range(neurons):
+        # Three short loops overlap in the processor far better than one long one.
         u, v, length_u = work[U, i], work[V, i], work[LENGTH_U, i]
+        for k in range(partners):
+            j = np.uint64(i + 1 + k)
+            du, dv = _wrap(u - work[U, j]), _wrap(v - work[V, j])
+            a = work[LENGTH_U, j] if work[LENGTH_U, j] < length_u else length_u
+            d = a * abs(du) + b * abs(dv)
+            pairs[MAP_DISTANCE, k] = d if d > LEAST_MAP_DISTANCE else LEAST_MAP_DISTANCE
+        for k in range(pairs.shape[1]):
+            pairs[POTENTIAL, k] = -vector_log(pairs[MAP_DISTANCE, k])
+        if power is not None:  # settled when compiling
+            for k in range(pairs.shape[1]):
+                pairs[POTENTIAL, k] = vector_exp(power * pairs[POTENTIAL, k])
         push_u = push_v = stiffness_u = stiffness_v = 0.0
         for k in range(partners):
             j = np.uint64(i + 1 + k)
-            du, dv = u - work[U, j], v - work[V, j]
-            du, dv = du - np.rint(du), dv - np.rint(dv)
+            du, dv = _wrap(u - work[U, j]), _wrap(v - work[V, j])
             a = work[LENGTH_U, j] if work[LENGTH_U, j] < length_u else length_u
-            d = a * abs(du) + b * abs(dv)
-            d = d if d > LEAST_MAP_DISTANCE else LEAST_MAP_DISTANCE
-            inverse = 1 / d
-            if power is None:  # settled when compiling
-                energy -= table[i, k] * vector_log(d)
-                force = table[i, k] * inverse
-            else:
-                potential = table[i, k] * vector_exp(-power * vector_log(d))
-                energy += potential * (1 / power)
-                force = potential * inverse
+            inverse = 1 / pairs[MAP_DISTANCE, k]
+            potential = table[i, k] * pairs[POTENTIAL, k]
+            energy += potential
+            force = (table[i, k] if power is None else potential) * inverse
             along_u = math.copysign(a * force, du) if du != 0 else 0.0
             along_v = math.copysign(b * force, dv) if dv != 0 else 0.0
             curve_u, curve_v = a * a * (force * inverse), b * b * (force * inverse)
@@ -135,4 +153,9 @@ def _add_forces(table: Array, power: float | None, b: float, work: Array) -> flo
         work[PUSH_V, i] += push_v
         work[STIFFNESS_U, i] += stiffness_u
         work[STIFFNESS_V, i] += stiffness_v
-    return energy
+    return energy if power is None else energy / power
+
+
+@summing_kernel
+def _wrap(difference: float) -> float:
+    return difference - np.rint(difference)

@@ -1,0 +1,43 @@
+"""Time RPM steps beside the same steps in plain NumPy: python benchmarks/rpm.py"""
+
+import sys
+import timeit
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from somrpm_cli.rpm.distances import pair_distances
+from somrpm_cli.rpm.stage import Stage, relax
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "rpm"))
+import rpm_oracle
+
+SIZES_AND_STEPS = {6: 100, 10: 100, 16: 50, 24: 10, 32: 5}
+
+
+def step_seconds(size, steps, rigidity, on_ring):
+    """Return the seconds a step in NumPy and in somrpm, after checking that the two agree."""
+    weights = np.random.default_rng(0).random((size**2, 200))
+    start, rate = rpm_oracle.start(size, True), 0.01 if on_ring else 0.5
+    matrix, table = cdist(weights, weights), pair_distances(weights, "euclidean")
+    plain = partial(rpm_oracle.stage, start, matrix, rigidity, on_ring, rate, steps, steps)
+    ours = partial(relax, start, table, rigidity, Stage(on_ring, rate, steps, 0.9999, steps))
+    np.testing.assert_allclose(ours()[1][:6], plain()[1][:6], rtol=1e-9)
+    return [min(timeit.repeat(run, number=1, repeat=3)) / (steps + 1) for run in (plain, ours)]
+
+
+def main():
+    print("Microseconds a step, NumPy / somrpm, on one thread\n")
+    cases = [(rigidity, on_ring) for rigidity in (0, 0.3) for on_ring in (False, True)]
+    names = [f"{'Ring' if on_ring else 'Flat'}, rigidity {p}" for p, on_ring in cases]
+    print("| Map |", " | ".join(names), "|\n" + "|---" * (len(cases) + 1) + "|")
+    for size, steps in SIZES_AND_STEPS.items():
+        times = [step_seconds(size, steps, *case) for case in cases]
+        cells = [f"{1e6 * a:,.0f} / {1e6 * b:,.1f} ({a / b:.0f}x)" for a, b in times]
+        print(f"| {size} x {size} |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
