@@ -1,6 +1,6 @@
 """log and exp as plain arithmetic. A call into the C library would keep a loop from vectorising.
 
-The series are summed as trees (Estrin's scheme), so that their products need not wait on each other.
+The series are summed as trees (Estrin's scheme), so that products need not wait on each other.
 """
 
 import math
