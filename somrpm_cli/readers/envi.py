@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.cube import Cube, SpectralAxis
+from somrpm_cli.cube import Cube
 from somrpm_cli.errors import InputError
 from somrpm_cli.readers.envi_files import data_beside, header_beside
-from somrpm_cli.readers.envi_header import Header, read_header
+from somrpm_cli.readers.envi_header import Header, read_header, stated_axis
 from somrpm_cli.readers.faults import check_extent, check_length
 from somrpm_cli.readers.layout import make_cube
 from somrpm_cli.readers.request import Request
@@ -122,6 +122,7 @@ def _described(cube: Cube, header: Header) -> Cube:
     """Add what the header says about the bands and the place."""
     found: dict[str, Any] = {
         "nodata": header.number("data ignore value"),
+        "axis": stated_axis(header, cube.bands),
         "band_names": header.names("band names"),
         "gain": header.numbers("data gain values", cube.bands),
         "offset": header.numbers("data offset values", cube.bands),
@@ -129,10 +130,6 @@ def _described(cube: Cube, header: Header) -> Cube:
     if factor := header.number("reflectance scale factor"):
         found["gain"] = (np.ones(1) if found["gain"] is None else found["gain"]) / factor
         found["offset"] = None if found["offset"] is None else found["offset"] / factor
-    key = "wavelength" if "wavelength" in header.entries else "wavelengths"
-    if (values := header.numbers(key, cube.bands)) is not None:
-        unit = header.word("wavelength units") or header.word("wavelength unit")
-        found["axis"] = SpectralAxis(values, unit, header.numbers("fwhm", cube.bands))
     if (flags := header.numbers("bbl", cube.bands)) is not None:
         if len(flags) == cube.bands:
             found["bad_bands"] = tuple(np.flatnonzero(flags == 0).tolist())
@@ -189,8 +186,8 @@ def header_of(path: Path) -> Header:
 
 
 def read(request: Request) -> Cube:
-    request.refuse_array_settings("ENVI")
     header = header_of(request.path)
+    request.refuse_array_settings("ENVI")
     if "spectral library" in header.word("file type").lower():
         raise InputError(f"{header.path} is a spectral library, not an image. Give an image cube.")
     data = _find_data(header) if request.path == header.path else request.path

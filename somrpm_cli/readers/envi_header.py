@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from somrpm_cli.arrays import Array
+from somrpm_cli.cube import SpectralAxis
 from somrpm_cli.errors import InputError
 from somrpm_cli.readers.text import read_text
 
 log = logging.getLogger(__name__)
 
-COMMENT_LINE = re.compile(r"^[^\S\n]*;[^\n}]*$", re.MULTILINE)
+COMMENT_LINE = re.compile(r"^[^\S\n]*;.*", re.MULTILINE)
 ENTRY = re.compile(r"^([^=\n]*)=(?:\s*(\{)|(.*))", re.MULTILINE)
 BRACE = re.compile(r"[{}]")
 
@@ -71,8 +72,18 @@ class Header:
             ) from None
 
 
+def stated_axis(header: Header, bands: int) -> SpectralAxis | None:
+    values = header.numbers(
+        "wavelength" if "wavelength" in header.entries else "wavelengths", bands
+    )
+    unit = header.word("wavelength units") or header.word("wavelength unit")
+    return None if values is None else SpectralAxis(values, unit, header.numbers("fwhm", bands))
+
+
 def parse_header(text: str, path: Path) -> Header:
-    text, position = COMMENT_LINE.sub("", text), 0
+    # A comment may end with the brace that closes a list.
+    text = COMMENT_LINE.sub(lambda line: "}" * (line[0].count("}") > line[0].count("{")), text)
+    position = 0
     entries: dict[str, str] = {}
     while entry := ENTRY.search(text, position):
         key = " ".join(entry[1].replace("_", " ").lower().split())
@@ -89,7 +100,7 @@ def parse_header(text: str, path: Path) -> Header:
                     f"{path}: the braces of '{key}' never close, so the header may be truncated. "
                     "Add the '}', or copy it again."
                 )
-        if (value := value.strip()) and not key.startswith(";"):
+        if value := value.strip():
             if entries.get(key, value) != value:
                 log.warning("%s gives '%s' twice; using the last", path, key)
             entries[key] = value

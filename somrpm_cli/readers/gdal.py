@@ -29,11 +29,13 @@ PLACE_KEYS = ("map info", "projection info", "coordinate system string")
 def open_tiff(path: Path, page_offset: int | None = None) -> Iterator[Any]:
     """Open a TIFF with its sidecars, or just the pixels of the page at `page_offset`."""
     name, options = str(path.absolute()), {}
+    settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "FALSE"}
     if page_offset is not None:
         name, options = f"GTIFF_DIR:off:{page_offset}:{name}", {"GEOREF_SOURCES": "NONE"}
+        settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GTIFF_DIRECT_IO": "YES"}
     with (
         reading(path, RasterioError, CPLE_BaseError),
-        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="FALSE" if page_offset is None else "EMPTY_DIR"),
+        rasterio.Env(**settings),
         rasterio.open(name, driver="GTiff", **options) as dataset,
     ):
         yield dataset

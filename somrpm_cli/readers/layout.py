@@ -1,5 +1,6 @@
 """From an array in any order of axes to the lines of a Cube."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,11 @@ import numpy as np
 from somrpm_cli.arrays import Array
 from somrpm_cli.cube import Cube
 from somrpm_cli.readers.faults import check_extent
-from somrpm_cli.readers.sources import Region, Source
+from somrpm_cli.readers.sources import Region, Source, piece_shape, spooled
+from somrpm_cli.scratch import Scratch
+
+SMALL_VALUES = 1 << 23
+TURNED_COLS = 128  # copied at a time, so that their cache lines are used up
 
 
 def by_lines(source: Source, axes: str) -> Callable[[int, int], Array]:
@@ -66,7 +71,28 @@ def folded(table: Source, rows: int, cols: int, order: str) -> Source:
         lines = table.get((slice(start * cols, stop * cols), slice(0, bands)))
         return lines.reshape(stop - start, cols, bands)[:, region[1], region[2]]
 
-    return Source((rows, cols, bands), table.dtype, get, table.decoded)
+    column_major = table.column_major and order == "F"
+    return Source((rows, cols, bands), table.dtype, get, table.decoded, column_major)
+
+
+def line_major(path: Path, scratch: Scratch, source: Source, axes: str) -> tuple[Source, str]:
+    """Turn a large array whose columns lie together: every few lines would touch all its pages."""
+    fastest = axes[0 if source.column_major else -1]
+    if fastest not in "yz" or math.prod(source.shape) < SMALL_VALUES:
+        return source, axes
+    turned = "".join(letter for letter in "zybx" if letter in axes)
+    order = [axes.index(letter) for letter in turned]
+    shape = tuple(source.shape[axis] for axis in order)
+
+    def decode(region: Region, out: Array) -> None:
+        block = source.get(tuple(region[turned.index(letter)] for letter in axes)).transpose(order)
+        for start in range(0, out.shape[-1], TURNED_COLS):
+            part = slice(start, start + TURNED_COLS)
+            out[..., part] = block[..., part]
+
+    chunk = tuple(n if letter in "zy" else 1 for letter, n in zip(turned, shape, strict=True))
+    piece = piece_shape(shape, source.dtype, chunk, range(len(shape))[::-1])
+    return spooled(path, scratch, shape, source.dtype, piece, decode), turned
 
 
 def only_bands(cube: Cube, bands: list[int]) -> Cube:

@@ -31,14 +31,16 @@ class Source:
     dtype: np.dtype[Any]
     get: Callable[[Region], Array]
     decoded: bool = False
+    column_major: bool = False  # whether the first axis, and not the last, varies fastest
 
     def whole(self) -> Array:
         return self.get(tuple(slice(0, length) for length in self.shape))
 
     def reversed(self) -> "Source":
-        return Source(
-            self.shape[::-1], self.dtype, lambda region: self.get(region[::-1]).T, self.decoded
-        )
+        def get(region: Region) -> Array:
+            return self.get(region[::-1]).T
+
+        return Source(self.shape[::-1], self.dtype, get, self.decoded, not self.column_major)
 
 
 def in_memory(array: Array) -> Source:
@@ -150,7 +152,6 @@ def spooled(
     decode: Callable[[Region, Array], object],
 ) -> Source:
     """Have `decode(region, out)` fill each piece once, when first needed, on any thread."""
-
     check_expansion(path, shape, dtype)
     spool = _Spool(lambda: scratch.array(shape, dtype), piece, decode)
     return Source(shape, dtype, spool.get, decoded=True)

@@ -12,6 +12,7 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.cube import Cube, SpectralAxis
 from somrpm_cli.errors import InputError
 from somrpm_cli.readers.axis import ANY_UNIT, counts_bands, unit_in
+from somrpm_cli.readers.envi_header import parse_header, stated_axis
 from somrpm_cli.readers.faults import reading
 from somrpm_cli.readers.layout import make_cube
 from somrpm_cli.readers.sources import in_memory
@@ -22,6 +23,7 @@ GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+"  # as with a thousands separato
 AXIS_LABEL = re.compile(
     r"wave|wellenl|lambda|\bwv?l\b|m/?z|mass|cent(?:er|re)|shift", re.IGNORECASE
 )
+ENVI_LIST = re.compile(r"wavelengths?\s*=\s*\{", re.IGNORECASE)
 WIDTH_LABEL = re.compile(r"fwhm|width", re.IGNORECASE)
 # Brackets go, and what word processors put for a minus or a space is undone.
 PLAIN = str.maketrans("[]{}\u2212\u00a0\u202f", "    -  ")
@@ -166,7 +168,7 @@ def _labelled(columns: list[Column], pattern: re.Pattern[str]) -> Column | None:
     return next((column for column in columns if pattern.search(column.label)), None)
 
 
-def read_axis(path: Path, bands: int) -> SpectralAxis:
+def _tabled_axis(path: Path) -> SpectralAxis:
     columns = read_columns(path, values_follow=False)
     if len(columns[0].values) == 1:  # a short row
         columns = [Column(columns[0].label, np.concatenate([each.values for each in columns]))]
@@ -177,12 +179,20 @@ def read_axis(path: Path, bands: int) -> SpectralAxis:
     if centres is None and len(columns) > 1 and np.diff(columns[0].values).min() == 1:
         raise InputError(f"{path} has several columns. Head the one to use with 'wavelength'.")
     centres = centres or columns[0]
-    if len(centres.values) != bands:
+    return SpectralAxis(centres.values, unit_in(centres.label), widths.values if widths else None)
+
+
+def read_axis(path: Path, bands: int) -> SpectralAxis:
+    """Read a table, or take the wavelengths from another cube's ENVI header."""
+    text = read_text(path)
+    axis = stated_axis(parse_header(text, path), bands) if ENVI_LIST.search(text) else None
+    axis = axis or _tabled_axis(path)
+    if len(axis.values) != bands:
         raise InputError(
-            f"{path} lists {len(centres.values)} positions, but the cube has {bands} bands. "
+            f"{path} lists {len(axis.values)} positions, but the cube has {bands} bands. "
             "Give one for each band, in the cube's order."
         )
-    return SpectralAxis(centres.values, unit_in(centres.label), widths.values if widths else None)
+    return axis
 
 
 def read_spectrum(path: Path) -> Cube:

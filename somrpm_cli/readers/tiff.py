@@ -18,7 +18,7 @@ from somrpm_cli.readers.layout import make_cube, only_bands
 from somrpm_cli.readers.planes import from_colours
 from somrpm_cli.readers.request import Request
 from somrpm_cli.readers.sources import Region, Source, piece_shape, spooled
-from somrpm_cli.readers.tiff_pages import TIFFFILE_FAULTS, full_pages, page_source, read_stack
+from somrpm_cli.readers.tiff_pages import TIFFFILE_FAULTS, full_pages, pages_source, read_stack
 from somrpm_cli.scratch import Scratch
 
 
@@ -81,7 +81,8 @@ def _with_masks(cube: Cube, alphas: list[int], bands: list[int], mask: Source | 
 def _read_page(request: Request, page: tifffile.TiffPage) -> Cube:
     request.refuse_array_settings("GeoTIFF")
     path = request.path
-    cube = make_cube(path, "GeoTIFF", *page_source(path, page, request.scratch))
+    source = pages_source(path, [page], (), request.scratch)
+    cube = make_cube(path, "GeoTIFF", source, page.axes.lower().replace("s", "b"))
     with open_tiff(path) as dataset:
         roles = dataset.colorinterp
         alphas = [band for band in range(1, cube.bands) if roles[band] == ColorInterp.alpha]
@@ -103,7 +104,8 @@ def _read_page(request: Request, page: tifffile.TiffPage) -> Cube:
 def read_alone(request: Request) -> Cube:
     with reading(request.path, *TIFFFILE_FAULTS), tifffile.TiffFile(request.path) as file:
         pages = full_pages(request.path, file)
-        if len(pages) > 1 or (file.imagej_metadata or {}).get("images", 1) > 1:
+        declared = (file.imagej_metadata or {}).get("images", 1)
+        if len(pages) > 1 or declared > 1 or file.series[0].size > pages[0].size:
             cube = read_stack(request, file, pages)
             with open_tiff(request.path) as dataset:
                 return replace(cube, georeference=georeference(dataset), nodata=dataset.nodata)

@@ -30,6 +30,8 @@ from somrpm_cli.readers.sources import (
 from somrpm_cli.readers.variables import Variable, read_variables
 from somrpm_cli.scratch import Scratch
 
+log = logging.getLogger(__name__)
+
 # What tifffile raises from a damaged directory, beyond its own ValueError.
 TIFFFILE_FAULTS = (IndexError, KeyError, TypeError, RuntimeError, ArithmeticError)
 
@@ -45,10 +47,27 @@ def full_pages(path: Path, file: tifffile.TiffFile) -> list[Any]:
     if following or not pages:
         raise damaged(path, f"page {len(pages) + 1} is missing")
     for page in pages:
+        if page.imagedepth > 1:
+            raise InputError(f"{path} is tiled in three dimensions. Save it as a stack of pages.")
         if page.dtype is None or len(page.dataoffsets) != math.prod(page.chunked):
             raise damaged(path, f"page {page.index} does not say where or what its pixels are")
     check_length(path, max(max(map(sum, _segments(page))) for page in pages))
+    check_length(path, _end_of_tags(file))
     return [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
+
+
+def _end_of_tags(file: tifffile.TiffFile) -> int:
+    """Both libraries skip a tag that is cut off, though it may hold no-data or a stack's order."""
+    form, handle, end = file.tiff, file.filehandle, 0
+    handle.seek(file.pages.first.offset)
+    (count,) = struct.unpack(form.tagnoformat, handle.read(form.tagnosize))
+    for _, kind, items, value in struct.iter_unpack(
+        form.tagformat1 + form.tagformat2[1:], handle.read(count * form.tagsize)
+    ):
+        size = items * struct.calcsize(tifffile.TIFF.DATA_FORMATS.get(kind, ""))
+        if size > len(value):
+            end = max(end, struct.unpack(form.offsetformat, value)[0] + size)
+    return end
 
 
 def _segments(page: Any) -> list[tuple[int, int]]:
@@ -61,75 +80,52 @@ def _plain_offset(page: Any) -> int | None:
     return page.dataoffsets[0] if whole and page.dataoffsets[0] else None
 
 
-def _stored_type(page: Any) -> np.dtype[Any]:
-    return np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
+def _decoded(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -> Source:
+    """Spool like pages as (*outer, samples, rows, cols), the order in which GDAL is fastest."""
+    first, offsets = pages[0], np.reshape([page.offset for page in pages], outer)
+    shape = (first.samplesperpixel, first.imagelength, first.imagewidth)
+    block = (
+        (first.tilelength, first.tilewidth) if first.is_tiled else (first.rowsperstrip, shape[2])
+    )
+    together = 1 if first.planarconfig == tifffile.PLANARCONFIG.SEPARATE else shape[0]
+    dtype = np.dtype({"?": "u1", "e": "f4"}.get(first.dtype.char, first.dtype))
+    piece = (1,) * len(outer) + piece_shape(shape, dtype, (together, *block), [2, 0, 1])
+
+    def decode(region: Region, out: Array) -> None:
+        samples, rows, cols = region[-3:]
+        with open_tiff(path, offsets[region[:-3]].item()) as dataset:
+            dataset.read(
+                list(range(samples.start + 1, samples.stop + 1)),
+                out=out[(0,) * len(outer)],
+                window=Window.from_slices(rows, cols),
+            )
+
+    return spooled(path, scratch, outer + shape, dtype, piece, decode)
 
 
-def _decoded_type(page: Any) -> np.dtype[Any]:
-    return np.dtype({"?": "u1", "e": "f4"}.get(page.dtype.char, page.dtype))
-
-
-def _geometry(page: Any) -> tuple[str, Shape, Shape]:
-    """Give the order of a page's axes, its shape, and the shape of one strip or tile."""
-    rows, cols, bands = page.imagelength, page.imagewidth, page.samplesperpixel
-    chunk = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, cols)
-    if page.planarconfig == tifffile.PLANARCONFIG.SEPARATE:
-        return "byx", (bands, rows, cols), (1, *chunk)
-    return "yxb", (rows, cols, bands), (*chunk, bands)
-
-
-def _decode(path: Path, page_offset: int, axes: str, region: Region, out: Array) -> None:
-    y, x, bands = (region[axes.index(letter)] for letter in "yxb")
-    with open_tiff(path, page_offset) as dataset:
-        dataset.read(
-            list(range(bands.start + 1, bands.stop + 1)),
-            out=out.transpose([axes.index(letter) for letter in "byx"]),
-            window=Window.from_slices(y, x),
-        )
-
-
-def page_source(path: Path, page: Any, scratch: Scratch) -> tuple[Source, str]:
-    axes, shape, chunk = _geometry(page)
-    if (offset := _plain_offset(page)) is not None:
-        return mapped(path, offset, shape, _stored_type(page)), axes
-    dtype = _decoded_type(page)
-    piece = piece_shape(shape, dtype, chunk, [axes.index(letter) for letter in "xby"])
-    return spooled(
-        path, scratch, shape, dtype, piece, partial(_decode, path, page.offset, axes)
-    ), axes
-
-
-def _stack_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -> Source:
-    """Join like pages into an array whose leading axes are `outer`."""
+def pages_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -> Source:
+    """Join like pages into one array: the axes of `outer`, then those of a page."""
     first = pages[0]
     starts = [_plain_offset(page) or 0 for page in pages]
     # ImageJ describes only the first page of a stack over 4 GB; the others follow it directly.
     steps = set(np.diff(starts).tolist()) or {first.nbytes}
     if all(starts) and len(steps) == 1 and min(steps) > 0:
-        dtype = _stored_type(first)
+        dtype = np.dtype(first.dtype).newbyteorder(first.parent.byteorder)
         strides = [min(steps) * step for step in dense_strides(outer, np.dtype(np.uint8))]
         strides += dense_strides(first.shape, dtype)
         return mapped(path, starts[0], outer + first.shape, dtype, tuple(strides))
     if len(pages) != math.prod(outer):
         raise damaged(path, f"it has {len(pages)} of {math.prod(outer)} pages")
-    axes, shape, chunk = _geometry(first)
-    dtype, offsets = _decoded_type(first), np.reshape([page.offset for page in pages], outer)
-    piece = piece_shape(shape, dtype, chunk, [axes.index(letter) for letter in "xby"])
-    lone = len(outer) + axes.index("b") if first.samplesperpixel == 1 else None
+    source, count = _decoded(path, pages, outer, scratch), len(outer)
 
-    def decode(region: Region, out: Array) -> None:
-        offset = offsets[region[: len(outer)]].item()
-        _decode(path, offset, axes, region[len(outer) :], out[(0,) * len(outer)])
+    def get(region: Region) -> Array:
+        parts = {"S": slice(0, 1)} | dict(zip(first.axes, region[count:], strict=True))
+        block = source.get((*region[:count], *(parts[letter] for letter in "SYX")))
+        if "S" not in first.axes:
+            return block.squeeze(count)
+        return np.moveaxis(block, count, count + first.axes.index("S"))
 
-    source = spooled(path, scratch, outer + shape, dtype, (1,) * len(outer) + piece, decode)
-    if lone is None:
-        return source
-    return Source(
-        outer + first.shape,
-        dtype,
-        lambda region: source.get((*region[:lone], slice(0, 1), *region[lone:])).squeeze(lone),
-        decoded=True,
-    )
+    return Source(outer + first.shape, source.dtype, get, decoded=True)
 
 
 def _letters(axes: str) -> str:
@@ -147,7 +143,7 @@ def _variable(request: Request, name: str, pages: list[Any], outer: dict[str, in
     return Variable(
         name,
         lengths + first.shape,
-        partial(_stack_source, request.path, pages, lengths, request.scratch),
+        partial(pages_source, request.path, pages, lengths, request.scratch),
         axes=_letters("".join(outer) + first.axes),
     )
 
@@ -155,7 +151,9 @@ def _variable(request: Request, name: str, pages: list[Any], outer: dict[str, in
 def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> Cube:
     """Read the stacks that the file declares, or else those that pages of one shape make."""
     stacks: list[tuple[list[Any], dict[str, int]]] = []
-    if file.is_ome or file.is_imagej or (file.is_shaped and len(file.series) == 1):
+    # Pages appended one by one each count as a "shaped" series.
+    kind = file.series[0].kind
+    if kind not in ("generic", "uniform", "shaped") or (kind, len(file.series)) == ("shaped", 1):
         for series in file.series:
             members: list[Any] = list(series.pages)
             if any(page is None or page.parent is not file for page in members):
@@ -182,6 +180,14 @@ def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> C
         raise damaged(request.path, f"it lacks some of its {notes['images']} images")
     variables = [_variable(request, f"stack{n}", *stack) for n, stack in enumerate(stacks, 1)]
     cube = read_variables(request, "TIFF stack", variables)
+    unstated = kind == "shaped" and file.series[0].axes == "QYX" and request.config.axes is None
+    if unstated and request.role == "cube" and cube.rows != cube.cols:
+        log.warning(
+            "%s: taking its %d pages as bands; if it was saved from an array of rows x cols x "
+            "bands, set input.axes to yxb",
+            request.path,
+            cube.bands,
+        )
     labels = notes.get("Labels")
     if isinstance(labels, list):
         return replace(

@@ -13,7 +13,7 @@ from somrpm_cli.cube import Cube, SpectralAxis
 from somrpm_cli.errors import ConfigError, InputError
 from somrpm_cli.readers.axis import unit_in
 from somrpm_cli.readers.faults import MOST_BANDS
-from somrpm_cli.readers.layout import folded, make_cube
+from somrpm_cli.readers.layout import folded, line_major, make_cube
 from somrpm_cli.readers.request import Request
 from somrpm_cli.readers.sources import Shape, Source, in_memory
 
@@ -211,4 +211,5 @@ def read_variables(
     flags = [each for each in variables if each.leaf in ("bbl", "good_wavelengths")]
     if len(flags) == 1 and flags[0].size == bands:
         metadata["bad_bands"] = tuple(np.flatnonzero(flags[0].source().whole() == 0).tolist())
+    source, axes = line_major(request.path, request.scratch, source, axes)
     return make_cube(request.path, kind, source, axes, **metadata)

@@ -1,0 +1,20 @@
+import pytest
+from reader_files import write_files
+
+from somrpm_cli.config.schema import InputConfig
+from somrpm_cli.readers import open_cube
+from somrpm_cli.scratch import Scratch
+
+
+@pytest.fixture
+def scratch():
+    with Scratch() as space:
+        yield space
+
+
+@pytest.fixture
+def opened(tmp_path, scratch):
+    """Write some files, and open the first with these input settings."""
+    return lambda files, **settings: open_cube(
+        write_files(tmp_path, files), InputConfig(**settings), scratch
+    )
