@@ -49,6 +49,8 @@ def from_names(names: Sequence[str] | None) -> SpectralAxis | None:
         if len(found) < len(matches) or len({unit for _, unit in found}) > 1:
             continue
         values, unit = np.array([float(value) for value, _ in found]), found[0][1]
+        if len(values) > 1 and not np.ptp(values):  # part of a file's name, perhaps
+            continue
         whole = (values == values.round()).all()
         if unit or not (whole and (values.min() < 100 or (np.diff(values) == 1).all())):
             return SpectralAxis(values, unit)

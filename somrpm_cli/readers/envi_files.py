@@ -1,5 +1,6 @@
 """Which header goes with which data file."""
 
+import os
 from pathlib import Path
 
 from somrpm_cli.errors import InputError
@@ -15,9 +16,9 @@ def named_like(folder: Path, stem: str) -> list[tuple[str, Path]]:
     Case counts only where it tells files apart.
     """
     with reading(folder):
-        paths = sorted(
-            path for path in folder.iterdir() if path.name.lower().startswith(stem.lower())
-        )
+        names = os.listdir(folder)  # noqa: PTH208  (a Path for each of thousands is slow)
+    start = stem.lower()
+    paths = sorted(folder / name for name in names if name.lower().startswith(start))
     found = [(path.name[len(stem) :].lower(), path) for path in paths if path.is_file()]
     found = [(rest, path) for rest, path in found if rest[:1] in ("", ".")]
     exact = {rest for rest, path in found if path.name.startswith(stem)}

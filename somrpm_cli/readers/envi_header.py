@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,15 @@ import numpy as np
 from somrpm_cli.arrays import Array
 from somrpm_cli.cube import SpectralAxis
 from somrpm_cli.errors import InputError
+from somrpm_cli.readers.axis import from_names
 from somrpm_cli.readers.text import read_text
 
 log = logging.getLogger(__name__)
 
 COMMENT_LINE = re.compile(r"^[^\S\n]*;.*", re.MULTILINE)
 ENTRY = re.compile(r"^([^=\n]*)=(?:\s*(\{)|(.*))", re.MULTILINE)
+BLANK = ("", "none", "null", "n/a")
+LIST_MARKS = str.maketrans("[]'\"\u2212", "    -")  # scripts write lists as Python prints them
 BRACE = re.compile(r"[{}]")
 
 
@@ -59,9 +62,9 @@ class Header:
     def numbers(self, key: str, expected: int | None = None) -> Array | None:
         if key not in self.entries:
             return None
-        text = self.entries[key].replace("\u2212", "-")
-        items = re.findall(r"[^\s,;\"]+", text)
-        spaced = [item.strip(",") for item in re.findall(r"[^\s;\"]*[^\s,;\"][^\s;\"]*", text)]
+        text = self.entries[key].translate(LIST_MARKS)
+        items = re.findall(r"[^\s,;]+", text)
+        spaced = [item.strip(",") for item in re.findall(r"[^\s;]*[^\s,;][^\s;]*", text)]
         if len(items) != expected == len(spaced):  # written with decimal commas
             items = [item.replace(",", ".") for item in spaced]
         try:
@@ -73,11 +76,20 @@ class Header:
 
 
 def stated_axis(header: Header, bands: int) -> SpectralAxis | None:
-    values = header.numbers(
-        "wavelength" if "wavelength" in header.entries else "wavelengths", bands
-    )
-    unit = header.word("wavelength units") or header.word("wavelength unit")
-    return None if values is None else SpectralAxis(values, unit, header.numbers("fwhm", bands))
+    """A bad list costs the axis, not the cube."""
+
+    def listed(key: str) -> Array | None:
+        try:
+            return header.numbers(key, bands)
+        except InputError:
+            log.warning("%s: ignoring '%s', which is not a list of numbers", header.path, key)
+            return None
+
+    key = "wavelength" if "wavelength" in header.entries else "wavelengths"
+    if (with_units := from_names(header.names(key))) and with_units.unit:
+        return replace(with_units, widths=listed("fwhm"))
+    values, unit = listed(key), header.word("wavelength units") or header.word("wavelength unit")
+    return None if values is None else SpectralAxis(values, unit, listed("fwhm"))
 
 
 def parse_header(text: str, path: Path) -> Header:
@@ -100,7 +112,7 @@ def parse_header(text: str, path: Path) -> Header:
                     f"{path}: the braces of '{key}' never close, so the header may be truncated. "
                     "Add the '}', or copy it again."
                 )
-        if value := value.strip():
+        if (value := value.strip()).lower() not in BLANK:
             if entries.get(key, value) != value:
                 log.warning("%s gives '%s' twice; using the last", path, key)
             entries[key] = value

@@ -74,11 +74,12 @@ def envi_georeference(header: Header) -> Georeference | None:
     return found
 
 
-def colour_table(path: Path) -> dict[int, tuple[int, int, int]]:
+def classes(path: Path) -> tuple[dict[int, str], dict[int, tuple[int, int, int]]]:
+    """Give the names (tags such as CLASS_3, as we write them) and colours of a TIFF's values."""
     with open_tiff(path) as dataset:
-        if dataset.colorinterp[0] != ColorInterp.palette:
-            return {}
-        table = {value: colour[:3] for value, colour in dataset.colormap(1).items()}
+        tags = {key.removeprefix("CLASS_"): name for key, name in dataset.tags(1).items()}
+        table = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
+    names = {int(key): name for key, name in tags.items() if key.isdecimal()}
     # TIFF pads its table with black to the size of the type.
-    last = max((value for value, colour in table.items() if any(colour)), default=0)
-    return {value: colour for value, colour in table.items() if value <= last}
+    last = max([0, *names, *(value for value, colour in table.items() if any(colour[:3]))])
+    return names, {value: colour[:3] for value, colour in table.items() if value <= last}

@@ -53,30 +53,28 @@ def bands_as_slices(cube: Cube) -> Cube:
     return replace(plane, georeference=cube.georeference, read_mask=read_mask)
 
 
-def _envi_legend(header: Header | None) -> Legend:
-    if header is None:
-        return {}
-    names = dict(enumerate(header.names("class names") or ()))
+def _envi_classes(header: Header) -> tuple[dict[int, str], dict[int, Colour]]:
     lookup = header.numbers("class lookup")
     if lookup is not None and (len(lookup) % 3 or not ((lookup >= 0) & (lookup < 256)).all()):
         raise header.fault("class lookup", "three numbers from 0 to 255 for each class")
     table = [] if lookup is None else lookup.astype(int).reshape(-1, 3).tolist()
     colours = {value: (red, green, blue) for value, (red, green, blue) in enumerate(table)}
-    return {value: (names.get(value) or None, colours.get(value)) for value in names | colours}
+    return dict(enumerate(header.names("class names") or ())), colours
 
 
 def read_legend(path: Path) -> Legend:
     """Give the name and the colour that a label raster states for each value, if any."""
     kind = format_of(path)
-    if kind == "envi":
-        return _envi_legend(header_of(path))
-    if kind != "tiff":
-        return {}
-    from somrpm_cli.readers.gdal import colour_table
+    names: dict[int, str] = {}
+    colours: dict[int, Colour] = {}
+    header = header_of(path) if kind == "envi" else None
+    if kind == "tiff":
+        from somrpm_cli.readers.gdal import classes
 
-    table: Legend = {value: (None, colour) for value, colour in colour_table(path).items()}
-    stated = _envi_legend(sidecar_of(path))
-    return table | {
-        value: (name, colour or table.get(value, (None, None))[1])
-        for value, (name, colour) in stated.items()
+        (names, colours), header = classes(path), sidecar_of(path)
+    if header is not None:
+        more_names, more_colours = _envi_classes(header)
+        names, colours = names | more_names, colours | more_colours
+    return {
+        value: (names.get(value) or None, colours.get(value)) for value in sorted(names | colours)
     }

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +26,8 @@ AXIS_LABEL = re.compile(
 )
 ENVI_LIST = re.compile(r"wavelengths?\s*=\s*\{", re.IGNORECASE)
 WIDTH_LABEL = re.compile(r"fwhm|width", re.IGNORECASE)
-# Brackets go, and what word processors put for a minus or a space is undone.
-PLAIN = str.maketrans("[]{}\u2212\u00a0\u202f", "    -  ")
+SPACED = re.compile(r"[-+]?\d{1,3}(?: \d{3})+(?:[.,]\d*)?")  # 1 025,5
+PLAIN = str.maketrans("[]{}\u2212", "    -")
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,10 @@ def _numbers(path: Path, cells: list[str], delimiter: str) -> Array:
 
 def _rows(path: Path, values_follow: bool) -> tuple[dict[int, list[str]], str]:
     """Split the lines that hold anything into cells, by line number."""
+    text = unicodedata.normalize("NFKC", read_text(path)).translate(PLAIN)
     lines = {
         number: re.sub(r"(?<=\S)\s*#.*", "", line)
-        for number, line in enumerate(read_text(path).translate(PLAIN).split("\n"), 1)
+        for number, line in enumerate(text.split("\n"), 1)
         if re.search(r"\w", line)
     }
     delimiter = _delimiter(path, list(lines.values()), values_follow)
@@ -104,9 +106,8 @@ def _rows(path: Path, values_follow: bool) -> tuple[dict[int, list[str]], str]:
         for number, line in lines.items():
             line = " ".join(line.split()) if delimiter == " " else line
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            rows[number] = [cell.strip(" \t'") for cell in cells]
-            if delimiter == " ":
-                rows[number] = [cell.rstrip(",;") for cell in rows[number]]
+            cells = [cell.strip(" \t'").rstrip(",;") for cell in cells]
+            rows[number] = [c.replace(" ", "") if SPACED.fullmatch(c) else c for c in cells]
     return rows, delimiter
 
 
@@ -126,7 +127,14 @@ def read_columns(path: Path, values_follow: bool) -> list[Column]:
     usual = weights.most_common(1)[0][0]
     body = [number for number, found in places.items() if found == usual]
     for number, found in places.items():
-        if found != usual and body[0] < number < body[-1]:
+        # Just outside the table, a line with some of its numbers is a spoilt row and no title.
+        spoilt = (
+            number in (body[0] - 1, body[-1] + 1)
+            and set() < set(found) < set(usual)
+            and len(rows[number]) == len(rows[body[0]])
+            and not AXIS_LABEL.search(" ".join(rows[number]))
+        )
+        if spoilt or (found != usual and body[0] < number < body[-1]):
             raise InputError(
                 f"{path}, line {number}: '{delimiter.join(rows[number])[:60]}' does not have the "
                 f"{len(usual)} number(s) of the other lines. Correct or remove it."
@@ -173,7 +181,7 @@ def _tabled_axis(path: Path) -> SpectralAxis:
     if len(columns[0].values) == 1:  # a short row
         columns = [Column(columns[0].label, np.concatenate([each.values for each in columns]))]
     columns = _without_numbering(columns)
-    widths = _labelled(columns[1:], WIDTH_LABEL)
+    widths = _labelled(columns, WIDTH_LABEL) if len(columns) > 1 else None
     columns = [column for column in columns if column is not widths]
     centres = _labelled(columns, AXIS_LABEL)
     if centres is None and len(columns) > 1 and np.diff(columns[0].values).min() == 1:
@@ -198,13 +206,16 @@ def read_axis(path: Path, bands: int) -> SpectralAxis:
 def read_spectrum(path: Path) -> Cube:
     """Read a cube of one pixel from values, alone or after their wavelengths."""
     columns = _without_numbering(read_columns(path, values_follow=True))
-    positions = None
-    if len(columns) > 1:
-        positions = _labelled(columns, AXIS_LABEL) or columns[0]
+    positions = _labelled(columns, AXIS_LABEL) or columns[0]
+    # A lone column is the values, unless it both is headed and runs as an axis does.
+    ordered = len(np.unique(np.sign(np.diff(positions.values)))) == 1
+    if len(columns) > 1 or (ordered and AXIS_LABEL.search(positions.label)):
         columns = [column for column in columns if column is not positions]
-    if len(columns) > 1:
+        axis = SpectralAxis(positions.values, unit_in(positions.label))
+    else:
+        axis = None
+    if len(columns) != 1:
         raise InputError(
-            f"{path} has {len(columns)} columns of values. Keep one, with or without wavelengths."
+            f"{path} has {len(columns)} columns of values. Give one, with or without wavelengths."
         )
-    axis = None if positions is None else SpectralAxis(positions.values, unit_in(positions.label))
     return make_cube(path, "text", in_memory(columns[0].values[None, None]), "yxb", axis=axis)

@@ -75,6 +75,8 @@ def test_any_text_parses_or_is_refused(pieces):
         header(samples="31 ; cropped", bands="17.0", interleave="{BIL}"),
         header(reflectance_scale_factor=1, data_gain_values=braces([1] * BANDS)),
         header(file_compression=1),
+        header(wavelength=NM.astype(str).tolist(), data_ignore_value="None", fwhm="{unknown}"),
+        header(wavelength=braces(f"{nm} nm" for nm in NM)),
         header().removeprefix("ENVI\n") + "\0" * 40,
     ],
 )
@@ -96,6 +98,7 @@ def test_odd_headers_read_as_the_plain_one(opened, text):
         (["2001", "2002"], None, None),
         (["B2 10 m", "B5 20 m"], None, None),
         (["4th", "5th"], None, None),
+        (["Band 1: at_532nm.img", "Band 2: at_532nm.img"], None, None),
         (["450 nm", "NDVI"], None, None),
     ],
 )

@@ -9,6 +9,7 @@ from reader_files import mat, stack, write_files
 
 from somrpm_cli.errors import InputError
 from somrpm_cli.readers import open_plane, read_legend
+from somrpm_cli.writers.rasters import write_raster
 
 LABELS = (CUBE[..., 0] // 50).astype("u1")
 SLICES = np.stack([LABELS, LABELS[::-1], LABELS + 1])
@@ -84,3 +85,24 @@ def test_legends(tmp_path):
         value: (None, colour) for value, colour in table.items()
     }
     assert read_legend(write_files(tmp_path, {"z.tif": forms.tiff(LABELS[..., None])})) == {}
+
+
+@pytest.mark.parametrize("name", ["x.tif", "x.img"])
+@pytest.mark.parametrize("labels", [SLICES[:1], SLICES])
+def test_our_own_label_rasters_read_back(tmp_path, scratch, name, labels):
+    names, colours = ["none", "Blé"], [(0, 0, 0), (9, 8, 7)]
+    write_raster(
+        tmp_path / name,
+        lambda z, start, stop: labels[z, start:stop, :, None],
+        (*labels.shape, 1),
+        "u1",
+        georeference=None,
+        nodata=255,
+        colormap=np.array(colours),
+        class_names=names,
+    )
+    plane = open_plane(tmp_path / name, scratch)
+    assert (plane.depth, plane.nodata) == (len(labels), 255)
+    np.testing.assert_array_equal(plane.read(0, plane.lines)[..., 0], np.vstack(labels))
+    if len(labels) == 1:
+        assert read_legend(tmp_path / name) == dict(enumerate(zip(names, colours, strict=True)))

@@ -34,6 +34,8 @@ def axis_from(opened, tmp_path):
         "400,5\n950\n1025,25\n2400\n",
         "Wellenlänge\n400,50\n950,00\n1025,25\n2400,00\n",
         '"400.5"\n"950"\n"1,025.25"\n"2,400"\n',
+        "1;400,5\n2;950\n3;1\u00a0025,25\n4;2 400\n",
+        "fwhm,wavelength\n5,\uff1400.5\n5,950\n6,1025.25\n6,2400\n",
         "0.4005\n0.95\n1.02525\n2.4\n",
         "400.5 nm\n950 nm\n1025.25 nm\n2400 nm\n",
         "Wavelength (mm)\n4.005e-4\n9.5e-4\n1.02525e-3\n2.4e-3\n",
@@ -60,6 +62,7 @@ def test_headings_give_unit_and_widths(axis_from):
     [
         ("400\n500\n600\n", "3 positions, but the cube has 4"),
         ("400\n5OO\n600\n700\n800", "line 2"),
+        ("nm,fwhm\nn/a,5\n500,5\n600,5\n700,5\n800,5", "line 2"),
         ("400,5\n500,5\n600,5\n700,5\n", "'400,5' can be read in more than one way"),
         ("400\n950\n1,025\n2,400\n", "'1,025'"),
         ("400\n950\n1.025\n2.400\n", "'1.025'"),
@@ -102,6 +105,9 @@ def test_references(tmp_path, scratch, files, truth, has_axis):
     assert (cube.axis and cube.axis.values.tolist()) == (forms.NM.tolist() if has_axis else None)
 
 
-def test_a_table_of_several_spectra_is_no_reference(tmp_path, scratch):
-    with pytest.raises(InputError, match="2 columns of values"):
-        open_reference(write_files(tmp_path, lines("{0};{1};{1}")), scratch)
+@pytest.mark.parametrize(
+    ("files", "count"), [(lines("{0};{1};{1}"), 2), (lines("{0},", "wavelength,counts\n"), 0)]
+)
+def test_a_reference_is_exactly_one_spectrum(tmp_path, scratch, files, count):
+    with pytest.raises(InputError, match=f"{count} columns of values"):
+        open_reference(write_files(tmp_path, files), scratch)
