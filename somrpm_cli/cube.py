@@ -34,6 +34,16 @@ class Georeference:
     crs: str | None  # WKT
     transform: tuple[float, ...]  # x = a col + b row + c, y = d col + e row + f
 
+    @property
+    def crs_name(self) -> str | None:
+        """Return a short name, such as EPSG:32633, that is the same for equal systems."""
+        if self.crs is None:
+            return None
+        from rasterio.crs import CRS
+
+        crs = CRS.from_wkt(self.crs)
+        return ":".join(crs.to_authority() or [crs.to_proj4() or self.crs])
+
     def binned(self, factor: int) -> "Georeference":
         a, b, c, d, e, f = self.transform
         return Georeference(self.crs, (a * factor, b * factor, c, d * factor, e * factor, f))

@@ -2,12 +2,22 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from somrpm_cli.arrays import Array
 from somrpm_cli.color.palette import Palette
 from somrpm_cli.config.schema import Config
 from somrpm_cli.prepare.preparation import Preparation
 from somrpm_cli.rpm.layout import Layout
 from somrpm_cli.som.grid import Grid
+
+MODEL_SECTIONS = ("seed", "bands", "preprocess", "savgol", "som", "rpm", "color")
+
+
+def model_config(config: Config) -> Config:
+    """Keep what describes the model: no path, and nothing about one cube or one call."""
+    kept = {section: getattr(config, section) for section in MODEL_SECTIONS}
+    return replace(Config(**kept), som=replace(config.som, init_weights=None))
 
 
 @dataclass(frozen=True)

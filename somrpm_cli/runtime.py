@@ -1,23 +1,24 @@
-"""What the job was given: threads and memory, and a tidy end when it is told to stop."""
+"""What the job was given: threads and memory."""
 
 import math
 import os
-import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import TypeVar
+
+from somrpm_cli.stopping import on_stop as on_stop
+from somrpm_cli.stopping import uninterrupted as uninterrupted
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -99,52 +100,3 @@ def on_each_thread(function: Callable[[int], R], threads: int) -> list[R]:
     """Call function(0), function(1), ... at once. This thread takes part: it is already awake."""
     others = [_pool(threads).submit(function, thread) for thread in range(1, threads)]
     return [function(0), *(future.result() for future in others)]
-
-
-_last_acts: list[Callable[[], object]] = []
-_held_signals: list[list[int]] = []
-
-
-@contextmanager
-def on_stop(act: Callable[[], object]) -> Iterator[None]:
-    """Run `act` if SIGINT or SIGTERM ends the process inside this block."""
-    _last_acts.append(act)
-    try:
-        yield
-    finally:
-        _last_acts.remove(act)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put off SIGINT and SIGTERM until a short block has ended."""
-    _held_signals.append([])
-    try:
-        yield
-    finally:
-        for number in _held_signals.pop():
-            _receive(number, None)
-
-
-def stop_on_signals() -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, _receive)
-
-
-def _receive(number: int, frame: object) -> None:
-    if _held_signals:
-        _held_signals[-1].append(number)
-    else:
-        _stop(number)
-
-
-def _stop(number: int) -> NoReturn:
-    # An exception would wait for busy threads, and the compiler's callbacks can swallow one.
-    _held_signals.append([])
-    try:
-        for act in reversed(_last_acts):
-            with suppress(Exception):
-                act()
-        os.write(2, b"Interrupted.\n" if number == signal.SIGINT else b"Terminated.\n")
-    finally:
-        os._exit(128 + number)

@@ -1,1 +1,39 @@
-"""The command line: Click only."""
+"""The command line. Nothing heavy is imported until a command runs, so that --help is instant."""
+
+import os
+from importlib import import_module
+from importlib.util import find_spec
+
+import click
+
+from somrpm_cli import __version__
+from somrpm_cli.cli.faults import Commands
+
+
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="somrpm")
+def somrpm() -> None:
+    """Turn a hyperspectral cube into one picture in which similar spectra have similar colours.
+
+    \b
+    Example:
+      somrpm run scene.hdr -o result
+    """
+
+
+for name in (
+    "run", "train", "apply", "recolor", "roi", "cluster", "sweep", "reduce", "classify", "info", "config",
+):  # fmt: skip
+    if find_spec(f"{__name__}.{name}"):
+        somrpm.add_command(import_module(f"{__name__}.{name}").command)
+
+
+def main() -> None:
+    from somrpm_cli.stopping import stop_on_signals
+
+    stop_on_signals()
+    # We run our own threads. BLAS would start one for each core of the node, whatever the job got.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    somrpm()

@@ -7,6 +7,7 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.runtime import on_each_thread
+from somrpm_cli.shards.memory import head_bytes
 from somrpm_cli.simd import TILE
 from somrpm_cli.som.fixed_point import as_floats, move_changed
 from somrpm_cli.som.search.probe import Probe, Product, tail_margin
@@ -26,7 +27,6 @@ class Room:
     """What training may use."""
 
     threads: int
-    largest_head: int
     allocate: Allocate
 
 
@@ -50,18 +50,19 @@ class LocalPixels:
     ) -> None:
         self.count = sum(part.pixels for part in rows)
         self._scales, self._threads = scales, room.threads
-        self._steering = Steering(
-            planner, self.count, max(part.longest for part in rows), room.largest_head
-        )
-        self._shards = [self._shard(part, neurons, room) for part in rows]
+        pixel_bytes = sum(part.nbytes for part in rows)
+        largest_head = head_bytes(pixel_bytes, self.count, len(scales)) // (4 * self.count)
+        terms = max(part.longest for part in rows)
+        self._steering = Steering(planner, self.count, terms, largest_head)
+        self._shards = [self._shard(part, neurons, largest_head, room) for part in rows]
         self._totals = np.zeros((room.threads, neurons + 1, len(scales) + 1), np.int64)
         self._projected: Strategy | None = None
 
     @staticmethod
-    def _shard(rows: Rows, neurons: int, room: Room) -> _Shard:
+    def _shard(rows: Rows, neurons: int, largest_head: int, room: Room) -> _Shard:
         held, best = room.allocate((2, rows.pixels), np.uint16)
         held[:] = neurons
-        values = padded(rows.pixels, TILE) * (room.largest_head + 1) + CACHE_LINE
+        values = padded(rows.pixels, TILE) * (largest_head + 1) + CACHE_LINE
         matches = Matches.empty(0, detailed=False)._replace(best=best)
         return _Shard(rows, held, matches, room.allocate((values,), np.float32))
 

@@ -15,14 +15,6 @@ def scales_for(pixels: int, peaks: Array) -> Array:
 
 
 @bare_kernel
-def raise_peaks(pixels: Array, peaks: Array) -> None:
-    for pixel in range(len(pixels)):
-        for k in range(len(peaks)):
-            size = abs(pixels[pixel, k])
-            peaks[k] = size if size > peaks[k] else peaks[k]
-
-
-@bare_kernel
 def move_changed(
     rows: Rows, first: int, held: Array, best: Array, changed: Array, scales: Array, totals: Array
 ) -> None:

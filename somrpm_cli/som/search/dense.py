@@ -49,6 +49,10 @@ class DenseRows(NamedTuple):
     def longest(self) -> int:
         return self.bands
 
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
     def take(self, pixels: Array) -> Array:
         return self.values[pixels]
 

@@ -73,6 +73,10 @@ class SparseRows(NamedTuple):
     def longest(self) -> int:
         return int(np.diff(self.starts).max(initial=0))
 
+    @property
+    def nbytes(self) -> int:
+        return self.starts.nbytes + self.columns.nbytes + self.values.nbytes + self.norms.nbytes
+
     def take(self, pixels: Array) -> Array:
         out = np.empty((len(pixels), self.bands), np.float32)
         _expand(self, pixels, out)

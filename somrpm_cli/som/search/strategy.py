@@ -108,7 +108,8 @@ class Planner:
         sizes = [size for size in sizes if self._least_cost(costs, size, job) < least]
         if self._forced_head is not None:
             sizes, least = (
-                [min(self._forced_head, *weights.shape)] * bool(self._forced_head),
+                [min(self._forced_head, job.largest_head, *weights.shape)]
+                * bool(self._forced_head),
                 np.inf,
             )
         elif least * job.pixels * job.passes < 2 * costs.planning():

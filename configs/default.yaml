@@ -1,0 +1,1 @@
+# The built-in defaults. `somrpm config` prints them all, with their meaning.

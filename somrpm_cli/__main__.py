@@ -1,0 +1,3 @@
+from somrpm_cli.cli import main
+
+main()

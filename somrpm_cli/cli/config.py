@@ -1,0 +1,20 @@
+from typing import Any
+
+import click
+
+from somrpm_cli.cli import options
+
+
+@click.command("config")
+@options.settings
+def command(**shared: Any) -> None:
+    """Print the resolved configuration as commented YAML, ready to edit.
+
+    \b
+    Example:
+      somrpm config -c airborne > mine.yaml
+    """
+    from somrpm_cli.cli.invocation import Invocation
+    from somrpm_cli.config.text import render_config
+
+    click.echo(render_config(Invocation(**shared).config()), nl=False)

@@ -1,0 +1,22 @@
+"""The one place that turns errors into messages and exit codes."""
+
+from typing import Any
+
+import click
+
+from somrpm_cli.errors import ResourceError, SomrpmError
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SomrpmError as error:
+            fault = error
+        except MemoryError:
+            fault = ResourceError("out of memory. Give --memory a limit that this job really has.")
+        click.echo(f"Error: {fault}", err=True)
+        raise click.exceptions.Exit(fault.exit_code)

@@ -1,0 +1,56 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from somrpm_cli.cli import options
+
+
+def _pixel(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    parts = [part.strip() for part in text.split(",")]
+    if len(parts) not in (2, 3) or not all(part.isdecimal() for part in parts):
+        raise click.BadParameter("give ROW,COL, or ROW,COL,SLICE in a volume, counted from 0.")
+    return [int(part) for part in parts]
+
+
+@click.command("info")
+@click.argument("file", type=options.PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option(
+    "--stats", is_flag=True, help="Read the cube, for its valid pixels, good bands and mean."
+)
+@click.option(
+    "--pixel",
+    callback=_pixel,
+    metavar="ROW,COL[,SLICE]",
+    help="Add one pixel's spectrum; count from 0.",
+)
+@options.settings
+@options.limits
+def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **shared: Any) -> None:
+    """Describe a cube or a model.
+
+    \b
+    Example:
+      somrpm info scene.hdr --stats --pixel 10,20
+    """
+    from somrpm_cli.cli.facts import print_facts
+    from somrpm_cli.cli.invocation import Invocation
+    from somrpm_cli.pipeline.describing import describe_cube
+    from somrpm_cli.writers.archive import is_archive
+
+    call = Invocation(**shared)
+    if is_archive(file):
+        from somrpm_cli.pipeline.inspecting import describe_model
+        from somrpm_cli.writers.model_archive import read_model
+
+        facts = describe_model(read_model(file))
+    else:
+        facts = describe_cube(file, call.config())
+        if stats or pixel:
+            from somrpm_cli.pipeline.inspecting import cube_statistics
+
+            facts |= cube_statistics(call.job(), file, stats, pixel)
+    print_facts(facts, as_json)

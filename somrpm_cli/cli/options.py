@@ -1,0 +1,92 @@
+"""Options that mean the same in every command, each declared once."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)  # readers say better than Click what is wrong
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _bytes(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*([KMGT])(?:I?B)?", text.strip().upper())
+    if match is None:
+        raise click.BadParameter(f"{text!r} is not a size with a unit, such as 800M or 4G.")
+    return int(float(match[1]) * 1024 ** (1 + "KMGT".index(match[2])))
+
+
+def output(metavar: str, meaning: str) -> Callable[[F], F]:
+    return click.option("-o", "--output", required=True, type=PATH, metavar=metavar, help=meaning)
+
+
+settings = _together(
+    click.option(
+        "-c",
+        "--config",
+        "config_name",
+        type=click.Path(readable=False),
+        metavar="FILE|PRESET",
+        help="A YAML file, or one of: default, airborne, tofsims, quick.",
+    ),
+    click.option(
+        "--set",
+        "assignments",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Change one setting, such as som.size=20. Repeatable; wins over the file.",
+    ),
+    click.option("-q", "--quiet", is_flag=True, help="Say nothing but warnings and errors."),
+    click.option("-v", "--verbose", is_flag=True, help="Say more."),
+)
+limits = _together(
+    click.option(
+        "--threads",
+        type=click.IntRange(1, 4096),
+        metavar="N",
+        help="Default: what the job was given.",
+    ),
+    click.option(
+        "--memory",
+        callback=_bytes,
+        metavar="SIZE",
+        help="A limit, such as 4G. Default: what the job was given.",
+    ),
+)
+hardware = _together(
+    click.option(
+        "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where to search."
+    ),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="A Dask scheduler's address or scheduler file."
+    ),
+)
+dry_run = click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Print the bands to be dropped and the space needed; write nothing.",
+)
+cubes = _together(
+    click.argument("cubes", nargs=-1, type=PATH, metavar="CUBE..."),
+    click.option(
+        "--list",
+        "list_file",
+        type=PATH,
+        metavar="FILE",
+        help="More cubes: one path a line, relative to this file.",
+    ),
+)

@@ -1,0 +1,22 @@
+"""From a trained SOM to a model with colours."""
+
+from somrpm_cli.color.fit import fit_palettes
+from somrpm_cli.config.schema import Config
+from somrpm_cli.model import Model, TrainedSom, model_config
+from somrpm_cli.prepare.preparation import Preparation
+from somrpm_cli.rpm.relax import lay_out
+from somrpm_cli.runtime import map_in_order
+
+
+def coloured(config: Config, preparation: Preparation, som: TrainedSom, threads: int) -> Model:
+    layouts = tuple(
+        map_in_order(
+            lambda rigidity: lay_out(
+                som.weights, som.hits, som.grid, config.rpm, rigidity, config.seed
+            ),
+            config.rpm.rigidities,
+            threads,
+        )
+    )
+    palettes = fit_palettes(som.weights, som.hits, layouts, config)
+    return Model(model_config(config), preparation, som, layouts, palettes)

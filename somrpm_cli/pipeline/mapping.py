@@ -1,0 +1,85 @@
+"""The last pass: each pixel's neuron, and all that is counted from that."""
+
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.pipeline.canvas import Brush, Canvas, Stroke
+from somrpm_cli.prepare.gate import Tally
+from somrpm_cli.prepare.spikes import without
+from somrpm_cli.shards.corpus import Block, Corpus, Feed
+from somrpm_cli.shards.scene import Scene
+from somrpm_cli.som.grid import Grid
+from somrpm_cli.som.quality import Farthest, Fit
+from somrpm_cli.som.search.matcher import Matcher
+from somrpm_cli.som.search.scan import Matches
+
+
+@dataclass
+class Census:
+    """Counts over the mapped pixels. Spikes count as valid, and in nothing else."""
+
+    hits: Array
+    tally: Tally
+    farthest: Farthest
+    fit: Fit = field(default_factory=Fit)
+    valid: int = 0
+    reading: float = 0.0  # seconds of work
+    searching: float = 0.0
+
+    @property
+    def spikes(self) -> int:
+        return self.valid - self.fit.pixels
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    best: Array  # of the pixels that are not spikes
+    distance: Array
+    valid: int
+    fit: Fit
+    tally: Tally
+    reading: float
+    searching: float
+    stroke: Stroke | None
+
+
+@dataclass(frozen=True)
+class Mapper:
+    feed: Feed
+    grid: Grid
+    matcher: Matcher
+
+    def map(self, corpus: Corpus, canvas: Canvas | None = None) -> Census:
+        """Pass over the corpus. With a canvas, it must be of that one scene."""
+        pixels = sum(scene.pixels for scene in corpus.scenes)
+        tally = Tally.empty(corpus.scenes[0].cube.bands)
+        census = Census(np.zeros(self.grid.neurons, np.int64), tally, Farthest(pixels))
+        for block, mapped in corpus.map(
+            partial(self._map_block, canvas and canvas.brush), "Mapping"
+        ):
+            census.hits += np.bincount(mapped.best, minlength=len(census.hits))
+            census.farthest.add(mapped.distance)
+            census.fit.add(mapped.fit)
+            census.tally.add(mapped.tally)
+            census.valid += mapped.valid
+            census.reading += mapped.reading
+            census.searching += mapped.searching
+            if canvas is not None and mapped.stroke is not None:
+                canvas.paint(block, mapped.stroke)
+        return census
+
+    def _map_block(self, brush: Brush | None, scene: Scene, block: Block) -> _Mapped:
+        started = time.thread_time()
+        found, spikes = self.feed.read(scene, block)
+        pixels = self.feed.preparation.pixels(found.values)
+        read = time.thread_time()
+        matches = self.matcher.match(pixels)
+        usual = Matches(*(without(part, spikes) for part in matches))
+        fit = Fit.of(usual, self.grid)
+        stroke = brush and brush.stroke(block, found, spikes, pixels, matches)
+        seconds = read - started, time.thread_time() - read
+        return _Mapped(usual.best, usual.distance, len(pixels), fit, found.tally, *seconds, stroke)

@@ -1,0 +1,157 @@
+"""Fit band cleaning and preprocessing to the training cubes."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.config.schema import Config, InputConfig
+from somrpm_cli.errors import ConfigError, InputError
+from somrpm_cli.pipeline.survey import Survey, names, survey
+from somrpm_cli.prepare.bands import (
+    CONSTANT,
+    EXCLUDED,
+    MARKED_BAD,
+    NOISY,
+    BandChoice,
+    excluded_bands,
+)
+from somrpm_cli.prepare.matching import BandMatch, brightness
+from somrpm_cli.prepare.noise import neighbour_differences, noisy_bands
+from somrpm_cli.prepare.preparation import Preparation
+from somrpm_cli.prepare.spikes import SpikeRule, without
+from somrpm_cli.prepare.statistics import Moments
+from somrpm_cli.prepare.steps import FITTED_STEPS, Step
+from somrpm_cli.shards.corpus import Block, Corpus, Feed
+from somrpm_cli.shards.scene import Scene, same_axis
+
+log = logging.getLogger(__name__)
+
+NAMED_CUBES = 20
+
+
+@dataclass(frozen=True)
+class Prepared:
+    feed: Feed
+    valid_pixels: int
+    sample: Array  # seeded training pixels, in physical units
+
+
+def calibrations(config: InputConfig) -> tuple[str, ...]:
+    given = {"dark": config.dark, "white": config.white, "bin": config.bin > 1}
+    return tuple(name for name in given if given[name])
+
+
+def choose_bands(corpus: Corpus, config: Config) -> Prepared:
+    """Clean the bands and find the spikes. No preprocessing step is fitted yet."""
+    bands = _common_bands(corpus, config)
+    bands = bands.dropping(excluded_bands(config.bands, bands.total, bands.axis), EXCLUDED)
+    if not len(bands.used) and EXCLUDED in bands.reasons:
+        raise ConfigError("bands.exclude and bands.exclude_ranges leave no band.")
+    found = survey(corpus, bands, config.seed)
+    varies = found.moments.high > found.moments.low
+    if not varies.any():
+        count = found.moments.count
+        what = "only one valid pixel" if count == 1 else f"{count:,} valid pixels, all identical"
+        raise InputError(
+            f"{names(corpus)} has {what}: no band varies, so there is nothing to colour."
+        )
+    bands = found.bands.dropping(found.bands.used[~varies], CONSTANT)
+    prepared = _with_bands(found, bands, config)
+    if config.bands.drop_noisy:
+        parts = corpus.map(partial(_noise_moments, prepared.feed), "Measuring noise")
+        pixels, differences = reduce(
+            lambda a, b: (a[0] + b[0], a[1] + b[1]), (part for _, part in parts)
+        )
+        bands = bands.dropping(
+            bands.used[noisy_bands(pixels, differences, config.bands.min_snr)], NOISY
+        )
+        prepared = _with_bands(found, bands, config)
+    for reason, numbers in bands.dropped().items():
+        log.info(
+            "Dropped %d of %d bands, %s: %s",
+            bands.reasons.count(reason),
+            bands.total,
+            reason,
+            numbers,
+        )
+    return prepared
+
+
+def prepare(corpus: Corpus, config: Config, max_pixels: int | None = None) -> Prepared:
+    """Also fit the preprocessing steps, with a pass for each that needs band statistics."""
+    chosen = choose_bands(corpus, config)
+    feed = chosen.feed
+    if max_pixels is not None and max_pixels < chosen.valid_pixels:
+        counts = np.array([count for _, count in corpus.map(partial(_count, feed), "Counting")])
+        drawn = np.random.default_rng(config.seed).choice(
+            counts.sum(), min(max_pixels, counts.sum()), replace=False
+        )
+        owners = np.searchsorted(np.cumsum(counts), drawn, side="right")
+        feed = replace(feed, quotas=np.bincount(owners, minlength=len(counts)))
+    for name in config.preprocess:
+        step = Step(name)
+        if name in FITTED_STEPS:
+            parts = corpus.map(partial(_moments, feed), f"Fitting {name}")
+            step = Step.fit(name, reduce(add, (part for _, part in parts)))
+        feed = replace(
+            feed, preparation=replace(feed.preparation, steps=(*feed.preparation.steps, step))
+        )
+    return replace(chosen, feed=replace(feed, preparation=feed.preparation.pivoted(chosen.sample)))
+
+
+def _common_bands(corpus: Corpus, config: Config) -> BandChoice:
+    first = next((scene for scene in corpus.scenes if scene.cube.axis), corpus.scenes[0])
+    bands = first.bands
+    odd = [
+        f"{scene.cube.path} ({_band_summary(scene)})"
+        for scene in corpus.scenes
+        if scene.cube.bands != bands.total
+        or not same_axis(bands.axis, scene.cube.axis, config.bands)
+    ]
+    if odd:
+        more = f" and {len(odd) - NAMED_CUBES} more" * (len(odd) > NAMED_CUBES)
+        raise InputError(
+            f"the bands of {', '.join(odd[:NAMED_CUBES])}{more} differ from those of "
+            f"{first.cube.path} ({_band_summary(first)}). Train on cubes with the same bands."
+        )
+    return bands.dropping(
+        {band for scene in corpus.scenes for band in scene.cube.bad_bands}, MARKED_BAD
+    )
+
+
+def _band_summary(scene: Scene) -> str:
+    bands = scene.bands
+    span = f" from {bands.label(0)} to {bands.label(bands.total - 1)}" if bands.axis else ""
+    return f"{bands.total} bands{span}"
+
+
+def _with_bands(found: Survey, bands: BandChoice, config: Config) -> Prepared:
+    kept = np.isin(found.bands.used, bands.used)
+    sample = found.sample if kept.all() else found.sample.compress(kept, axis=1)
+    spikes = SpikeRule.fit(sample)
+    sample = without(sample, spikes.find(sample))
+    preparation = Preparation(
+        bands, found.zero_is_fill, calibrations(config.input), spikes,
+        brightness(sample, [0.01, 0.5, 0.99]), config.savgol,
+    )  # fmt: skip
+    feed = Feed(preparation, BandMatch(bands.used), seed=config.seed)
+    return Prepared(feed, found.moments.count, sample)
+
+
+def _noise_moments(feed: Feed, scene: Scene, block: Block) -> tuple[Moments, Moments]:
+    found, spikes = feed.read(scene, block)
+    usable, values = found.valid.copy(), without(found.values, spikes)
+    usable[found.valid] = ~spikes
+    return Moments.of(values), neighbour_differences(usable, values)
+
+
+def _count(feed: Feed, scene: Scene, block: Block) -> int:
+    return len(feed.training_values(scene, block))
+
+
+def _moments(feed: Feed, scene: Scene, block: Block) -> Moments:
+    return Moments.of(feed.preparation.preprocessed(feed.training_values(scene, block)))

@@ -1,0 +1,104 @@
+"""The commands that make a model: run, train and recolor."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from somrpm_cli.model import Model
+from somrpm_cli.pipeline.canvas import Canvas
+from somrpm_cli.pipeline.colouring import coloured
+from somrpm_cli.pipeline.fingerprint import fingerprint
+from somrpm_cli.pipeline.job import Job
+from somrpm_cli.pipeline.outputs import planned_names
+from somrpm_cli.pipeline.publishing import canvas_for, measure, provenance, publish
+from somrpm_cli.pipeline.training import check_settings, checkpoint_key, start_files, train_som
+from somrpm_cli.rpm.distances import check_metric
+from somrpm_cli.scratch import Scratch
+from somrpm_cli.shards.memory import Budget, plan_memory
+from somrpm_cli.shards.scene import open_scenes
+from somrpm_cli.writers.checkpoint import Checkpoint
+from somrpm_cli.writers.files import OutputFile
+from somrpm_cli.writers.folder import OutputFolder
+from somrpm_cli.writers.model_archive import write_model
+
+log = logging.getLogger(__name__)
+
+MODEL = "model.npz"
+CHECKPOINT = ".somrpm-checkpoint.npz"
+
+
+def run(job: Job, cube: Path, output: Path) -> None:
+    config = job.config
+    check_settings(job)
+    with job.backend() as backend, Scratch() as scratch:
+        (scene,) = open_scenes([cube], config.input, scratch)
+        plan = plan_memory([scene], config, job.resources)
+        names = planned_names(config, scene.cube.depth) + [MODEL] * config.output.model
+        with OutputFolder(
+            output, [*scene.files, *start_files(config), *job.settings_files], names
+        ) as folder:
+            prints = [
+                fingerprint(files, plan.threads) for files in (scene.files, start_files(config))
+            ]
+            with Checkpoint(
+                output / CHECKPOINT, checkpoint_key(job, prints)
+            ).guarding() as checkpoint:
+                corpus = backend.corpus([scene], plan)
+                trained = train_som(job, backend, corpus, plan, checkpoint)
+                allocate = Budget(plan.spare, scratch).allocate
+                canvas = Canvas(
+                    scene,
+                    trained.preparation,
+                    trained.weights,
+                    None,
+                    config.output,
+                    config.seed,
+                    allocate,
+                )
+                # Shading needs the colours, which need the hits: only then is the cube mapped twice.
+                census = trained.mapper.map(corpus, None if config.color.shading else canvas)
+                job.stopwatch.lap(render=1)
+                model = coloured(config, trained.preparation, trained.som(census), plan.threads)
+                job.stopwatch.lap(rpm=1)
+                if config.color.shading:
+                    canvas = canvas_for(job, scene, model, allocate)
+                    trained.mapper.map(corpus, canvas)
+                picture, metrics = measure(job, model, canvas, census)
+                metrics |= {"cube": provenance(cube, prints[0]), "model": None}
+                if config.output.model:
+                    write_model(staged := folder.stage(MODEL), model)
+                    metrics["model"] = provenance(output / MODEL, fingerprint([staged], 1))
+                publish(job, folder, model, picture, metrics, plan.threads)
+
+
+def train(job: Job, cubes: Sequence[Path], output: Path) -> None:
+    config = job.config
+    check_settings(job)
+    with job.backend() as backend, Scratch() as scratch:
+        scenes = open_scenes(cubes, config.input, scratch)
+        plan = plan_memory(scenes, config, job.resources)
+        inputs = [file for scene in scenes for file in scene.files] + start_files(config)
+        with OutputFile(output, [*inputs, *job.settings_files]) as file:
+            key = checkpoint_key(job, [fingerprint(inputs, plan.threads)])
+            with Checkpoint(
+                output.with_name(f".{output.name}{CHECKPOINT}"), key
+            ).guarding() as checkpoint:
+                corpus = backend.corpus(scenes, plan)
+                trained = train_som(job, backend, corpus, plan, checkpoint)
+                som = trained.som(trained.mapper.map(corpus))
+                _save(file, coloured(config, trained.preparation, som, plan.threads))
+
+
+def recolor(job: Job, model: Model, source: Path, output: Path) -> None:
+    check_metric(job.config.rpm.metric)
+    with job.backend(), OutputFile(output, [source, *job.settings_files]) as file:
+        _save(file, coloured(job.config, model.preparation, model.som, job.resources.threads))
+
+
+def _save(file: OutputFile, model: Model) -> None:
+    write_model(file.stage(), model)
+    file.commit()
+    som = model.som
+    log.info(
+        "Wrote %s (QE %.4g, TE %.3f)", file.path, som.quantization_error, som.topographic_error
+    )

@@ -1,0 +1,95 @@
+"""The first pass: which bands and pixels of the cubes hold usable data."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.errors import InputError
+from somrpm_cli.prepare.bands import MISSING, BandChoice
+from somrpm_cli.prepare.gate import Tally, clean
+from somrpm_cli.prepare.statistics import Lottery, Moments, Sample, sample_size
+from somrpm_cli.shards.corpus import Block, Corpus
+from somrpm_cli.shards.scene import Scene
+
+log = logging.getLogger(__name__)
+
+RARE_ZEROS = 0.05  # of the values of three bands in four; the others may be clipped water bands
+
+
+@dataclass(frozen=True)
+class Survey:
+    bands: BandChoice
+    zero_is_fill: bool
+    moments: Moments  # of the valid pixels in the used bands, spikes and all
+    sample: Array  # of those pixels
+
+
+def survey(corpus: Corpus, bands: BandChoice, seed: int) -> Survey:
+    """One pass, if no band is missing and no empty pixel is data; else a pass for each finding."""
+    zero_is_fill = True
+    while True:
+        if not len(bands.used):
+            reasons = "; ".join(
+                f"{reason}: {numbers}" for reason, numbers in bands.dropped().items()
+            )
+            raise InputError(f"{names(corpus)} has no band left, so no valid pixel ({reasons}).")
+        tallies, moments, sample = _pass(corpus, bands.used, zero_is_fill, seed)
+        missing = np.any([tally.mostly_missing[bands.used] for tally in tallies], axis=0)
+        if missing.any():
+            bands = bands.dropping(bands.used[missing], MISSING)
+            continue
+        if zero_is_fill and not _zeros_are_rare(tallies, bands.used):
+            zero_is_fill = False
+            if any(tally.pixels[1] for tally in tallies):
+                continue
+        break
+    if not moments.count:
+        raise no_valid_pixel(names(corpus))
+    for scene, tally in zip(corpus.scenes, tallies, strict=True):
+        if not tally.pixels[0]:
+            log.warning("%s has no valid pixel", scene.cube.path)
+    return Survey(bands, zero_is_fill, moments, sample.columns()[0])
+
+
+def names(corpus: Corpus) -> str:
+    count = len(corpus.scenes)
+    return str(corpus.scenes[0].cube.path) if count == 1 else f"the set of {count} cubes"
+
+
+def no_valid_pixel(name: object) -> InputError:
+    return InputError(
+        f"{name} has no valid pixel: each is no-data, border fill, masked, or has a gap. "
+        "Check input.nodata and the masks."
+    )
+
+
+def _pass(
+    corpus: Corpus, bands: Array, zero_is_fill: bool, seed: int
+) -> tuple[list[Tally], Moments, Sample]:
+    tallies = [Tally.empty(scene.cube.bands) for scene in corpus.scenes]
+    moments = Moments.of(np.empty((0, len(bands))))
+    sample = Sample(sample_size(len(bands)), seed)
+    look = partial(_look, bands, zero_is_fill, sample.lottery)
+    for block, (tally, more, tickets, drawn) in corpus.map(look, "Checking"):
+        tallies[block.scene].add(tally)
+        moments += more
+        sample.add(tickets, drawn)
+    return tallies, moments, sample
+
+
+def _look(
+    bands: Array, zero_is_fill: bool, lottery: Lottery, scene: Scene, block: Block
+) -> tuple[Tally, Moments, Array, Array]:
+    found = clean(scene.stored(block.z, block.rows), bands, zero_is_fill)
+    drawn, tickets = lottery.draw(block.number, len(found.values))
+    return found.tally, Moments.of(found.values), tickets, found.values[drawn]
+
+
+def _zeros_are_rare(tallies: list[Tally], bands: Array) -> bool:
+    pixels = sum(int(tally.pixels[0]) for tally in tallies)
+    zeros = np.sum([tally.zeros[bands] for tally in tallies], axis=0)
+    zeros = zeros[zeros < pixels]  # a band of nothing but zeros is dead, and says nothing
+    return not len(zeros) or bool(np.quantile(zeros, 0.75) < RARE_ZEROS * pixels)

@@ -1,0 +1,144 @@
+"""From cubes to a trained SOM."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from somrpm_cli import __version__
+from somrpm_cli.arrays import Array
+from somrpm_cli.config.schema import Config
+from somrpm_cli.errors import ConfigError, InputError
+from somrpm_cli.model import TrainedSom
+from somrpm_cli.pipeline.job import Job
+from somrpm_cli.pipeline.mapping import Census, Mapper
+from somrpm_cli.pipeline.preparing import prepare
+from somrpm_cli.prepare.preparation import LARGEST, Preparation
+from somrpm_cli.progress import track
+from somrpm_cli.readers.faults import reading
+from somrpm_cli.rpm.distances import check_metric
+from somrpm_cli.shards.backend import Backend
+from somrpm_cli.shards.corpus import Corpus
+from somrpm_cli.shards.memory import MemoryPlan
+from somrpm_cli.som.batch import train_batch
+from somrpm_cli.som.grid import Grid
+from somrpm_cli.som.online import IndexedPixels, train_online
+from somrpm_cli.som.search.strategy import Planner
+from somrpm_cli.som.start import start_weights
+from somrpm_cli.writers.checkpoint import Checkpoint, Progress
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Final weights, whose hits and errors still take a pass of `mapper`."""
+
+    weights: Array  # in preprocessed units
+    errors: Array  # (epochs, 2)
+    mapper: Mapper
+
+    @property
+    def preparation(self) -> Preparation:
+        return self.mapper.feed.preparation
+
+    def som(self, census: Census) -> TrainedSom:
+        fit = census.fit
+        return TrainedSom(
+            self.mapper.grid, self.weights, census.hits, fit.quantization_error, fit.topographic_error,
+            self.errors[:, 0].copy(), self.errors[:, 1].copy(), census.farthest.novel_distance(fit.pixels),
+        )  # fmt: skip
+
+
+def check_settings(job: Job) -> None:
+    check_metric(job.config.rpm.metric)
+    resources = job.resources
+    if job.config.som.training == "online" and (resources.scheduler or resources.device != "cpu"):
+        raise ConfigError(
+            "online training is sequential, so it takes neither --scheduler nor --device cuda. "
+            "Use som.training=batch."
+        )
+
+
+def start_files(config: Config) -> list[Path]:
+    return [Path(config.som.init_weights)] if config.som.init_weights else []
+
+
+def checkpoint_key(job: Job, fingerprints: Sequence[str]) -> str:
+    """Return a text that differs if anything does that could change the weights."""
+    config = job.config
+    settings = config.seed, config.input, config.bands, config.preprocess, config.savgol, config.som
+    return msgspec.json.encode([__version__, job.resources.device, fingerprints, settings]).decode()
+
+
+def train_som(
+    job: Job,
+    backend: Backend,
+    corpus: Corpus,
+    plan: MemoryPlan,
+    checkpoint: Checkpoint | None = None,
+) -> Trained:
+    config, grid = job.config, Grid.of(job.config.som)
+    prepared = prepare(corpus, config, config.som.max_pixels)
+    preparation, valid = prepared.feed.preparation, prepared.valid_pixels
+    feed, sample = prepared.feed, preparation.pixels(prepared.sample)
+    del prepared
+    job.stopwatch.lap(read=1)
+
+    shape = grid.neurons, sample.shape[1]
+    progress = checkpoint and checkpoint.load(shape)
+    if progress is None and config.som.init_weights:
+        progress = Progress(
+            _given_weights(Path(config.som.init_weights), grid, shape) - preparation.origin
+        )
+    progress = progress or Progress(start_weights(sample, config.som, config.seed, plan.threads))
+    planner, curves = Planner(sample), backend.curve_sample(sample, grid, config.seed)
+    job.stopwatch.lap(som=1)
+
+    with backend.training_pixels(corpus, feed, planner, grid.neurons, plan) as (pixels, extent):
+        job.stopwatch.lap(read=extent.reading, som=extent.packing)
+        log.info(
+            "Training %d x %d neurons on %s pixels of %d bands",
+            grid.size,
+            grid.size,
+            f"{extent.count:,}",
+            shape[1],
+        )
+        done = len(progress.errors)
+        if config.som.training == "online":
+            epochs = train_online(
+                cast(IndexedPixels, pixels), progress.weights, config.som, config.seed, done
+            )
+        else:
+            epochs = train_batch(pixels, progress.weights, config.som, done)
+        for weights in track(epochs, "Training", config.som.epochs, done):
+            progress = Progress(
+                backend.on_host(weights), (*progress.errors, curves.errors(weights))
+            )
+            if checkpoint is not None:
+                checkpoint.update(progress)
+    weights = progress.weights + preparation.origin
+    job.stopwatch.lap(som=1)
+    matcher = backend.matcher(weights - preparation.origin, sample, valid)
+    return Trained(weights, np.array(progress.errors), Mapper(feed, grid, matcher))
+
+
+def _given_weights(path: Path, grid: Grid, shape: tuple[int, int]) -> Array:
+    with reading(path):
+        given = np.lib.format.open_memmap(path, "r")
+    if (
+        given.shape not in (shape, (grid.size, grid.size, shape[1]))
+        or given.dtype.kind not in "iuf"
+    ):
+        raise InputError(
+            f"som.init_weights: {path} holds {given.dtype} of shape {given.shape}, but this map needs "
+            f"numbers of shape {shape}: neurons x the bands left after cleaning."
+        )
+    weights = np.array(given, np.float64, order="C").reshape(shape)
+    if not (np.abs(weights) < LARGEST).all():
+        raise InputError(f"som.init_weights: {path} holds NaN or infinite values.")
+    return weights

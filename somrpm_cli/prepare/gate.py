@@ -1,0 +1,195 @@
+"""From stored values to valid pixels in physical units: no-data, borders, references, binning."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.jit import bare_kernel
+from somrpm_cli.prepare.statistics import group_sums
+from somrpm_cli.simd import LANES, transpose
+
+FILL_BANDS = 5  # fewer equal values may be chance
+FILL_BELOW = -999
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Whole lines of a cube, with all that is needed to give their values a meaning."""
+
+    lines: Array  # (lines, cols, bands), as the file has them
+    mask: Array | None  # (lines, cols)
+    nodata: float | None
+    find_fill: bool
+    good_bands: Array  # those that the file does not mark bad
+    gain: Array | None
+    offset: Array | None
+    dark: Array | None  # physical units; these two broadcast against `lines`
+    white: Array | None
+    bin: int
+
+
+class Tally(NamedTuple):
+    """Counts over the pixels that hold any data, for each of the cube's bands."""
+
+    missing: Array
+    zeros: Array
+    pixels: Array  # two numbers: those that hold data, and those that are 0 throughout
+
+    @staticmethod
+    def empty(bands: int) -> "Tally":
+        return Tally(np.zeros(bands, np.int64), np.zeros(bands, np.int64), np.zeros(2, np.int64))
+
+    def add(self, other: "Tally") -> None:
+        for own, more in zip(self, other, strict=True):
+            own += more
+
+    @property
+    def mostly_missing(self) -> Array:
+        return 2 * self.missing > self.pixels[0]
+
+
+@dataclass(frozen=True)
+class Clean:
+    valid: Array  # (lines, cols), after binning
+    values: Array  # (valid pixels, chosen bands) in physical units; never write to it
+    tally: Tally
+
+
+def clean(stored: Stored, bands: Array, zero_is_fill: bool) -> Clean:
+    """Return the valid pixels in the given bands. A gap in another band costs no pixel."""
+    shape, dtype = stored.lines.shape, stored.lines.dtype
+    # float32 holds the stored values exactly, or we work in float64.
+    narrow = np.can_cast(dtype, np.float32) and stored.offset is None
+    values = _as_pixels(stored.lines, np.float32 if narrow else np.float64)
+    dark = 0.0 if stored.dark is None else stored.dark
+    span = (1.0 + dark if stored.white is None else stored.white) - dark
+    if np.ndim(span) and (useless := ~np.isfinite(span) | (span == 0)).any():
+        values = np.where(useless, np.nan, values.reshape(shape)).reshape(values.shape)
+
+    valid = (
+        np.ones(shape[:2], bool) if stored.mask is None else np.array(stored.mask, bool, order="C")
+    )
+    required = np.zeros(shape[2], np.int32)
+    required[bands] = 1
+    largest = np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max
+    rule = _Rule(
+        values.dtype.type(stored.nodata or np.nan),
+        bands if len(bands) >= FILL_BANDS else stored.good_bands,
+        FILL_BANDS if stored.find_fill else shape[2] + 1,
+        float(largest),
+        stored.nodata == 0,
+        zero_is_fill,
+    )
+    tally = Tally.empty(shape[2])
+    _find_valid(values, required, rule, valid.reshape(-1), tally, np.zeros(shape[2], np.int32))
+
+    untouched = stored.gain is None and stored.offset is None and valid.all()
+    if not (untouched and np.array_equal(bands, np.arange(shape[2]))):
+        gain = np.ones(len(bands)) if stored.gain is None else stored.gain[bands]
+        offset = np.zeros(len(bands)) if stored.offset is None else stored.offset[bands]
+        chosen = np.empty((np.count_nonzero(valid), len(bands)), values.dtype)
+        _gather(values, valid.reshape(-1), bands.astype(np.uint32), gain, offset, chosen)
+        values = chosen
+    if np.ndim(span):
+        dark, span = (np.broadcast_to(part, shape)[valid][:, bands] for part in (dark, span))
+        values = ((values - dark) / span).astype(values.dtype)
+    if stored.bin > 1:
+        valid, values = _binned(valid, values, stored.bin)
+    return Clean(valid, values, tally)
+
+
+def _as_pixels(lines: Array, dtype: type) -> Array:
+    """Return (pixels, bands), C-contiguous. NumPy's own transposing copy is several times slower."""
+    count, cols, bands = lines.shape
+    planar = abs(lines.strides[2]) > abs(lines.strides[1]) and min(cols, bands) >= LANES
+    if not planar:
+        return np.require(lines, dtype, "CWA").reshape(-1, bands)
+    pixels = np.empty((count * cols, bands), dtype)
+    for line in range(count):
+        planes = np.require(lines[line].T, dtype, "CWA")
+        _transpose(planes, pixels[line * cols : (line + 1) * cols])
+    return pixels
+
+
+@bare_kernel
+def _transpose(planes: Array, pixels: Array) -> None:
+    bands, cols = planes.shape
+    for col_step in range(0, cols, LANES):
+        for band_step in range(0, bands, LANES):
+            col, band = min(col_step, cols - LANES), min(band_step, bands - LANES)
+            transpose(planes, band * cols + col, cols, pixels, col * bands + band, bands)
+
+
+class _Rule(NamedTuple):
+    nodata: float  # NaN for none; a no-data value of 0 is `zero_is_nodata`
+    fill_bands: Array
+    fill_count: int
+    largest: float
+    zero_is_nodata: bool
+    zero_is_fill: bool
+
+
+@bare_kernel
+def _find_valid(
+    values: Array, required: Array, rule: _Rule, valid: Array, tally: Tally, zeros: Array
+) -> None:
+    nodata = rule.nodata
+    for pixel in range(len(values)):
+        if not valid[pixel]:
+            continue
+        spectrum = values[pixel]
+        equal, level = 0, nodata
+        for k in rule.fill_bands:
+            value = spectrum[k]
+            if np.isfinite(value) and value != nodata:
+                if equal and value != level:
+                    equal = -1
+                    break
+                equal, level = equal + 1, value
+        if equal > 0 and level == 0:
+            tally.pixels[1] += 1
+            fill = rule.zero_is_nodata or (rule.zero_is_fill and equal >= rule.fill_count)
+        else:
+            fill = equal >= rule.fill_count and (level <= FILL_BELOW or level == rule.largest)
+        if fill or equal == 0:
+            valid[pixel] = False
+            continue
+        tally.pixels[0] += 1
+        gaps = np.int32(0)
+        for k in range(len(spectrum)):
+            missing = (spectrum[k] - spectrum[k] != 0) | (spectrum[k] == nodata)
+            gaps = np.int32(gaps | (required[k] & missing))
+            zeros[k] += spectrum[k] == 0
+        if gaps:
+            valid[pixel] = False
+            for k in range(len(spectrum)):
+                tally.missing[k] += not np.isfinite(spectrum[k]) or spectrum[k] == nodata
+    for k in range(len(zeros)):
+        tally.zeros[k] = zeros[k]
+
+
+@bare_kernel
+def _gather(
+    values: Array, valid: Array, bands: Array, gain: Array, offset: Array, out: Array
+) -> None:
+    row = 0
+    for pixel in range(len(values)):
+        if valid[pixel]:
+            spectrum, chosen = values[pixel], out[row]
+            for k in range(len(bands)):
+                chosen[k] = spectrum[bands[k]]
+            for k in range(len(bands)):
+                chosen[k] = chosen[k] * gain[k] + offset[k]
+            row += 1
+
+
+def _binned(valid: Array, values: Array, size: int) -> tuple[Array, Array]:
+    """Average the valid pixels of each square. Squares at the edges may be smaller."""
+    rows, cols = (-(-length // size) for length in valid.shape)
+    row, col = np.nonzero(valid)
+    squares = row // size * cols + col // size
+    counts = np.bincount(squares, minlength=rows * cols)
+    means = group_sums(values, squares, len(counts))[counts > 0] / counts[counts > 0, None]
+    return counts.reshape(rows, cols) > 0, means.astype(values.dtype)

@@ -1,0 +1,138 @@
+"""Find a model's bands in another cube, and check that the cube is on the model's scale."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.config.schema import BandsConfig
+from somrpm_cli.cube import SpectralAxis
+from somrpm_cli.errors import InputError
+from somrpm_cli.prepare.bands import BandChoice
+from somrpm_cli.prepare.preparation import Preparation
+from somrpm_cli.prepare.steps import SCALE_FREE_STEPS
+
+OTHER_SCALE = 20  # times beyond the brightest or darkest usual pixels of the training cubes
+NAMED_BANDS = 8
+
+
+@dataclass(frozen=True)
+class BandMatch:
+    bands: Array  # of the cube
+    resampling: Array | None = None  # (those bands, the model's used bands)
+
+    def convert(self, values: Array) -> Array:
+        return values if self.resampling is None else values @ self.resampling.astype(values.dtype)
+
+
+def match_bands(model: BandChoice, cube: BandChoice, config: BandsConfig) -> BandMatch:
+    """`cube.used` are the bands that the cube can offer."""
+    if model.axis is None or cube.axis is None:
+        if model.total != cube.total:
+            raise InputError(
+                f"it has {cube.total} bands and the model {model.total}, and without a spectral "
+                "axis on both they cannot be matched. Train a model on this sensor's bands."
+            )
+        found = model.used
+    else:
+        found = nearest_bands(model.axis, cube.axis, config)[model.used]
+    lacking = ~np.isin(found, cube.used)
+    if not lacking.any():
+        return BandMatch(found)
+    wanted = None if model.used_axis is None else model.used_axis.nanometres
+    if wanted is None or cube.used_axis is None or cube.used_axis.nanometres is None:
+        raise lacks(model, lacking, "Train without them (bands.exclude), or on this cube too.")
+    if not config.resample:
+        raise lacks(
+            model, lacking, "Set bands.resample=true, or train without them (bands.exclude)."
+        )
+    assert model.used_axis is not None
+    matrix = _resampling(cube.used_axis, model.used_axis)
+    matrix[:, ~lacking] = cube.used[:, None] == found[~lacking]
+    if (uncovered := ~matrix.any(axis=0)).any():
+        raise lacks(model, uncovered, "No band overlaps them: train without them (bands.exclude).")
+    needed = matrix.any(axis=1)
+    return BandMatch(cube.used[needed], matrix[needed])
+
+
+def lacks(model: BandChoice, which: Array, remedy: str) -> InputError:
+    bands = model.used[which]
+    listed = ", ".join(map(model.label, bands[:NAMED_BANDS])) + ", ..." * (len(bands) > NAMED_BANDS)
+    return InputError(f"it lacks {len(bands)} of the model's bands ({listed}). {remedy}")
+
+
+def nearest_bands(wanted: SpectralAxis, offered: SpectralAxis, config: BandsConfig) -> Array:
+    """Return, for each wanted band, the offered one at its place, or -1."""
+    ours, theirs = wanted.values, offered.values
+    if wanted.unit != offered.unit:
+        if wanted.nanometres is None or offered.nanometres is None:
+            raise InputError(
+                f"its spectral axis is in {offered.unit or 'no unit'}, but {wanted.unit or 'none'} "
+                "is expected. Set input.unit if the file is mislabelled."
+            )
+        ours, theirs = wanted.nanometres, offered.nanometres
+    own_order = np.argsort(ours, kind="stable")
+    steps = np.diff(ours[own_order])
+    allowed = np.empty(len(ours))
+    if len(steps):
+        nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
+        # Where detectors overlap, two bands may all but coincide; the usual step counts there.
+        usual = nearest if wanted.unit == "m/z" else np.median(steps)
+        allowed[own_order] = config.tolerance * usual
+    else:
+        allowed = 1e-3 * np.abs(ours)
+    if wanted.unit == "m/z":
+        allowed = np.minimum(allowed, config.mass_tolerance * 1e-6 * ours)
+    allowed = np.maximum(allowed, 1e-6 * np.abs(ours))  # axes are often stored as float32
+    if len(ours) == len(theirs) and (np.abs(ours - theirs) <= allowed).all():
+        return np.arange(len(ours))
+    order = np.argsort(theirs, kind="stable")
+    found = order[np.searchsorted((theirs[order][1:] + theirs[order][:-1]) / 2, ours)]
+    return np.where(np.abs(theirs[found] - ours) <= allowed, found, -1)
+
+
+def _resampling(source: SpectralAxis, target: SpectralAxis) -> Array:
+    from spectral import BandResampler
+
+    def sorted_bands(axis: SpectralAxis) -> tuple[Array, Array, Array]:
+        centres = axis.nanometres
+        assert centres is not None
+        order = np.argsort(centres)
+        steps = np.diff(centres[order])
+        # spectral's own guess at widths would stretch a band over the gap beside it.
+        widths = np.full(len(centres), np.median(steps) if len(steps) else 0.0)
+        if axis.widths is not None and axis.unit == "nm":
+            widths = np.maximum(widths, axis.widths[order])
+        return np.argsort(order), centres[order], widths
+
+    (rows, centres, widths), (cols, new_centres, new_widths) = map(sorted_bands, (source, target))
+    logging.getLogger("spectral").setLevel(logging.ERROR)  # we name uncovered bands ourselves
+    with np.errstate(invalid="ignore", divide="ignore"):
+        matrix = BandResampler(centres, new_centres, widths, new_widths).matrix
+    return np.nan_to_num(matrix).T[np.ix_(rows, cols)]
+
+
+def brightness(sample: Array, shares: list[float]) -> Array:
+    """Return quantiles of the mean absolute value of the pixels that are not empty."""
+    levels = np.abs(sample[:: -(-len(sample) // 4096)]).mean(axis=1, dtype=np.float64)
+    levels = levels[levels > 0]
+    return (
+        np.quantile(levels, shares, method="nearest")
+        if len(levels)
+        else np.full(len(shares), np.nan)
+    )
+
+
+def check_scale(preparation: Preparation, sample: Array) -> None:
+    for step in preparation.steps:
+        if step.name in SCALE_FREE_STEPS:
+            return
+        if step.name not in ("sqrt", "savgol", "poisson", "keenan"):
+            break
+    (level,), (low, usual, high) = brightness(sample, [0.5]), preparation.brightness
+    if level > OTHER_SCALE * high or level < low / OTHER_SCALE:
+        raise InputError(
+            f"it is on another scale than the model: its values are around {level:.3g}, the model's "
+            f"around {usual:.3g}. Correct its scale factor, or set bands.check_scale=false to go on."
+        )

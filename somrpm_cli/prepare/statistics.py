@@ -1,0 +1,137 @@
+"""Statistics that are gathered block by block, and come out the same on any number of threads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.jit import bare_kernel
+
+SAMPLE_VALUES = 4_400_000
+SAMPLE_PIXELS = (256, 65_536)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of each band. Add blocks in their order."""
+
+    count: int
+    mean: Array
+    squares: Array  # about the mean
+    low: Array
+    high: Array
+
+    @staticmethod
+    def of(values: Array) -> "Moments":
+        count, bands = values.shape
+        sums, squares = np.zeros((2, bands))
+        low, high = value_range(values)
+        if not count:
+            return Moments(0, sums, squares, low, high)
+        first = values[0].astype(np.float64)
+        _add_moments(values, first, sums, squares)
+        with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
+            return Moments(count, first + sums / count, squares - sums**2 / count, low, high)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not (self.count and other.count):
+            return self if self.count else other
+        count = self.count + other.count
+        with np.errstate(over="ignore", invalid="ignore"):
+            step = other.mean - self.mean
+            return Moments(
+                count,
+                self.mean + step * (other.count / count),
+                self.squares + other.squares + step**2 * (self.count * other.count / count),
+                np.minimum(self.low, other.low),
+                np.maximum(self.high, other.high),
+            )
+
+    @property
+    def variance(self) -> Array:
+        return np.where(self.high > self.low, np.maximum(self.squares, 0) / max(self.count, 1), 0)
+
+
+@bare_kernel
+def _add_moments(values: Array, first: Array, sums: Array, squares: Array) -> None:
+    for pixel in range(len(values)):
+        for k in range(len(first)):
+            shifted = values[pixel, k] - first[k]
+            sums[k] += shifted
+            squares[k] += shifted * shifted
+
+
+def value_range(values: Array) -> tuple[Array, Array]:
+    low, high = (np.full(values.shape[1], end, values.dtype) for end in (np.inf, -np.inf))
+    if len(values):
+        _widen_range(values, low, high)
+    return low, high
+
+
+@bare_kernel
+def _widen_range(values: Array, low: Array, high: Array) -> None:
+    for pixel in range(len(values)):
+        for k in range(len(low)):
+            low[k] = min(low[k], values[pixel, k])
+            high[k] = max(high[k], values[pixel, k])
+
+
+def group_sums(values: Array, groups: Array, count: int) -> Array:
+    """Return (count, bands): the float64 sum of the pixels of each group."""
+    sums = np.zeros((count, values.shape[1]))
+    _add_to_groups(values, groups.astype(np.int64), sums)
+    return sums
+
+
+@bare_kernel
+def _add_to_groups(values: Array, groups: Array, sums: Array) -> None:
+    for pixel in range(len(values)):
+        spectrum, target = values[pixel], sums[groups[pixel]]
+        for k in range(len(target)):
+            target[k] += spectrum[k]
+
+
+def sample_size(bands: int) -> int:
+    return min(max(SAMPLE_VALUES // bands, SAMPLE_PIXELS[0]), SAMPLE_PIXELS[1])
+
+
+@dataclass
+class Lottery:
+    """Gives each pixel a seeded ticket. Only tickets below `limit` can still be in the sample."""
+
+    seed: int
+    limit: float = 1.0
+
+    def draw(self, block: int, pixels: int) -> tuple[Array, Array]:
+        """Return the pixels of a block that are in the running, and their tickets."""
+        tickets = np.random.default_rng([self.seed, block]).random(pixels)
+        drawn = np.flatnonzero(tickets < self.limit)
+        return drawn, tickets[drawn]
+
+
+class Sample:
+    """The pixels with the lowest tickets, in their own order: a stale limit changes nothing."""
+
+    def __init__(self, size: int, seed: int) -> None:
+        self.lottery = Lottery(seed)
+        self._size = size
+        self._parts: list[tuple[Array, ...]] = []
+        self._held = 0
+
+    def add(self, tickets: Array, *columns: Array) -> None:
+        self._parts.append((tickets, *columns))
+        self._held += len(tickets)
+        if self._held > 2 * self._size:
+            self._trim()
+
+    def columns(self) -> list[Array]:
+        self._trim()
+        return [np.concatenate(column) for column in zip(*self._parts, strict=True)][1:]
+
+    def _trim(self) -> None:
+        if self._held > self._size:
+            tickets = np.concatenate([part[0] for part in self._parts])
+            self.lottery.limit = limit = np.partition(tickets, self._size)[self._size]
+            for index, part in enumerate(self._parts):
+                self._parts[index] = tuple(column[part[0] < limit] for column in part)
+            self._held = self._size

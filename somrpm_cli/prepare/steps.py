@@ -1,0 +1,93 @@
+"""The preprocessing steps. None gives NaN: where a divisor is 0, the result is 0."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.config.schema import SavgolConfig, StepName
+from somrpm_cli.prepare.statistics import Moments
+
+FITTED_STEPS = ("poisson", "keenan", "standardize", "pareto", "minmax")
+SCALE_FREE_STEPS = ("tic", "l2", "snv")
+
+
+@dataclass(frozen=True)
+class Step:
+    """A fitted step gives (x - shift) * scale. `keenan` also divides by a number of the pixel."""
+
+    name: StepName
+    shift: Array | None = None
+    scale: Array | None = None
+
+    @staticmethod
+    def fit(name: StepName, moments: Moments) -> "Step":
+        deviation = np.sqrt(moments.variance)
+        low = moments.low.astype(np.float64)
+        shift, divisor = {
+            "standardize": (moments.mean, deviation),
+            "pareto": (moments.mean, np.sqrt(deviation)),
+            "minmax": (low, moments.high - low),
+        }.get(name, (np.zeros(len(low)), np.sqrt(np.abs(moments.mean))))
+        return Step(name, shift, _inverse(divisor))
+
+    @property
+    def is_affine(self) -> bool:
+        return self.scale is not None and self.name != "keenan"
+
+
+def _inverse(divisor: Array) -> Array:
+    return np.divide(1.0, divisor, out=np.zeros(divisor.shape), where=divisor != 0)
+
+
+def _by_pixel(values: Array, divisor: Array) -> Array:
+    return values * _inverse(divisor).astype(values.dtype)[:, None]
+
+
+def _norms(values: Array) -> Array:
+    return np.sqrt(np.einsum("pk,pk->p", values, values, dtype=np.float64))
+
+
+def apply_step(step: Step, values: Array, savgol: SavgolConfig, runs: Array) -> Array:
+    """Return new values of the same type. `runs` bounds the stretches of neighbouring bands."""
+    if step.shift is not None and step.scale is not None:
+        scaled = ((values - step.shift) * step.scale).astype(values.dtype)
+        if step.name == "keenan":
+            return _by_pixel(scaled, np.sqrt(np.abs(values.mean(axis=1, dtype=np.float64))))
+        return scaled
+    if step.name == "tic":
+        return _by_pixel(values, values.sum(axis=1, dtype=np.float64))
+    if step.name == "l2":
+        return _by_pixel(values, _norms(values))
+    if step.name == "snv":
+        centred = values - values[:, :1]  # so that a flat pixel becomes exactly 0
+        centred -= centred.mean(axis=1, dtype=np.float64, keepdims=True).astype(values.dtype)
+        return _by_pixel(centred, _norms(centred) / np.sqrt(values.shape[1]))
+    if step.name == "savgol":
+        return _savgol(values, savgol, runs)
+    result = np.abs(values)
+    (np.sqrt if step.name == "sqrt" else np.log1p)(result, out=result)
+    return np.copysign(result, values, out=result)
+
+
+def _savgol(values: Array, config: SavgolConfig, runs: Array) -> Array:
+    from scipy.ndimage import correlate1d
+
+    result = np.empty_like(values)
+    for start, stop in pairwise(runs):
+        run, out = values[:, start:stop], result[:, start:stop]
+        window = min(config.window, stop - start)
+        half = window // 2
+        # Row i evaluates, at place i of a window, the polynomial fitted to that window.
+        places = np.linspace(-1, 1, window)
+        degree = min(config.order, window - 1)
+        fit = np.linalg.pinv(np.polynomial.polynomial.polyvander(places, degree))
+        derived = np.polynomial.polynomial.polyder(
+            fit, config.derivative, scl=2 / max(window - 1, 1)
+        )
+        rows = np.polynomial.polynomial.polyvander(places, len(derived) - 1) @ derived
+        correlate1d(run, rows[half], axis=1, output=out)
+        out[:, :half] = run[:, :window] @ rows[:half].T
+        out[:, stop - start - half :] = run[:, -window:] @ rows[window - half :].T
+    return result

@@ -1,0 +1,49 @@
+"""Where the passes over cubes and the epochs run: here, in this process."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.scratch import Scratch
+from somrpm_cli.shards.corpus import Corpus, Feed
+from somrpm_cli.shards.loading import Extent, join_into_shards, pack
+from somrpm_cli.shards.local import LocalPixels, Room
+from somrpm_cli.shards.memory import Budget, MemoryPlan
+from somrpm_cli.shards.scene import Scene
+from somrpm_cli.som.batch import Pixels
+from somrpm_cli.som.grid import Grid
+from somrpm_cli.som.quality import CurveSample
+from somrpm_cli.som.search.matcher import Matcher
+from somrpm_cli.som.search.strategy import Planner
+
+
+class Backend:
+    def corpus(self, scenes: Sequence[Scene], plan: MemoryPlan) -> Corpus:
+        return Corpus(scenes, plan.threads)
+
+    @contextmanager
+    def training_pixels(
+        self, corpus: Corpus, feed: Feed, planner: Planner, neurons: int, plan: MemoryPlan
+    ) -> Iterator[tuple[Pixels, Extent]]:
+        with Scratch() as scratch:
+            allocate = Budget(plan.spare, scratch).allocate
+            packed = corpus.map(partial(pack, feed, planner.storage), "Loading")
+            shards, extent = join_into_shards((result for _, result in packed), allocate)
+            yield (
+                LocalPixels(
+                    shards, extent.scales(), planner, neurons, Room(plan.threads, allocate)
+                ),
+                extent,
+            )
+
+    def curve_sample(self, sample: Array, grid: Grid, seed: int) -> CurveSample:
+        return CurveSample(sample, grid, seed)
+
+    def on_host(self, weights: Array) -> Array:
+        """Return weights that the batch loop gave as a NumPy array."""
+        return weights
+
+    def matcher(self, weights: Array, sample: Array, pixels: int) -> Matcher:
+        """Return what finds the neurons of about `pixels` pixels like `sample`."""
+        return Matcher.planned(weights, Planner(sample), pixels)

@@ -1,0 +1,85 @@
+"""Turn blocks into the shards that training passes over again and again."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.errors import InputError
+from somrpm_cli.prepare.preparation import LARGEST
+from somrpm_cli.prepare.statistics import value_range
+from somrpm_cli.shards.corpus import Block, Feed
+from somrpm_cli.shards.memory import SHARD_BYTES
+from somrpm_cli.shards.scene import Scene
+from somrpm_cli.som.fixed_point import scales_for
+from somrpm_cli.som.search.rows import Allocate, Rows, Storage
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What the trainer must know of all pixels before the first epoch. Parts add in any order."""
+
+    count: int
+    low: Array
+    high: Array
+    reading: float  # seconds of work on the way to preprocessed pixels
+    packing: float  # and from there on, which is the search's set-up
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent(
+            self.count + other.count,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            self.reading + other.reading,
+            self.packing + other.packing,
+        )
+
+    def scales(self) -> Array:
+        """Return the fixed-point scales, having checked that there is something to learn."""
+        peaks = np.maximum(-self.low, self.high)
+        if peaks.max() >= LARGEST:
+            raise InputError(
+                "the cube holds values too large to compute with (3e38 or more). "
+                "If they mark missing data, set input.nodata."
+            )
+        if not (self.high > self.low).any():
+            raise InputError(
+                "all training pixels are identical after preprocessing, so there is nothing to "
+                "colour. Leave out the step of `preprocess` that erases their differences."
+            )
+        return scales_for(self.count, peaks)
+
+
+def pack(feed: Feed, storage: Storage, scene: Scene, block: Block) -> tuple[Rows, Extent]:
+    started = time.thread_time()
+    pixels = feed.preparation.pixels(feed.training_values(scene, block))
+    read = time.thread_time()
+    rows, (low, high) = storage.of(pixels), value_range(pixels)
+    return rows, Extent(len(pixels), low, high, read - started, time.thread_time() - read)
+
+
+def join_into_shards(
+    packed: Iterable[tuple[Rows, Extent]], allocate: Allocate
+) -> tuple[list[Rows], Extent]:
+    """Join small parts, so that an epoch spends its time in kernels and not between them."""
+    shards: list[Rows] = []
+    waiting: list[Rows] = []
+    extents: list[Extent] = []
+    joining = 0.0
+
+    def flush() -> float:
+        started = time.thread_time()
+        if waiting:
+            shards.append(waiting[0].joined(waiting, allocate))  # type: ignore[arg-type]
+        waiting.clear()
+        return time.thread_time() - started
+
+    for rows, extent in packed:
+        extents = [sum(extents, extent)]
+        waiting += [rows] * bool(rows.pixels)
+        if sum(part.nbytes for part in waiting) >= SHARD_BYTES:
+            joining += flush()
+    joining += flush()
+    return shards, replace(extents[0], packing=extents[0].packing + joining)

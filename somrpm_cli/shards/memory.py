@@ -1,0 +1,84 @@
+"""Staying under the memory limit: what must be in memory, and what goes to the scratch file."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.config.schema import Config
+from somrpm_cli.errors import ResourceError
+from somrpm_cli.prepare.statistics import sample_size
+from somrpm_cli.runtime import Resources
+from somrpm_cli.scratch import Scratch
+from somrpm_cli.shards.scene import Scene
+from somrpm_cli.som.search.strategy import HEAD_SIZES
+
+MIB = 1 << 20
+PROGRAM = 300 * MIB  # Python, the libraries, the compiler, and the writers' buffers
+SHARD_BYTES = 32 * MIB
+HEAD_BYTES = 64 * MIB
+DECODING = 64 * MIB  # a piece of a compressed file
+BLOCK_COPIES = 5  # of a float32 block: being read and preprocessed, and waiting to be merged
+SAMPLE_COPIES = 3
+WEIGHT_COPIES = 12
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    least: int  # the smallest limit that would do
+    threads: int  # as many of those asked for as fit
+    working: int  # what those threads take, without the pixels
+    spare: int  # for pixels; what does not fit here goes to the scratch file
+
+
+def plan_memory(scenes: Sequence[Scene], config: Config, resources: Resources) -> MemoryPlan:
+    bands, neurons = max(scene.cube.bands for scene in scenes), config.som.size**2
+    weights = 8 * neurons * (bands + 64)
+    sample = 4 * bands * min(sample_size(bands), sum(scene.pixels for scene in scenes))
+    shared = PROGRAM + SHARD_BYTES + SAMPLE_COPIES * sample + WEIGHT_COPIES * weights
+    shared += 8 * neurons**2  # the distances between neurons
+    if config.som.training == "online":
+        shared += 4 * sum(scene.pixels for scene in scenes)  # the shuffled order
+    per_thread = 2 * weights + max(map(_block_bytes, scenes))
+    least = shared + per_thread
+    if resources.memory < least:
+        raise ResourceError(
+            f"{resources.memory // MIB}M of memory is too little for {neurons} neurons and {bands} "
+            f"bands: it takes at least {math.ceil(least / MIB)}M. Raise --memory, or the job's limit."
+        )
+    threads = min(resources.threads, (resources.memory - shared) // per_thread)
+    working = shared + threads * per_thread
+    return MemoryPlan(least, threads, working, resources.memory - working)
+
+
+def head_bytes(pixel_bytes: float, pixels: int, bands: int) -> int:
+    """Return the room for screening: a small share of the pixels' own, or a fixed amount."""
+    room = max(HEAD_BYTES, min(pixel_bytes / 2, 4 * pixels * bands / 6))
+    return int(min(room, 4 * pixels * min(bands, HEAD_SIZES[-1])))
+
+
+def _block_bytes(scene: Scene) -> int:
+    cube = scene.cube
+    values = scene.block_rows * scene.config.bin * cube.cols * cube.bands
+    wide = not np.can_cast(cube.dtype, np.float32) or cube.offset is not None
+    copies = BLOCK_COPIES * (1 + wide) + 10 * bool(scene.dark or scene.white)
+    return 4 * values * copies + cube.decoded * min(
+        DECODING, cube.pixels * cube.bands * cube.dtype.itemsize
+    )
+
+
+class Budget:
+    """Allocates in memory while that lasts, and then in the scratch file."""
+
+    def __init__(self, spare: int, scratch: Scratch) -> None:
+        self._spare, self._scratch = spare, scratch
+
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size > self._spare:
+            return self._scratch.array(shape, dtype)
+        self._spare -= size
+        return np.empty(shape, dtype)

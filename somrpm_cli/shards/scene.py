@@ -1,0 +1,207 @@
+"""A cube together with its masks and reference captures, cut into blocks of lines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.config.schema import BandsConfig, InputConfig
+from somrpm_cli.cube import Cube, Georeference, SpectralAxis
+from somrpm_cli.errors import InputError
+from somrpm_cli.prepare.bands import MARKED_BAD, BandChoice
+from somrpm_cli.prepare.gate import Stored
+from somrpm_cli.prepare.matching import nearest_bands
+from somrpm_cli.readers import open_cubes, open_plane, open_reference
+from somrpm_cli.scratch import Scratch
+
+BLOCK_VALUES = 1 << 20  # fixed, as it fixes the order of every floating-point sum
+GRID_TOLERANCE = 0.1  # pixels
+
+
+@dataclass(frozen=True)
+class Scene:
+    cube: Cube
+    config: InputConfig
+    keep_mask: Cube | None = None
+    drop_mask: Cube | None = None
+    dark: Cube | None = None
+    white: Cube | None = None
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        parts = (self.cube, self.keep_mask, self.drop_mask, self.dark, self.white)
+        return tuple(file for part in parts if part is not None for file in part.files)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Return depth, rows and columns after binning."""
+        cube, size = self.cube, self.config.bin
+        return cube.depth, -(-cube.rows // size), -(-cube.cols // size)
+
+    @property
+    def pixels(self) -> int:
+        depth, rows, cols = self.shape
+        return depth * rows * cols
+
+    @property
+    def georeference(self) -> Georeference | None:
+        return self.cube.georeference and self.cube.georeference.binned(self.config.bin)
+
+    @cached_property
+    def bands(self) -> BandChoice:
+        cube = self.cube
+        return BandChoice(("",) * cube.bands, cube.axis, cube.band_names).dropping(
+            cube.bad_bands, MARKED_BAD
+        )
+
+    @property
+    def block_rows(self) -> int:
+        """Return the rows in a block, after binning."""
+        line = self.cube.cols * self.cube.bands * self.config.bin
+        return min(
+            max(1, min(BLOCK_VALUES // line, BLOCK_VALUES // 16 // self.shape[2])), self.shape[1]
+        )
+
+    def stored(self, z: int, rows: slice) -> Stored:
+        """Read what lies behind some rows of one slice of the picture."""
+        cube, size = self.cube, self.config.bin
+        start = z * cube.rows + rows.start * size
+        stop = z * cube.rows + min(rows.stop * size, cube.rows)
+        mask = None if cube.read_mask is None else cube.read_mask(start, stop)
+        for plane, wanted in ((self.keep_mask, True), (self.drop_mask, False)):
+            if plane is not None:
+                kept = self._marked(plane, z, rows)[: stop - start, : cube.cols] == wanted
+                mask = kept if mask is None else mask & kept
+        dark, white = (
+            _physical(capture, start, stop) if capture and line is None else line
+            for capture, line in zip((self.dark, self.white), self._reference_lines, strict=True)
+        )
+        return Stored(
+            cube.read(start, stop), mask, cube.nodata, self.config.nodata is not False,
+            self.bands.used, cube.gain, cube.offset, dark, white, size,
+        )  # fmt: skip
+
+    def _marked(self, plane: Cube, z: int, rows: slice) -> Array:
+        """Return where a mask is set, in the cube's pixels. It may be on the binned grid."""
+        size = self.config.bin
+        step = size if (plane.rows, plane.cols) == (self.cube.rows, self.cube.cols) else 1
+        first = z * plane.rows * (plane.depth > 1)
+        values = _physical(
+            plane, first + rows.start * step, first + min(rows.stop * step, plane.rows)
+        )
+        marked = np.nan_to_num(values[..., 0]) != 0
+        return marked.repeat(size // step, axis=0).repeat(size // step, axis=1)
+
+    @cached_property
+    def _reference_lines(self) -> list[Array | None]:
+        """Return the mean scan line of each capture that is not a full frame."""
+        frame = (self.cube.lines, self.cube.cols)
+        return [
+            _mean_line(capture) if capture and (capture.lines, capture.cols) != frame else None
+            for capture in (self.dark, self.white)
+        ]
+
+
+def _physical(cube: Cube, start: int, stop: int) -> Array:
+    """Read lines in physical units, with NaN where the file has no data."""
+    stored = cube.read(start, stop)
+    values = (
+        np.where(stored == cube.nodata, np.nan, stored) if cube.nodata else stored.astype(float)
+    )
+    if cube.read_mask is not None:
+        values[~cube.read_mask(start, stop)] = np.nan
+    values = values.astype(float, copy=False) * (1 if cube.gain is None else cube.gain)
+    return values if cube.offset is None else values + cube.offset
+
+
+def _mean_line(capture: Cube) -> Array:
+    sums, counts = np.zeros((2, capture.cols, capture.bands))
+    for line in range(capture.lines):
+        values = _physical(capture, line, line + 1)[0]
+        sums += np.where(np.isfinite(values), values, 0)
+        counts += np.isfinite(values)
+    return np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)[None]
+
+
+def open_scenes(
+    paths: Sequence[Path],
+    config: InputConfig,
+    scratch: Scratch,
+    mass_axis: SpectralAxis | None = None,
+) -> list[Scene]:
+    cubes = open_cubes(paths, config, scratch, mass_axis)
+    masks = [
+        open_plane(Path(name), scratch) if name else None
+        for name in (config.keep_mask, config.drop_mask)
+    ]
+    captures = [
+        open_reference(Path(name), scratch) if name else None
+        for name in (config.dark, config.white)
+    ]
+    scenes = [Scene(cube, config, *masks, *captures) for cube in cubes]
+    for scene in scenes:
+        for mask in filter(None, masks):
+            check_grid(mask, scene)
+        for capture in filter(None, captures):
+            _check_capture(capture, scene.cube)
+    return scenes
+
+
+def check_grid(plane: Cube, scene: Scene) -> None:
+    """Refuse a mask or label raster that lies neither on the cube's grid nor on the binned one."""
+    cube = scene.cube
+    grids = {scene.shape[1:]: scene.georeference, (cube.rows, cube.cols): cube.georeference}
+    size = (plane.rows, plane.cols)
+    if not (size in grids and plane.depth in (1, cube.depth) and _same_place(plane, grids[size])):
+        raise InputError(
+            f"{plane.path} is on another grid ({_grid(plane)}) than {cube.path} ({_grid(cube)}). "
+            "Resample it onto the cube's grid."
+        )
+
+
+def _same_place(plane: Cube, wanted: Georeference | None) -> bool:
+    own = plane.georeference
+    if own is None or wanted is None:
+        return True
+    corners = np.array([[0, plane.cols, 0], [0, 0, plane.rows], [1, 1, 1]])
+    ours, theirs = (np.reshape(place.transform, (2, 3)) for place in (own, wanted))
+    if np.abs((ours - theirs) @ corners).max() > GRID_TOLERANCE * np.abs(theirs[:, :2]).max():
+        return False
+    return own.crs is None or wanted.crs is None or own.crs_name == wanted.crs_name
+
+
+def _grid(cube: Cube) -> str:
+    size = (
+        " x ".join(map(str, (cube.rows, cube.cols, cube.depth)[: 2 + (cube.depth > 1)])) + " pixels"
+    )
+    if (place := cube.georeference) is None:
+        return size
+    a, _, x, d, _, y = place.transform
+    where = f" in {place.crs_name}" if place.crs else ""
+    return f"{size} of {np.hypot(a, d):g} from ({x:.10g}, {y:.10g}){where}"
+
+
+def _check_capture(capture: Cube, cube: Cube) -> None:
+    if capture.bands != cube.bands or capture.cols not in (1, cube.cols):
+        raise InputError(
+            f"the reference {capture.path} has {capture.cols} columns and {capture.bands} bands, but "
+            f"{cube.path} has {cube.cols} and {cube.bands}. Give a full frame, scan lines as wide as "
+            "the cube, or one spectrum, all with the cube's bands."
+        )
+    if not same_axis(cube.axis, capture.axis, BandsConfig()):
+        raise InputError(
+            f"the bands of the reference {capture.path} lie elsewhere on the spectral axis than "
+            f"those of {cube.path}. Capture both with the same settings."
+        )
+
+
+def same_axis(first: SpectralAxis | None, second: SpectralAxis | None, config: BandsConfig) -> bool:
+    """Tell whether two axes agree band by band. An unknown axis agrees with any."""
+    if first is None or second is None:
+        return True
+    if first.unit != second.unit and (first.nanometres is None or second.nanometres is None):
+        return False
+    return np.array_equal(nearest_bands(first, second, config), np.arange(len(second.values)))

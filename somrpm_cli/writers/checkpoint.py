@@ -1,0 +1,66 @@
+"""The state of a training that has not finished, kept so that the same job can go on from it."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.errors import InputError, ResourceError
+from somrpm_cli.stopping import on_stop, uninterrupted
+from somrpm_cli.writers.archive import open_archive, write_archive
+from somrpm_cli.writers.files import OutputFile
+
+log = logging.getLogger(__name__)
+
+SAVE_EVERY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Progress:
+    weights: Array
+    errors: tuple[tuple[float, float], ...] = ()  # QE and TE after each epoch so far
+
+
+class Checkpoint:
+    """`key` stands for the inputs and settings; a checkpoint with another key is never used."""
+
+    def __init__(self, path: Path, key: str) -> None:
+        self._path, self._key = path, key
+        self._latest: Progress | None = None
+        self._saved_at = time.monotonic()
+
+    def load(self, shape: tuple[int, int]) -> Progress | None:
+        with suppress(InputError), open_archive(self._path) as archive:
+            if archive.description(str) == self._key:
+                errors = tuple(map(tuple, archive.array("errors", (None, 2)).tolist()))
+                log.info("Resuming after epoch %d", len(errors))
+                return Progress(archive.array("weights", shape), errors)
+        return None
+
+    def update(self, progress: Progress) -> None:
+        self._latest = progress
+        if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
+            try:
+                self._save()
+            except ResourceError as error:  # training is worth more than its checkpoint
+                log.warning("no checkpoint was saved: %s", error)
+            self._saved_at = time.monotonic()
+
+    def _save(self) -> None:
+        if self._latest is not None:
+            arrays = {"weights": self._latest.weights, "errors": np.array(self._latest.errors)}
+            with uninterrupted(), OutputFile(self._path, ()) as file:
+                write_archive(file.stage(), "checkpoint", self._key, arrays)
+                file.commit()
+
+    @contextmanager
+    def guarding(self) -> Iterator["Checkpoint"]:
+        """Save if the job is told to stop inside this block, and clear up once it has finished."""
+        with on_stop(self._save):
+            yield self
+        self._path.unlink(missing_ok=True)
