@@ -55,8 +55,8 @@ class Cube:
 
     Lines count through the rows of slice 0, then of slice 1, and so on. `read(start, stop)` gives
     those lines as stored, shaped (lines, cols, bands), in any strides and byte order, and perhaps
-    read-only. `read_mask` gives (lines, cols), true where the file holds data. Both are thread-safe,
-    cheap to repeat, and keep no file open between calls.
+    read-only. `read_mask` gives (lines, cols), true where the file holds data. Both are
+    thread-safe, cheap to repeat, and keep no file open between calls.
     """
 
     path: Path

@@ -60,7 +60,7 @@ def kernel(function: F) -> F:
 
 
 def summing_kernel(function: F) -> F:
-    """Like `kernel`, but sums may be reordered into vectors. NaN and infinity keep their meaning."""
+    """Like `kernel`, but sums may be reordered into vectors. NaN and infinity stay valid."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 

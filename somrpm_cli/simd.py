@@ -176,13 +176,14 @@ def total(builder: Any, vector: Any) -> Any:
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
-    @type_callable(symbol)
-    def _(context: Any) -> Any:
-        return lambda a, b: a if isinstance(a, _Vector) and a == b else None
+    def result(a: Any, b: Any) -> Any:
+        return a if isinstance(a, _Vector) and a == b else None
 
-    @lower_builtin(symbol, _Vector, _Vector)
-    def _(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         return getattr(builder, instruction)(*operands)
+
+    type_callable(symbol)(lambda context: result)
+    lower_builtin(symbol, _Vector, _Vector)(emit)
 
 
 _define_operator(operator.add, "fadd")

@@ -24,7 +24,8 @@ def somrpm() -> None:
 
 
 for name in (
-    "run", "train", "apply", "recolor", "roi", "cluster", "sweep", "reduce", "classify", "info", "config",
+    "run", "train", "apply", "recolor", "roi", "cluster", "sweep",
+    "reduce", "classify", "info", "config",
 ):  # fmt: skip
     if find_spec(f"{__name__}.{name}"):
         somrpm.add_command(import_module(f"{__name__}.{name}").command)

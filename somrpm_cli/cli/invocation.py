@@ -71,7 +71,7 @@ class Invocation:
                 and key != "som.init_weights"
             ):
                 remedy = "recolor" if key.startswith(("rpm.", "color.")) else "train"
-                fixed = f"the model has {key}={render_value(value)}, which only `somrpm {remedy}` can change"
+                fixed = f"only `somrpm {remedy}` can change the model's {key}={render_value(value)}"
                 if key in assigned:
                     raise ConfigError(f"{fixed}.")
                 log.warning("%s; that setting of %s is not used", fixed, self.config_name)

@@ -23,7 +23,7 @@ MAX_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads numbers as people mean them (1e-3 is one; 010 is ten; 1:30 is text), and no key twice."""
+    """Reads numbers as people mean them (1e-3 and 010, but not 1:30), and no key twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
@@ -42,7 +42,7 @@ for _tag, _pattern in (
     (_INT, r"[-+]?\d[\d_]{0,30}$"),
     (_FLOAT, r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|\.inf|\.nan|\.NaN)$"),
 ):
-    _Loader.add_implicit_resolver(_tag, re.compile(_pattern), list("-+.0123456789"))  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(_tag, re.compile(_pattern), list("-+.0123456789"))
 _Loader.add_constructor(_INT, lambda loader, node: int(node.value.replace("_", "")))
 
 

@@ -181,9 +181,7 @@ class RpmConfig(Section, frozen=True):
 
     rigidity: Annotated[
         Rigidity | Annotated[tuple[Rigidity, ...], Meta(min_length=1, max_length=32)],
-        Meta(
-            description="or a list: a palette for each, the first is the main one; -0.5 to 1 work well"
-        ),
+        Meta(description="-0.5 to 1 work well; a list gives a palette each, the main one first"),
     ] = 0.0
     metric: Annotated[str, Meta(description="between neurons: any of scipy's pdist")] = "euclidean"
     flat_stage: Annotated[bool, Meta(description="relax on a flat torus first")] = True

@@ -38,7 +38,7 @@ def settings() -> dict[str, Setting]:
     """Return every setting by its dotted key."""
 
     def listed(struct: Any, prefix: str) -> dict[str, Setting]:
-        found = {}
+        found: dict[str, Setting] = {}
         for field in struct.fields:
             kinds = _unwrapped(field.type)
             if isinstance(kinds[-1], inspect.StructType):

@@ -101,7 +101,8 @@ class Canvas:
         spectra = self._sums / np.where(hits > 0, hits, np.nan)[:, None]
         return SceneMap(
             self._scene.cube.path.name, self._scene.georeference, layers["bmu"], layers["distance"],
-            layers.get("shaded"), layers.get("false_color"), self.brush.false_color_bands, hits, spectra,
+            layers.get("shaded"), layers.get("false_color"), self.brush.false_color_bands,
+            hits, spectra,
         )  # fmt: skip
 
 

@@ -34,7 +34,7 @@ def cube_statistics(job: Job, path: Path, stats: bool, pixel: Sequence[int] | No
         row, col, z = (*(pixel or (0, 0)), 0)[:3]
         if not (0 <= row < rows and 0 <= col < cols and 0 <= z < depth):
             raise ConfigError(
-                f"--pixel is outside the cube's {rows} rows, {cols} columns and {depth} slices; count from 0."
+                f"--pixel counts from 0, and the cube has {rows} x {cols} x {depth} pixels."
             )
         found = survey(Corpus([scene], job.resources.threads), scene.bands, job.config.seed)
         if stats:

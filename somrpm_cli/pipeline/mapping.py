@@ -59,7 +59,7 @@ class Mapper:
         tally = Tally.empty(corpus.scenes[0].cube.bands)
         census = Census(np.zeros(self.grid.neurons, np.int64), tally, Farthest(pixels))
         for block, mapped in corpus.map(
-            partial(self._map_block, canvas and canvas.brush), "Mapping"
+            partial(self._map_block, canvas.brush if canvas else None), "Mapping"
         ):
             census.hits += np.bincount(mapped.best, minlength=len(census.hits))
             census.farthest.add(mapped.distance)
@@ -80,6 +80,6 @@ class Mapper:
         matches = self.matcher.match(pixels)
         usual = Matches(*(without(part, spikes) for part in matches))
         fit = Fit.of(usual, self.grid)
-        stroke = brush and brush.stroke(block, found, spikes, pixels, matches)
+        stroke = brush.stroke(block, found, spikes, pixels, matches) if brush else None
         seconds = read - started, time.thread_time() - read
         return _Mapped(usual.best, usual.distance, len(pixels), fit, found.tally, *seconds, stroke)

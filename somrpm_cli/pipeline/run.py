@@ -55,7 +55,7 @@ def run(job: Job, cube: Path, output: Path) -> None:
                     config.seed,
                     allocate,
                 )
-                # Shading needs the colours, which need the hits: only then is the cube mapped twice.
+                # Shading needs the colours, which need the hits: it takes a second pass.
                 census = trained.mapper.map(corpus, None if config.color.shading else canvas)
                 job.stopwatch.lap(render=1)
                 model = coloured(config, trained.preparation, trained.som(census), plan.threads)

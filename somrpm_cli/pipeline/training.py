@@ -49,9 +49,15 @@ class Trained:
     def som(self, census: Census) -> TrainedSom:
         fit = census.fit
         return TrainedSom(
-            self.mapper.grid, self.weights, census.hits, fit.quantization_error, fit.topographic_error,
-            self.errors[:, 0].copy(), self.errors[:, 1].copy(), census.farthest.novel_distance(fit.pixels),
-        )  # fmt: skip
+            self.mapper.grid,
+            self.weights,
+            census.hits,
+            fit.quantization_error,
+            fit.topographic_error,
+            self.errors[:, 0].copy(),
+            self.errors[:, 1].copy(),
+            census.farthest.novel_distance(fit.pixels),
+        )
 
 
 def check_settings(job: Job) -> None:
@@ -135,8 +141,8 @@ def _given_weights(path: Path, grid: Grid, shape: tuple[int, int]) -> Array:
         or given.dtype.kind not in "iuf"
     ):
         raise InputError(
-            f"som.init_weights: {path} holds {given.dtype} of shape {given.shape}, but this map needs "
-            f"numbers of shape {shape}: neurons x the bands left after cleaning."
+            f"som.init_weights: {path} holds {given.dtype} of shape {given.shape}, but this "
+            f"map needs numbers of shape {shape}: neurons x the bands left after cleaning."
         )
     weights = np.array(given, np.float64, order="C").reshape(shape)
     if not (np.abs(weights) < LARGEST).all():

@@ -89,8 +89,8 @@ def excluded_bands(config: BandsConfig, total: int, axis: SpectralAxis | None) -
         for low, high in map(sorted, config.exclude_ranges):
             if axis.unit == "nm" and high < 100 < axis.values.min():
                 raise ConfigError(
-                    f"bands.exclude_ranges counts wavelengths in nm, so [{low:g}, {high:g}] matches "
-                    f"nothing. For micrometres, write [{low * 1000:g}, {high * 1000:g}]."
+                    f"bands.exclude_ranges counts wavelengths in nm, so [{low:g}, {high:g}] "
+                    f"matches nothing. For micrometres, write [{low * 1000:g}, {high * 1000:g}]."
                 )
             excluded |= (axis.values >= low) & (axis.values <= high)
     return np.flatnonzero(excluded)

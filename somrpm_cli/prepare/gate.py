@@ -101,14 +101,14 @@ def clean(stored: Stored, bands: Array, zero_is_fill: bool) -> Clean:
 
 
 def _as_pixels(lines: Array, dtype: type) -> Array:
-    """Return (pixels, bands), C-contiguous. NumPy's own transposing copy is several times slower."""
+    """Return (pixels, bands), C-contiguous. NumPy transposes several times slower."""
     count, cols, bands = lines.shape
     planar = abs(lines.strides[2]) > abs(lines.strides[1]) and min(cols, bands) >= LANES
     if not planar:
-        return np.require(lines, dtype, "CWA").reshape(-1, bands)
+        return np.require(lines, dtype, ["C", "W", "A"]).reshape(-1, bands)
     pixels = np.empty((count * cols, bands), dtype)
     for line in range(count):
-        planes = np.require(lines[line].T, dtype, "CWA")
+        planes = np.require(lines[line].T, dtype, ["C", "W", "A"])
         _transpose(planes, pixels[line * cols : (line + 1) * cols])
     return pixels
 

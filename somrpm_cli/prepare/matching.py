@@ -50,7 +50,7 @@ def match_bands(model: BandChoice, cube: BandChoice, config: BandsConfig) -> Ban
     assert model.used_axis is not None
     matrix = _resampling(cube.used_axis, model.used_axis)
     matrix[:, ~lacking] = cube.used[:, None] == found[~lacking]
-    if (uncovered := ~matrix.any(axis=0)).any():
+    if (uncovered := matrix.sum(axis=0) == 0).any():
         raise lacks(model, uncovered, "No band overlaps them: train without them (bands.exclude).")
     needed = matrix.any(axis=1)
     return BandMatch(cube.used[needed], matrix[needed])
@@ -133,6 +133,6 @@ def check_scale(preparation: Preparation, sample: Array) -> None:
     (level,), (low, usual, high) = brightness(sample, [0.5]), preparation.brightness
     if level > OTHER_SCALE * high or level < low / OTHER_SCALE:
         raise InputError(
-            f"it is on another scale than the model: its values are around {level:.3g}, the model's "
-            f"around {usual:.3g}. Correct its scale factor, or set bands.check_scale=false to go on."
+            f"it is on another scale than the model: its values are around {level:.3g}, the "
+            f"model's around {usual:.3g}. Correct its scale factor, or set bands.check_scale=false."
         )

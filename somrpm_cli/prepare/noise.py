@@ -22,7 +22,7 @@ def neighbour_differences(usable: Array, values: Array) -> Moments:
 def noisy_bands(pixels: Moments, differences: Moments, min_snr: float) -> Array:
     """Return which bands are noisy.
 
-    Fine texture looks like noise in every band alike, so a band must also be far below the good ones.
+    Fine texture looks like noise in every band alike, so it must also be far below the good ones.
     """
     noise = (differences.variance + differences.mean**2) / 2
     snr = np.divide(pixels.variance, noise, out=np.full(len(noise), np.inf), where=noise > 0) - 1

@@ -47,7 +47,7 @@ def plan_memory(scenes: Sequence[Scene], config: Config, resources: Resources) -
     if resources.memory < least:
         raise ResourceError(
             f"{resources.memory // MIB}M of memory is too little for {neurons} neurons and {bands} "
-            f"bands: it takes at least {math.ceil(least / MIB)}M. Raise --memory, or the job's limit."
+            f"bands: it takes at least {math.ceil(least / MIB)}M. Raise --memory or the job's own."
         )
     threads = min(resources.threads, (resources.memory - shared) // per_thread)
     working = shared + threads * per_thread

@@ -187,9 +187,9 @@ def _grid(cube: Cube) -> str:
 def _check_capture(capture: Cube, cube: Cube) -> None:
     if capture.bands != cube.bands or capture.cols not in (1, cube.cols):
         raise InputError(
-            f"the reference {capture.path} has {capture.cols} columns and {capture.bands} bands, but "
-            f"{cube.path} has {cube.cols} and {cube.bands}. Give a full frame, scan lines as wide as "
-            "the cube, or one spectrum, all with the cube's bands."
+            f"the reference {capture.path} has {capture.cols} columns and {capture.bands} bands, "
+            f"but {cube.path} has {cube.cols} and {cube.bands}. Give a full frame, scan lines as "
+            "wide as the cube, or one spectrum, all with the cube's bands."
         )
     if not same_axis(cube.axis, capture.axis, BandsConfig()):
         raise InputError(

@@ -26,9 +26,14 @@ class PreparationText(Struct):
 def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[str, Array]]:
     bands, axis = preparation.bands, preparation.bands.axis
     text = PreparationText(
-        bands.reasons, bands.names, axis and axis.unit, preparation.zero_is_fill,
-        preparation.calibrations, tuple(step.name for step in preparation.steps), preparation.savgol,
-    )  # fmt: skip
+        bands.reasons,
+        bands.names,
+        axis.unit if axis else None,
+        preparation.zero_is_fill,
+        preparation.calibrations,
+        tuple(step.name for step in preparation.steps),
+        preparation.savgol,
+    )
     arrays = {
         "used_bands": bands.used,
         "band_positions": None if axis is None else axis.values,

@@ -26,7 +26,7 @@ class DenseRows(NamedTuple):
 
     @staticmethod
     def of(pixels: Array) -> "DenseRows":
-        return DenseRows(np.require(pixels, np.float32, "CW"))
+        return DenseRows(np.require(pixels, np.float32, ["C", "W"]))
 
     @staticmethod
     def joined(parts: Sequence["DenseRows"], allocate: Callable[..., Array]) -> "DenseRows":

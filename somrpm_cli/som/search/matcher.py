@@ -1,4 +1,4 @@
-"""One search of some pixels with fixed weights: the best and second-best neuron, and the distance."""
+"""One search with fixed weights: each pixel's best and second-best neuron, and its distance."""
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.simd import TILE

@@ -4,7 +4,9 @@ Write y and v for a pixel and a neuron, centred and scaled. The nearest neuron h
 |v|^2 - 2 y.v. An orthonormal basis splits each into a head and a tail; with no basis, all is head.
 The kernels compute a = |v|^2 - 2 y_head.v_head in float32, which misses the score by at most
 
-    2 |y_tail| |v_tail| + c m,   where m = sqrt(|y|^2 + 1), and c collects, with g(n) = `rounding(n)`:
+    2 |y_tail| |v_tail| + c m,   where m = sqrt(|y|^2 + 1).
+
+With g(n) = `rounding(n)`, c is the sum of
 
     g(head) (|v|^2 + 2 |v|)      the product itself, a sum of `head` terms;
     2 g(terms) |v_head|_1        the projection, which is off by g(terms) |y| in each component;

@@ -36,7 +36,7 @@ class SparseRows(NamedTuple):
 
     @staticmethod
     def of(pixels: Array) -> "SparseRows":
-        pixels = np.require(pixels, np.float32, "CW")
+        pixels = np.require(pixels, np.float32, ["C", "W"])
         count, bands = pixels.shape
         room = count * (bands + GROUP)
         starts, norms = np.zeros(count + 1, np.int64), np.empty(count)

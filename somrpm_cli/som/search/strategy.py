@@ -83,7 +83,7 @@ class Costs:
 
 
 class Planner:
-    """Plans the search for pixels like `sample`. Tests and benchmarks force `storage` and `head`."""
+    """Plans the search for pixels like `sample`. Tests and benchmarks force the rest."""
 
     def __init__(self, sample: Array, storage: Storage | None = None, head: int | None = None):
         self.storage = storage or choose_storage(sample)
