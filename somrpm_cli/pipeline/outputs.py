@@ -63,7 +63,8 @@ def write_outputs(
     if output.report:
         from somrpm_cli.report.page import render_report
 
-        folder.write("report.html", render_report(model, scene, metrics, threads))
+        page = render_report(model, scene, metrics, str(folder.path.absolute()), threads)
+        folder.write("report.html", page)
 
 
 def _rgba(scene: SceneMap, palette: Palette, shade: bool, z: int, start: int, stop: int) -> Array:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from somrpm_cli.runtime import on_stop
+from somrpm_cli.stopping import on_stop
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

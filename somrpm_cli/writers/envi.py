@@ -35,6 +35,9 @@ def _place(georeference: Georeference) -> dict[str, str]:
     fields = envi_fields(georeference.crs)
     width, height, rotation = pixel_size_and_rotation(georeference)
     _, _, east, _, _, north = georeference.transform
+    if "US survey foot" in fields.get("coordinate system string", ""):
+        # GDAL writes "Feet", and then reads that as the international foot: metres off at 1e7 ft.
+        fields["map info"] = fields["map info"].replace("units=Feet", "units=US Feet")
     items = fields["map info"].split(", ")
     items[3:7] = (repr(float(number)) for number in (east, north, width, height))
     fields["map info"] = ", ".join(items + ([f"rotation={rotation!r}"] if rotation else []))

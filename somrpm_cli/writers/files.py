@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from somrpm_cli.errors import ConfigError
-from somrpm_cli.runtime import uninterrupted
+from somrpm_cli.stopping import uninterrupted
 from somrpm_cli.writers.staging import ENVI_SUFFIXES, Staging, writing
 
 

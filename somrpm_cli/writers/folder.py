@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from somrpm_cli.runtime import uninterrupted
+from somrpm_cli.stopping import uninterrupted
 from somrpm_cli.writers.staging import Staging, writing
 
 METRICS = "metrics.json"
@@ -67,7 +67,7 @@ class OutputFolder(Staging):
             left_over = [
                 (name, digest)
                 for name, digest in earlier
-                if name not in names and _digest(self.path / name) == digest
+                if name not in names and self._is_unchanged_or_gone(name, digest)
             ]
             kept = [record for record in left_over if self._is_input(self.path / record[0])]
             stale = [record[0] for record in left_over if record not in kept]
@@ -96,12 +96,20 @@ class OutputFolder(Staging):
         try:
             listed = json.loads((self.path / MANIFEST).read_bytes())
             records = msgspec.convert(listed, list[Record])
-            return [record for record in dict.fromkeys(records) if self._is_inside(record[0])]
+            return [
+                record
+                for record in dict.fromkeys(records)
+                if "\0" not in record[0] and self._is_inside(record[0])
+            ]
         except (OSError, ValueError, msgspec.ValidationError):
             return []  # with no readable record, nothing counts as ours
 
+    def _is_unchanged_or_gone(self, name: str, digest: str) -> bool:
+        return not os.path.lexists(self.path / name) or _digest(self.path / name) == digest
+
     def _delete(self, name: str) -> None:
-        (self.path / name).unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (self.path / name).unlink()
         with suppress(OSError):  # a folder stays if anything is in it
             for parent in Path(name).parents[:-1]:
                 (self.path / parent).rmdir()

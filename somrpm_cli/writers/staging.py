@@ -13,7 +13,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from somrpm_cli.errors import ConfigError, ResourceError
-from somrpm_cli.runtime import on_stop, uninterrupted
+from somrpm_cli.stopping import on_stop, uninterrupted
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from somrpm_cli.config.schema import Config, RpmConfig, SomConfig
 from somrpm_cli.cube import SpectralAxis
 from somrpm_cli.model import Model, TrainedSom
 from somrpm_cli.prepare.bands import BandChoice
+from somrpm_cli.report.page import render_report
 from somrpm_cli.rpm.layout import Layout
 from somrpm_cli.scene_map import NO_NEURON, SceneMap
 from somrpm_cli.som.grid import Grid
@@ -71,3 +72,10 @@ def make_metrics(model, scene):
         "seconds": {"read": 0.1, "som": 0.2, "rpm": 0.3},
         "config": {},
     }
+
+
+def write_report(folder, model, scene):
+    path = folder / "report.html"
+    text = render_report(model, scene, make_metrics(model, scene), str(folder), 2)
+    path.write_text(text, encoding="utf-8")
+    return path

@@ -1,0 +1,45 @@
+// Small helpers for elements, numbers and colours. Text reaches the page only as text nodes.
+
+const byId = (id) => document.getElementById(id);
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+
+const svg = (tag, attributes = {}, ...children) =>
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** Where an event happened, in CSS pixels from an element's corner. */
+function pointIn(element, event) {
+  const box = element.getBoundingClientRect();
+  return [event.clientX - box.left, event.clientY - box.top];
+}
+
+function short(value, digits = 4) {
+  const rounded = Number(value.toPrecision(digits));
+  const size = Math.abs(rounded);
+  return size && (size >= 1e7 || size < 1e-4) ? rounded.toExponential() : String(rounded);
+}
+
+const grouped = (count) => Math.round(count).toLocaleString("en");
+const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+const css = ([red, green, blue]) => `rgb(${red},${green},${blue})`;
+const swatch = (colour) => html("span", { class: "swatch", style: `background:${colour}` });
+const keyed = (colour, text) => html("span", {}, swatch(colour), ` ${text}`);
+const neuronColour = (palette, neuron) => palette.rgb.subarray(3 * neuron, 3 * neuron + 3);
+
+const RAMP = [[68, 1, 84], [65, 68, 135], [42, 120, 142], [34, 168, 132], [122, 209, 81], [253, 231, 37]];
+
+/** Viridis, from 0 to 1. */
+function rampColour(share) {
+  const place = clamp(share || 0, 0, 1) * (RAMP.length - 1);
+  const stop = Math.min(Math.floor(place), RAMP.length - 2);
+  return RAMP[stop].map((low, i) => Math.round(low + (place - stop) * (RAMP[stop + 1][i] - low)));
+}
+
+const rampBar = () => html("span", { class: "ramp", style: `background:linear-gradient(90deg,${RAMP.map(css)})` });

@@ -1,0 +1,109 @@
+// The SOM's grid, with a cell for each neuron.
+
+const ROW_SPACING = map.hexagonal ? Math.sqrt(3) / 2 : 1;
+const CELL = map.hexagonal
+  ? [0, 1, 2, 3, 4, 5].map((i) => [Math.sin, Math.cos].map((part) => part((i * Math.PI) / 3) / Math.sqrt(3)))
+  : [[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]];
+const CELL_TOP = map.hexagonal ? 1 / Math.sqrt(3) : 0.5;
+const GRID_WIDTH = map.size + (map.hexagonal ? 0.5 : 0);
+const GRID_HEIGHT = (map.size - 1) * ROW_SPACING + 2 * CELL_TOP;
+const LATTICE_PIXELS = 640;
+
+function cellCentre(neuron) {
+  const row = Math.floor(neuron / map.size);
+  return [(neuron % map.size) + 0.5 + (map.hexagonal ? (row % 2) / 2 : 0), CELL_TOP + row * ROW_SPACING];
+}
+
+function cellCorners(neuron) {
+  const [x, y] = cellCentre(neuron);
+  return CELL.map(([right, down]) => [x + right, y + down]);
+}
+
+/** The border of some cells: those edges that no two of them share. */
+function borderPath(neurons) {
+  const edges = new Set();
+  for (const neuron of neurons) {
+    const corners = cellCorners(neuron).map((corner) => corner.map((at) => Math.abs(at).toFixed(3)).join(","));
+    corners.forEach((corner, i) => {
+      const edge = `M${[corner, corners.at(i - 1)].sort().join("L")}`;
+      if (!edges.delete(edge)) edges.add(edge);
+    });
+  }
+  return [...edges].join("");
+}
+
+/** The neuron of each pixel of a lattice's canvas. Painting through it leaves no seams. */
+const latticeCells = (() => {
+  const rows = Math.round((LATTICE_PIXELS * GRID_HEIGHT) / GRID_WIDTH);
+  const cells = new Uint16Array(rows * LATTICE_PIXELS).fill(NO_VALUE);
+  const scale = LATTICE_PIXELS / GRID_WIDTH;
+  for (const neuron of ALL_NEURONS) {
+    const corners = cellCorners(neuron).map(([x, y]) => [y * scale - 0.5, x * scale - 0.5]);
+    const [top, bottom] = extent(corners.map(([row]) => row));
+    for (let row = Math.max(0, Math.floor(top)); row <= bottom; row++) {
+      for (const [from, to] of SHAPES.polygon.columns(corners, row)) {
+        const start = row * LATTICE_PIXELS;
+        cells.fill(neuron, start + Math.ceil(from - 1e-6), start + Math.floor(to + 1e-6) + 1);
+      }
+    }
+  }
+  return { cells, rows, cols: LATTICE_PIXELS };
+})();
+
+class Lattice {
+  /** `listeners` has hoverNeuron(neuron or null) and pickNeurons(neurons, event). */
+  constructor(listeners) {
+    this.marks = svg("g");
+    this.brush = svg("path", { stroke: "#fff", "stroke-width": 3 });
+    this.pointer = svg("path", { stroke: "#000", "stroke-width": 2 });
+    const overlay = svg("svg", { viewBox: `0 0 ${GRID_WIDTH} ${GRID_HEIGHT}` }, this.marks, this.brush, this.pointer);
+    this.element = html("div", { class: "lattice" }, html("canvas"), overlay);
+
+    let brushed = null;
+    const follow = (event) => {
+      const neuron = this.neuronAt(event);
+      if (brushed && neuron !== null) this.brush.setAttribute("d", borderPath(brushed.add(neuron)));
+      listeners.hoverNeuron(neuron);
+    };
+    const stop = () => {
+      brushed = null;
+      this.brush.removeAttribute("d");
+    };
+    this.element.onpointerdown = (event) => {
+      if (event.button) return;
+      this.element.setPointerCapture(event.pointerId);
+      brushed = new Set();
+      follow(event);
+    };
+    this.element.onpointermove = follow;
+    this.element.onpointerup = (event) => {
+      if (brushed?.size) listeners.pickNeurons([...brushed], event);
+      stop();
+    };
+    this.element.onpointercancel = stop;
+    this.element.onpointerleave = (event) => event.pointerType === "mouse" && listeners.hoverNeuron(null);
+  }
+
+  neuronAt(event) {
+    const { cells, rows, cols } = latticeCells;
+    const [col, row] = pointIn(this.element, event).map((at) => Math.floor((at * cols) / this.element.clientWidth));
+    const neuron = col >= 0 && col < cols && row >= 0 && row < rows ? cells[row * cols + col] : NO_VALUE;
+    return neuron === NO_VALUE ? null : neuron;
+  }
+
+  /** `colourOf` gives a neuron's colour as `word` does. */
+  paint(colourOf) {
+    const { canvas } = sheet(latticeCells, (pixels) => lookUp(pixels, latticeCells.cells, NEURONS, colourOf));
+    this.element.firstChild.replaceWith(canvas);
+  }
+
+  /** Each border has a path `d` and a colour `rgb`. */
+  mark(borders) {
+    const stroked = (d, stroke, width) => svg("path", { d, stroke, "stroke-width": width, "stroke-linecap": "round" });
+    this.marks.replaceChildren(...borders.flatMap(({ d, rgb }) => [stroked(d, "#fff", 4), stroked(d, css(rgb), 2)]));
+  }
+
+  point(neuron) {
+    this.pointer.setAttribute("d", neuron === null ? "" : borderPath([neuron]));
+  }
+}

@@ -1,0 +1,146 @@
+// Selections, by the rules of `somrpm roi`. Whole coordinates are the centres of pixels.
+
+/** The columns at which a row crosses a polygon's edges, in order. */
+function crossings(corners, row) {
+  const found = [];
+  corners.forEach(([row0, col0], i) => {
+    const [row1, col1] = corners[(i + 1) % corners.length];
+    if (row0 > row !== row1 > row) found.push(col0 + ((row - row0) * (col1 - col0)) / (row1 - row0));
+  });
+  return found.sort((a, b) => a - b);
+}
+
+/** Shift a polygon by hundredths until no pixel's centre is on an edge, where programs disagree. */
+function clearOfCentres(corners) {
+  const [top, bottom] = extent(corners.map(([row]) => row));
+  for (let shift = 0; ; shift++) {
+    const moved = corners.map(([row, col]) => [row, Number((col + shift / (shift < 20 ? 100 : 1e6)).toFixed(6))]);
+    let clear = true;
+    for (let row = Math.ceil(top); row <= bottom && clear; row++) {
+      clear = crossings(moved, row).every((col) => Math.abs(col - Math.round(col)) > 1e-9);
+    }
+    if (clear) return moved;
+  }
+}
+
+/** For each kind of shape: which columns of a row it holds, and its outline. */
+const SHAPES = {
+  rect: {
+    columns: ([top, left, bottom, right], row) => (row >= top && row < bottom ? [[left, right - 1]] : []),
+    trace: (path, [top, left, bottom, right]) => path.rect(left - 0.5, top - 0.5, right - left, bottom - top),
+  },
+  circle: {
+    columns([centreRow, centreCol, radius], row) {
+      const half = Math.sqrt(radius ** 2 - (row - centreRow) ** 2);
+      return half >= 0 ? [[centreCol - half, centreCol + half]] : [];
+    },
+    trace: (path, [row, col, radius]) => path.arc(col, row, radius, 0, 2 * Math.PI),
+  },
+  polygon: {
+    columns: (corners, row) => crossings(corners, row).flatMap((col, i, all) => (i % 2 ? [[all[i - 1], col]] : [])),
+    trace(path, corners) {
+      for (const [row, col] of corners) path.lineTo(col, row);
+      path.closePath();
+    },
+  },
+};
+
+/** Call `visit` with the place, in its slice of the neuron layer, of each pixel in a shape. */
+function eachPixelOf({ kind, values }, visit) {
+  for (let row = 0; row < fine.rows; row++) {
+    for (const [from, to] of SHAPES[kind].columns(values, row * fine.step)) {
+      const last = Math.min(fine.cols - 1, Math.floor(to / fine.step));
+      for (let col = Math.max(0, Math.ceil(from / fine.step)); col <= last; col++) visit(row * fine.cols + col);
+    }
+  }
+}
+
+function mostUsed(counts, share) {
+  const order = ALL_NEURONS.filter((neuron) => counts[neuron]).sort((a, b) => counts[b] - counts[a]);
+  const total = sum(counts);
+  let covered = 0;
+  return order.filter((neuron) => {
+    const needed = covered / total < share;
+    covered += counts[neuron];
+    return needed;
+  });
+}
+
+function grownOnRing(neurons, distance) {
+  if (!distance) return neurons;
+  const gap = (a, b, axis) => map.ring[3 * a + axis] - map.ring[3 * b + axis];
+  const near = (a, b) => gap(a, b, 0) ** 2 + gap(a, b, 1) ** 2 + gap(a, b, 2) ** 2 <= distance ** 2;
+  return ALL_NEURONS.filter((neuron) => neurons.some((seed) => near(neuron, seed)));
+}
+
+const SELECTION_COLOURS = [
+  [230, 97, 0], [26, 133, 255], [0, 168, 107], [212, 17, 89],
+  [148, 103, 235], [201, 162, 0], [0, 170, 190], [166, 97, 66],
+];
+
+/** A drawn shape (`shape` and its slice `z`), or else `picked` neurons. */
+class Selection {
+  constructor(number, { shape = null, z = 0, picked = [] }) {
+    Object.assign(this, { shape, z, picked, mode: "similar", topP: 1, distance: 0, shown: true });
+    this.name = String.fromCharCode(65 + (number % 26)) + (Math.floor(number / 26) || "");
+    this.rgb = SELECTION_COLOURS[number % SELECTION_COLOURS.length];
+    if (shape) {
+      this.drawn = new Float64Array(NEURONS);
+      const slice = picture.layers.neurons.subarray(fine.start(z));
+      eachPixelOf(shape, (at) => { if (slice[at] !== NO_VALUE) this.drawn[slice[at]] += fine.step ** 2; });
+    }
+    this.update();
+  }
+
+  get onlyDrawn() {
+    return this.mode === "selection";
+  }
+
+  update() {
+    const seeds = this.shape ? mostUsed(this.drawn, this.onlyDrawn ? 1 : this.topP) : this.picked;
+    this.neurons = grownOnRing(seeds, this.onlyDrawn ? 0 : this.distance);
+    this.counts = new Float64Array(NEURONS);
+    for (const neuron of this.neurons) this.counts[neuron] = (this.onlyDrawn ? this.drawn : hits)[neuron];
+    this.spectrum = meanSpectrum(this.neurons, this.counts);
+  }
+
+  get summary() {
+    const roughly = this.shape && fine.step > 1 ? "about " : "";
+    const text = `${roughly}${counted(sum(this.counts), "pixel")} of ${counted(this.neurons.length, "neuron")}`;
+    return this.onlyDrawn ? `${text}; the spectrum is from their neurons' means, the command's is exact` : text;
+  }
+
+  get command() {
+    const words = ["somrpm roi", data.runFolder, "-o", `${data.runFolder}/region-${this.name}`];
+    if (this.shape) {
+      words.push(`--${this.shape.kind}`, this.shape.values.flat().join(","));
+      if (picture.depth > 1) words.push(`--slice z=${this.z}`);
+      words.push("--mode", this.mode);
+    } else {
+      words.push("--neurons", this.picked.toSorted((a, b) => a - b).join(","));
+    }
+    if (!this.onlyDrawn && this.topP < 1) words.push("--top-p", this.topP);
+    if (!this.onlyDrawn && this.distance) words.push("--distance", this.distance);
+    return words.join(" ");
+  }
+}
+
+/** As tables.py does, keep a spreadsheet from taking text for a formula. */
+function csvCell(value) {
+  if (typeof value !== "string") return value ?? "";
+  return `"${(/^(\s*[=+\-@]|[\t\r])/.test(value) ? "'" : "") + value.replaceAll('"', '""')}"`;
+}
+
+/** A row for each band: the selections' mean spectra, and that of all other pixels. */
+function spectraCsv(selections) {
+  const taken = (neuron) => Math.max(0, ...selections.map((selection) => selection.counts[neuron]));
+  const rest = meanSpectrum(ALL_NEURONS, hits.map((count, neuron) => Math.max(0, count - taken(neuron))));
+  const figures = (spectrum) => Array.from(spectrum ?? [], (value) => Number(value.toPrecision(7)));
+  const columns = [["band", spectra.numbers]];
+  if (spectra.unit !== null) columns.push([spectra.unit || "position", spectra.positions]);
+  if (spectra.names) columns.push(["name", spectra.names]);
+  for (const { name, spectrum } of selections) columns.push([name, figures(spectrum)]);
+  columns.push(["rest", figures(rest)]);
+  const rows = Array.from(spectra.numbers, (_, band) => columns.map(([, values]) => values[band]));
+  return [columns.map(([title]) => title), ...rows].map((row) => `${row.map(csvCell).join(",")}\r\n`).join("");
+}

@@ -1,0 +1,85 @@
+"""Where one colour hides very different spectra: between neurons, and within one."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.color.palette import Palette
+from somrpm_cli.model import Model
+from somrpm_cli.report.memo import for_last_model
+from somrpm_cli.report.neuron_maps import band_variances
+from somrpm_cli.scene_map import SceneMap
+
+ALIKE_DELTA_E = 10
+LISTED_PAIRS = 6
+MOST_PRODUCTS = 2e9  # beyond this, partners are sought in a random projection of the weights
+PROJECTED_BANDS = 48
+BLOCK_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    different: float  # neurons further apart than this hold very different spectra
+    far: float  # a pixel further than this from its neuron is not described by it
+    features: Array  # a row for each neuron, about as far apart as the weights, over `different`
+
+
+@for_last_model
+def yardstick(model: Model) -> Yardstick:
+    """Measure by the RMS distance between two pixels' neurons, but never by less than the noise."""
+    weights, noise = model.som.weights, model.som.quantization_error
+    spread = math.sqrt(2 * band_variances(model).sum())
+    different = max(spread, noise) or 1.0
+    features = weights
+    if len(weights) * weights.size > MOST_PRODUCTS and weights.shape[1] > PROJECTED_BANDS:
+        directions = np.random.default_rng(0).normal(size=(weights.shape[1], PROJECTED_BANDS))
+        features = weights @ directions / math.sqrt(PROJECTED_BANDS)
+    features = ((features - features.mean(0)) / different).astype(np.float32)
+    return Yardstick(different, max(spread / 2, 2 * noise), features)
+
+
+def _squared_distances(points: Array, others: Array) -> Array:
+    return (points**2).sum(1)[:, None] + (others**2).sum(1) - 2 * points @ others.T
+
+
+def look_alikes(model: Model, palette: Palette, hits: Array) -> dict[str, Any]:
+    """Find the occupied neurons that have a very different one in nearly their colour."""
+    scale, weights = yardstick(model), model.som.weights
+    occupied = np.flatnonzero(hits)
+    occupied = occupied[np.argsort(palette.lab[occupied, 1], kind="stable")]
+    lab, features = palette.lab[occupied].astype(np.float32), scale.features[occupied]
+    found = []
+    for start in range(0, len(occupied), 128):
+        block = slice(start, start + 128)
+        reach = lab[block][[0, -1], 1] + [-ALIKE_DELTA_E, ALIKE_DELTA_E]
+        near = slice(*np.searchsorted(lab[:, 1], reach))  # sorted by a*, so only these can be alike
+        alike = _squared_distances(lab[block], lab[near]) < ALIKE_DELTA_E**2
+        apart = np.where(alike, _squared_distances(features[block], features[near]), -1)
+        neurons, partners = occupied[block], occupied[near][apart.argmax(1)]
+        ratios = np.linalg.norm(weights[neurons] - weights[partners], axis=1) / scale.different
+        found += zip(
+            *(part[ratios > 1].tolist() for part in (ratios, neurons, partners)), strict=True
+        )
+
+    pairs: list[dict[str, Any]] = []
+    listed: set[int] = set()
+    for ratio, *pair in sorted(found, reverse=True):
+        if len(pairs) < LISTED_PAIRS and listed.isdisjoint(pair):
+            listed.update(pair)
+            delta_e = float(np.linalg.norm(palette.lab[pair[0]] - palette.lab[pair[1]]))
+            pairs.append({"neurons": sorted(pair), "ratio": ratio, "deltaE": delta_e})
+    return {"neurons": sorted({neuron for _, *pair in found for neuron in pair}), "pairs": pairs}
+
+
+def far_pixels(model: Model, scene: SceneMap) -> Array:
+    """Count each neuron's pixels that lie far from it, in the whole scene."""
+    counts, limit = np.zeros(model.som.grid.neurons, np.int64), yardstick(model).far
+    block_rows = max(1, BLOCK_VALUES // scene.bmu.shape[2])
+    for bmu, distance in zip(scene.bmu, scene.distance, strict=True):
+        for start in range(0, len(bmu), block_rows):
+            rows = slice(start, start + block_rows)
+            counts += np.bincount(bmu[rows][distance[rows] > limit], minlength=len(counts))
+    return counts

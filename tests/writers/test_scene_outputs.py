@@ -1,0 +1,66 @@
+import csv
+
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+from msgspec.structs import replace
+from PIL import Image
+from report.handmade import make_metrics, make_model, make_scene
+
+from somrpm_cli.config.schema import OutputConfig
+from somrpm_cli.cube import Georeference
+from somrpm_cli.pipeline.outputs import planned_names, write_outputs
+from somrpm_cli.writers.folder import OutputFolder
+
+SWITCHES = ("png", "similarity", "bmu", "distance", "neurons", "figures", "report")
+
+
+def write(path, model, scene, **options):
+    output = OutputConfig(**options)
+    with OutputFolder(path, []) as folder:
+        write_outputs(folder, model, scene, output, make_metrics(model, scene), 2)
+        folder.commit({})
+    written = {str(file.relative_to(path)) for file in path.rglob("[!.]*.*")} - {"metrics.json"}
+    assert written == set(planned_names(replace(model.config, output=output), len(scene.bmu)))
+    return written
+
+
+@pytest.mark.parametrize(("kind", "suffix"), [("geotiff", ".tif"), ("envi", ".img")])
+def test_every_file_holds_the_scene(tmp_path, kind, suffix):
+    model = make_model(rigidities=(0.0, -0.5))
+    place = Georeference(rasterio.CRS.from_epsg(32611).to_wkt(), (30, 0, 5e5, 0, -30, 4e6))
+    scene = make_scene(model, georeference=place, shaded=True)
+    write(tmp_path, model, scene, format=kind, figures=False, report=False)
+    valid = scene.bmu[0] != 65535
+    main = np.asarray(Image.open(tmp_path / "similarity.png"))
+    other = np.asarray(Image.open(tmp_path / "similarity_rigidity_-0.5.png"))
+    assert np.array_equal(main[..., 3], 255 * valid)
+    assert np.array_equal(main[valid, :3], scene.shaded[0, valid])
+    assert np.array_equal(other[valid, :3], model.palettes[1].rgb[scene.bmu[0, valid]])
+    rasters = {"similarity": main.transpose(2, 0, 1), "bmu": scene.bmu, "distance": scene.distance}
+    for stem, expected in rasters.items():
+        with rasterio.open(tmp_path / (stem + suffix)) as file:
+            np.testing.assert_array_equal(file.read(), expected)
+            assert (file.crs.to_epsg(), tuple(file.transform)[:6]) == (32611, place.transform)
+            if (stem, kind) != ("similarity", "envi"):
+                assert np.array_equal(file.read_masks(1) > 0, valid)
+
+    rows = list(csv.DictReader((tmp_path / "neurons.csv").read_text().splitlines()))
+    assert [int(row["hits"]) for row in rows] == scene.hits.tolist()
+    assert (rows[8]["row"], rows[8]["col"], rows[-1]["420 nm"]) == ("1", "2", "")
+    assert rows[8]["color"] == "#{:02x}{:02x}{:02x}".format(*model.palettes[0].rgb[8])
+    assert float(rows[8]["420 nm"]) == pytest.approx(scene.spectra[8, 1], rel=1e-8)
+    assert "410 nm" not in rows[8]
+
+
+def test_a_volume_and_then_each_switch_alone(tmp_path):
+    model = make_model(rigidities=(0.0, 0.5, 0.50000001))
+    scene = make_scene(model, (5, 12, 9))
+    everything = write(tmp_path, model, scene)
+    assert {"figures/orthogonal_slices.png", "similarity_rigidity_0.50000001.png"} <= everything
+    middle = np.asarray(Image.open(tmp_path / "similarity.png"))
+    assert np.array_equal(middle, tifffile.imread(tmp_path / "similarity.tif")[2])
+    assert np.array_equal(tifffile.imread(tmp_path / "bmu.tif"), scene.bmu)
+    parts = [write(tmp_path, model, scene, **{s: s == on for s in SWITCHES}) for on in SWITCHES]
+    assert sorted(name for part in parts for name in part) == sorted(everything)
