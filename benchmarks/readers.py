@@ -34,6 +34,17 @@ COLS, BANDS = 1024, 200
 BLOCK_VALUES = 1 << 20
 AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
 TILES = {"tiled": True, "blockxsize": 256, "blockysize": 256}
+TIFFS = (
+    "none-pixel-strips",
+    "none-pixel-tiles",
+    "none-band-strips",
+    "deflate-pixel-tiles",
+    "deflate-band-strips",
+    "lzw-pixel-strips",
+    "lzw-band-tiles",
+    "zstd-pixel-strips",
+    "zstd-band-tiles",
+)
 MZ = np.linspace(100, 1000, 2000)
 
 
@@ -156,11 +167,10 @@ def cases():
     for interleave in AXES:
         yield f"envi-{interleave}.hdr", partial(write_envi, interleave=interleave), "spectral"
     yield "envi-gzip.hdr", partial(write_envi, interleave="bil", packed=True), "gzip"
-    for codec in ("none", "deflate", "lzw", "zstd"):
-        for interleave in ("pixel", "band"):
-            for blocks, options in (("strips", {}), ("tiles", TILES)):
-                write = partial(write_tiff, compress=codec, interleave=interleave, **options)
-                yield f"tiff-{codec}-{interleave}-{blocks}.tif", write, "rasterio"
+    for codec, interleave, blocks in (name.split("-") for name in TIFFS):
+        options = TILES if blocks == "tiles" else {}
+        write = partial(write_tiff, compress=codec, interleave=interleave, **options)
+        yield f"tiff-{codec}-{interleave}-{blocks}.tif", write, "rasterio"
     fast = {"compression": "zlib", "compressionargs": {"level": 1}}
     yield "stack-none.tif", write_stack, "tifffile"
     yield "stack-deflate.tif", partial(write_stack, **fast), "tifffile"

@@ -15,7 +15,7 @@ from somrpm_cli.readers.sources import Region, Source, piece_shape, spooled
 from somrpm_cli.scratch import Scratch
 
 SMALL_VALUES = 1 << 23
-TURNED_COLS = 128  # copied at a time, so that their cache lines are used up
+TURNED_COLS = 512  # copied at a time, so that their cache lines are used up
 
 
 def by_lines(source: Source, axes: str) -> Callable[[int, int], Array]:
@@ -80,7 +80,7 @@ def line_major(path: Path, scratch: Scratch, source: Source, axes: str) -> tuple
     fastest = axes[0 if source.column_major else -1]
     if fastest not in "yz" or math.prod(source.shape) < SMALL_VALUES:
         return source, axes
-    turned = "".join(letter for letter in "zybx" if letter in axes)
+    turned = "".join(letter for letter in "bzyx" if letter in axes)
     order = [axes.index(letter) for letter in turned]
     shape = tuple(source.shape[axis] for axis in order)
 

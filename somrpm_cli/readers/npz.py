@@ -20,7 +20,7 @@ from somrpm_cli.readers.sources import Shape, Source, Stream, mapped, streamed
 from somrpm_cli.readers.variables import Variable, read_variables
 
 ZIP_FAULTS = (BadZipFile, RuntimeError, lzma.LZMAError)
-MODEL_MEMBERS = {"weights.npy"}
+MODEL_MEMBERS = {"format_version.npy", "weights.npy"}
 LOCAL_HEADER = struct.Struct("<26xHH")
 
 

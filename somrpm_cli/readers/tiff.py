@@ -18,7 +18,8 @@ from somrpm_cli.readers.layout import make_cube, only_bands
 from somrpm_cli.readers.planes import from_colours
 from somrpm_cli.readers.request import Request
 from somrpm_cli.readers.sources import Region, Source, piece_shape, spooled
-from somrpm_cli.readers.tiff_pages import TIFFFILE_FAULTS, full_pages, pages_source, read_stack
+from somrpm_cli.readers.tiff_pages import TIFFFILE_FAULTS, full_pages, pages_source
+from somrpm_cli.readers.tiff_stack import read_stack
 from somrpm_cli.scratch import Scratch
 
 

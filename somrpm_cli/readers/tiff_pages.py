@@ -1,10 +1,8 @@
-"""The pixels of TIFF pages, one at a time or as a stack."""
+"""The pixels of TIFF pages, mapped where they lie plain in the file."""
 
 import logging
 import math
 import struct
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,9 @@ import tifffile
 from rasterio.windows import Window
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.cube import Cube
 from somrpm_cli.errors import InputError
 from somrpm_cli.readers.faults import check_length, damaged
 from somrpm_cli.readers.gdal import open_tiff
-from somrpm_cli.readers.request import Request
 from somrpm_cli.readers.sources import (
     Region,
     Shape,
@@ -27,10 +23,7 @@ from somrpm_cli.readers.sources import (
     piece_shape,
     spooled,
 )
-from somrpm_cli.readers.variables import Variable, read_variables
 from somrpm_cli.scratch import Scratch
-
-log = logging.getLogger(__name__)
 
 # What tifffile raises from a damaged directory, beyond its own ValueError.
 TIFFFILE_FAULTS = (IndexError, KeyError, TypeError, RuntimeError, ArithmeticError)
@@ -80,6 +73,38 @@ def _plain_offset(page: Any) -> int | None:
     return page.dataoffsets[0] if whole and page.dataoffsets[0] else None
 
 
+def _plain_tiles(path: Path, page: Any) -> Source | None:
+    """Map tiles that are not packed and lie in order, as (samples, rows, cols)."""
+    dtype = np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
+    size = math.prod(page.chunks) * dtype.itemsize
+    codings = (page.compression, page.predictor, page.fillorder)
+    if not page.is_tiled or codings != (1, 1, 1) or page.bitspersample != 8 * dtype.itemsize:
+        return None
+    if set(page.databytecounts) != {size} or (np.diff(page.dataoffsets) != size).any():
+        return None
+    planes, _, rows, cols, together = page.shaped
+    height, width = page.tilelength, page.tilewidth
+    shape = (planes, -(-rows // height), -(-cols // width), height, width, together)
+    tiles = mapped(path, page.dataoffsets[0], shape, dtype)
+
+    def get(region: Region) -> Array:
+        start, stop = region[1].start, region[1].stop
+        lines = np.empty((planes, stop - start, shape[2], width, together), dtype)
+        for top in range(start - start % height, stop, height):
+            first, last = max(start, top), min(stop, top + height)
+            part = [slice(0, length) for length in shape]
+            part[1], part[3] = (
+                slice(top // height, top // height + 1),
+                slice(first - top, last - top),
+            )
+            lines[:, first - start : last - start] = tiles.get(tuple(part))[:, 0].swapaxes(1, 2)
+        lines = lines.reshape(planes, stop - start, shape[2] * width, together)
+        samples = lines[..., 0] if planes > 1 else np.moveaxis(lines[0], 2, 0)
+        return samples[region[0], :, region[2]]
+
+    return Source((planes * together, rows, cols), dtype, get)
+
+
 def _decoded(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -> Source:
     """Spool like pages as (*outer, samples, rows, cols), the order in which GDAL is fastest."""
     first, offsets = pages[0], np.reshape([page.offset for page in pages], outer)
@@ -116,7 +141,8 @@ def pages_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -
         return mapped(path, starts[0], outer + first.shape, dtype, tuple(strides))
     if len(pages) != math.prod(outer):
         raise damaged(path, f"it has {len(pages)} of {math.prod(outer)} pages")
-    source, count = _decoded(path, pages, outer, scratch), len(outer)
+    source = (None if outer else _plain_tiles(path, first)) or _decoded(path, pages, outer, scratch)
+    count = len(outer)
 
     def get(region: Region) -> Array:
         parts = {"S": slice(0, 1)} | dict(zip(first.axes, region[count:], strict=True))
@@ -125,72 +151,4 @@ def pages_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -
             return block.squeeze(count)
         return np.moveaxis(block, count, count + first.axes.index("S"))
 
-    return Source(outer + first.shape, source.dtype, get, decoded=True)
-
-
-def _letters(axes: str) -> str:
-    """Channels, or else the innermost axis that is not spatial, are bands; another is depth."""
-    others = [place for place, letter in enumerate(axes) if letter not in "YX"]
-    bands = max(others, key=lambda place: (axes[place] in "CES", axes[place] != "Z", place))
-    return "".join(
-        "b" if place == bands else "z" if place in others else letter.lower()
-        for place, letter in enumerate(axes)
-    )
-
-
-def _variable(request: Request, name: str, pages: list[Any], outer: dict[str, int]) -> Variable:
-    first, lengths = pages[0], tuple(outer.values())
-    return Variable(
-        name,
-        lengths + first.shape,
-        partial(pages_source, request.path, pages, lengths, request.scratch),
-        axes=_letters("".join(outer) + first.axes),
-    )
-
-
-def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> Cube:
-    """Read the stacks that the file declares, or else those that pages of one shape make."""
-    stacks: list[tuple[list[Any], dict[str, int]]] = []
-    # Pages appended one by one each count as a "shaped" series.
-    kind = file.series[0].kind
-    if kind not in ("generic", "uniform", "shaped") or (kind, len(file.series)) == ("shaped", 1):
-        for series in file.series:
-            members: list[Any] = list(series.pages)
-            if any(page is None or page.parent is not file for page in members):
-                raise InputError(
-                    f"{request.path} is one part of a stack that spans several files. "
-                    "Export the stack as one file."
-                )
-            count = series.ndim - series.keyframe.ndim
-            # Unnamed axes share the letter Q, so each gets a digit instead.
-            names = [
-                str(at) if name == "Q" else name for at, name in enumerate(series.axes[:count])
-            ]
-            outer = dict(zip(names, series.shape, strict=False)) or {"I": 1}
-            stacks.append(([page.aspage() for page in members], outer))
-    else:
-        alike: dict[object, list[Any]] = {}
-        for page in pages:
-            alike.setdefault((page.shape, page.dtype), []).append(page)
-        if len({page.shape for page in pages}) < len(alike):
-            raise InputError(f"the pages of {request.path} differ in type. Save them in one type.")
-        stacks = [(members, {"I": len(members)}) for members in alike.values()]
-    notes = file.imagej_metadata or {}
-    if math.prod(stacks[0][1].values()) < notes.get("images", 0):
-        raise damaged(request.path, f"it lacks some of its {notes['images']} images")
-    variables = [_variable(request, f"stack{n}", *stack) for n, stack in enumerate(stacks, 1)]
-    cube = read_variables(request, "TIFF stack", variables)
-    unstated = kind == "shaped" and file.series[0].axes == "QYX" and request.config.axes is None
-    if unstated and request.role == "cube" and cube.rows != cube.cols:
-        log.warning(
-            "%s: taking its %d pages as bands; if it was saved from an array of rows x cols x "
-            "bands, set input.axes to yxb",
-            request.path,
-            cube.bands,
-        )
-    labels = notes.get("Labels")
-    if isinstance(labels, list):
-        return replace(
-            cube, band_names=tuple(label.split("\n")[0] for label in labels[: cube.bands])
-        )
-    return cube
+    return Source(outer + first.shape, source.dtype, get, source.decoded)

@@ -103,6 +103,7 @@ def samples():
     flat, yxzb = CUBE[None], VOLUME.transpose(1, 2, 0, 3)
     zbyx, bands_first = VOLUME.transpose(0, 3, 1, 2), CUBE.transpose(2, 0, 1).astype("u2")
     tiles = {"tiled": True, "blockxsize": 16, "blockysize": 16}
+    separate = {"photometric": "minisblack", "planarconfig": "separate"}
     table = CUBE.reshape(-1, BANDS)
     shuffled = spectra_of(flat, first=0)[::-1]
     packed = forms.header(">i2", "bsq", file_compression=1, header_offset=3)
@@ -117,6 +118,7 @@ def samples():
         ),
         "tiff_plain": {"x.tif": forms.tiff(endianness="big")},
         "tiff_tiles": {"x.tif": forms.tiff(endianness="big", **tiles)},
+        "tiff_band_tiles": {"x.tif": stack(bands_first, tile=(16, 16), **separate)},
         "tiff_lzw": {"x.tif": forms.tiff(compress="lzw", predictor=2, blockysize=2)},
         "tiff_zstd_bands": {"x.tif": forms.tiff(compress="zstd", interleave="band", **tiles)},
         "tiff_12_bits": {"x.tif": forms.tiff(dtype="uint16", nbits=12)},
