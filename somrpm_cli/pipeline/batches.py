@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from somrpm_cli.errors import ConfigError, SomrpmError
 from somrpm_cli.pipeline.job import Job
 from somrpm_cli.pipeline.stopwatch import Stopwatch
+from somrpm_cli.runtime import Resources
 from somrpm_cli.shards.backend import Backend
 from somrpm_cli.writers.files import OutputFile
 from somrpm_cli.writers.staging import writing
@@ -66,9 +68,16 @@ def for_each_cube(job: Job, work: Work, cubes: Sequence[Path], pattern: str) -> 
             return
         above = Path(pattern.partition(STEM)[0] + "_").parent
         summary = stack.enter_context(OutputFile(above / SUMMARY, [*cubes, *job.settings_files]))
+        with writing(summary.path):
+            summary.stage().touch()
+        # A Dask worker has another working folder.
+        anywhere = replace(job, settings_files=tuple(map(Path.absolute, job.settings_files)))
+        places = list(zip(cubes, folders, strict=True))
+        outcomes = backend.each_cube(
+            partial(_on_its_own, anywhere, work), job.resources, places, summary.stage()
+        )
         rows, faults = [], []
-        for cube, folder in zip(cubes, folders, strict=True):
-            outcome = attempt(job, backend, work, cube, folder)
+        for (cube, folder), outcome in zip(places, outcomes, strict=True):
             if isinstance(outcome, SomrpmError):
                 log.error("%s was skipped: %s", cube, outcome)
                 faults.append(outcome)
@@ -86,10 +95,7 @@ def for_each_cube(job: Job, work: Work, cubes: Sequence[Path], pattern: str) -> 
         raise type(worst)(f"{len(faults)} of {len(cubes)} cubes failed; see {summary.path}.")
 
 
-def attempt(
-    job: Job, backend: Backend, work: Work, cube: Path, folder: Path
-) -> Metrics | SomrpmError:
-    try:
-        return work(replace(job, stopwatch=Stopwatch()), backend, cube, folder)
-    except SomrpmError as error:
-        return error
+def _on_its_own(
+    job: Job, work: Work, backend: Backend, resources: Resources, cube: Path, folder: Path
+) -> Metrics:
+    return work(replace(job, resources=resources, stopwatch=Stopwatch()), backend, cube, folder)

@@ -25,19 +25,19 @@ class Job:
     @contextmanager
     def backend(self) -> Iterator[Backend]:
         # BLAS rounds differently on another number of threads.
-        with threadpool_limits(1), _open_backend(self.resources) as backend:
+        with threadpool_limits(1), _open_backend(self.resources, self.config) as backend:
             yield backend
 
 
-def _open_backend(resources: Resources) -> AbstractContextManager[Backend]:
+def _open_backend(resources: Resources, config: Config) -> AbstractContextManager[Backend]:
     if resources.scheduler and resources.device == "cuda":
         raise ConfigError("--device cuda runs on this machine's card, so it takes no --scheduler.")
     if resources.scheduler:
         from somrpm_cli.shards.cluster import open_cluster
 
-        return open_cluster(resources)
+        return open_cluster(resources, config)
     if resources.device == "cuda":
         from somrpm_cli.shards.card import open_card
 
-        return open_card(resources)
+        return open_card()
     return nullcontext(Backend())

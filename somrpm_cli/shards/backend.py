@@ -1,10 +1,14 @@
 """Where the passes over cubes and the epochs run: here, in this process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from somrpm_cli.arrays import Array
+from somrpm_cli.errors import SomrpmError
+from somrpm_cli.runtime import Resources
 from somrpm_cli.scratch import Scratch
 from somrpm_cli.shards.corpus import Corpus, Feed
 from somrpm_cli.shards.loading import Extent, join_into_shards, pack
@@ -16,6 +20,9 @@ from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.quality import CurveSample
 from somrpm_cli.som.search.matcher import Matcher
 from somrpm_cli.som.search.strategy import Planner
+
+R = TypeVar("R")
+CubeWork = Callable[["Backend", Resources, Path, Path], R]  # takes a cube and its folder
 
 
 class Backend:
@@ -47,3 +54,17 @@ class Backend:
     def matcher(self, weights: Array, sample: Array, pixels: int) -> Matcher:
         """Return what finds the neurons of about `pixels` pixels like `sample`."""
         return Matcher.planned(weights, Planner(sample), pixels)
+
+    def each_cube(
+        self, work: CubeWork[R], resources: Resources, places: Sequence[tuple[Path, Path]],
+        beacon: Path,
+    ) -> Iterator[R | SomrpmError]:  # fmt: skip
+        """Yield the result or the fault of each cube, in order. `work` must pickle.
+
+        `beacon` is a file above the folders: a machine that cannot see it must not write them.
+        """
+        for cube, folder in places:
+            try:
+                yield work(self, resources, cube, folder)
+            except SomrpmError as error:
+                yield error
