@@ -1,5 +1,7 @@
+import itertools
 from pathlib import Path
 
+import cubes
 import pytest
 from click.testing import CliRunner
 
@@ -19,3 +21,19 @@ def somrpm():
 @pytest.fixture(scope="session")
 def sample():
     return Path(__file__).parents[1] / "sample_data" / "indian_pines.hdr"
+
+
+@pytest.fixture
+def run(somrpm, tmp_path):
+    """Run the main job with a small map on an array or a file, and return its folder."""
+    numbers = itertools.count()
+
+    def call(cube, settings=None, *options):
+        number = next(numbers)
+        path = cube if isinstance(cube, Path) else cubes.saved(tmp_path, cube, f"{number}.npy")
+        folder = tmp_path / f"run-{number}"
+        result = somrpm("run", path, "-o", folder, *cubes.small(settings), *options)
+        assert result.exit_code == 0, result.stderr
+        return folder
+
+    return call

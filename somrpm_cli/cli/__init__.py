@@ -37,4 +37,4 @@ def main() -> None:
     stop_on_signals()
     # We run our own threads. BLAS would start one for each core of the node, whatever the job got.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    somrpm()
+    somrpm(prog_name="somrpm")

@@ -65,8 +65,8 @@ def typed_path(text: str, folder: Path) -> Path:
 
 
 def changes_in_text(text: str, path: Path) -> Changes:
-    # No-break spaces come with text pasted from web pages.
-    tree = _parse(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
+    # YAML knows neither tabs nor the no-break spaces of text pasted from web pages.
+    tree = _parse(text.replace("\N{NO-BREAK SPACE}", " ").expandtabs(), str(path))
     if not isinstance(tree, dict | None):
         raise ConfigError(f"{path} must hold lines of 'key: value'; `somrpm config` prints them.")
     return _flattened(tree or {}, "", path.parent)
@@ -115,9 +115,7 @@ def _parse(text: str, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"{error.problem}"
-        if "'\\t'" in problem:
-            problem = "YAML allows no tab; use spaces"
-        elif "escape" in problem:
+        if "escape" in problem:
             problem += "; write a Windows path in single quotes, or with /"
         raise ConfigError(f"{source}{line}: {problem}.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -2,11 +2,12 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import msgspec
+import yaml
 from msgspec import inspect
 
 from somrpm_cli.config.schema import Config
@@ -66,7 +67,12 @@ def render_value(value: Any) -> str:
     if isinstance(value, str) and value.isascii() and value.isidentifier() and len(value) > 1:
         reserved = ("null", "true", "false", "yes", "no", "on", "off")
         return json.dumps(value) if value.lower() in reserved else value
-    return json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+    if isinstance(value, str):
+        return yaml.safe_dump(
+            value, default_style='"', allow_unicode=str.isprintable(value), width=math.inf
+        ).strip()
+    # YAML 1.1, which other programs may read this with, needs a point before an exponent.
+    return re.sub(r"^(-?\d+)e", r"\1.0e", json.dumps(value))
 
 
 def render_config(config: Config) -> str:

@@ -10,7 +10,7 @@ from somrpm_cli.config.schema import OutputConfig
 from somrpm_cli.prepare.gate import Clean
 from somrpm_cli.prepare.preparation import LARGEST, Preparation
 from somrpm_cli.prepare.spikes import without
-from somrpm_cli.prepare.statistics import Lottery, Sample, group_sums, sample_size
+from somrpm_cli.prepare.statistics import Lottery, Sample, sample_size, sums_of_present
 from somrpm_cli.scene_map import NO_NEURON, SceneMap
 from somrpm_cli.shards.corpus import Block
 from somrpm_cli.shards.scene import Scene
@@ -60,8 +60,7 @@ class Brush:
         sample = tickets, pixels[drawn], np.flatnonzero(found.valid)[drawn]
         sums = None
         if self.wants_spectra:
-            neurons, groups = np.unique(without(matches.best, spikes), return_inverse=True)
-            sums = neurons, group_sums(without(found.values, spikes), groups, len(neurons))
+            sums = sums_of_present(without(found.values, spikes), without(matches.best, spikes))
         return Stroke(found.valid, layers, sample, sums)
 
 

@@ -10,6 +10,7 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.pipeline.canvas import Brush, Canvas, Stroke
 from somrpm_cli.prepare.gate import Tally
 from somrpm_cli.prepare.spikes import without
+from somrpm_cli.prepare.statistics import sums_of_present
 from somrpm_cli.shards.corpus import Block, Corpus, Feed
 from somrpm_cli.shards.scene import Scene
 from somrpm_cli.som.grid import Grid
@@ -23,6 +24,7 @@ class Census:
     """Counts over the mapped pixels. Spikes count as valid, and in nothing else."""
 
     hits: Array
+    sums: Array  # of each neuron's pixels, as the SOM sees them; zeros unless they were wanted
     tally: Tally
     farthest: Farthest
     fit: Fit = field(default_factory=Fit)
@@ -44,6 +46,7 @@ class _Mapped:
     tally: Tally
     reading: float
     searching: float
+    sums: tuple[Array, Array] | None
     stroke: Stroke | None
 
 
@@ -52,12 +55,14 @@ class Mapper:
     feed: Feed
     grid: Grid
     matcher: Matcher
+    wants_sums: bool = False
 
     def map(self, corpus: Corpus, canvas: Canvas | None = None) -> Census:
         """Pass over the corpus. With a canvas, it must be of that one scene."""
         pixels = sum(scene.pixels for scene in corpus.scenes)
         tally = Tally.empty(corpus.scenes[0].cube.bands)
-        census = Census(np.zeros(self.grid.neurons, np.int64), tally, Farthest(pixels))
+        shape = self.grid.neurons, len(self.feed.preparation.bands.used)
+        census = Census(np.zeros(shape[0], np.int64), np.zeros(shape), tally, Farthest(pixels))
         for block, mapped in corpus.map(
             partial(self._map_block, canvas.brush if canvas else None), "Mapping"
         ):
@@ -68,6 +73,8 @@ class Mapper:
             census.valid += mapped.valid
             census.reading += mapped.reading
             census.searching += mapped.searching
+            if mapped.sums is not None:
+                census.sums[mapped.sums[0]] += mapped.sums[1]
             if canvas is not None and mapped.stroke is not None:
                 canvas.paint(block, mapped.stroke)
         return census
@@ -81,5 +88,8 @@ class Mapper:
         usual = Matches(*(without(part, spikes) for part in matches))
         fit = Fit.of(usual, self.grid)
         stroke = brush.stroke(block, found, spikes, pixels, matches) if brush else None
+        sums = sums_of_present(without(pixels, spikes), usual.best) if self.wants_sums else None
         seconds = read - started, time.thread_time() - read
-        return _Mapped(usual.best, usual.distance, len(pixels), fit, found.tally, *seconds, stroke)
+        return _Mapped(
+            usual.best, usual.distance, len(pixels), fit, found.tally, *seconds, sums, stroke
+        )

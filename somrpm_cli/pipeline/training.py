@@ -47,11 +47,13 @@ class Trained:
         return self.mapper.feed.preparation
 
     def som(self, census: Census) -> TrainedSom:
-        fit = census.fit
+        fit, hits = census.fit, census.hits[:, None]
+        means = census.sums / np.maximum(hits, 1) + self.preparation.origin
         return TrainedSom(
             self.mapper.grid,
             self.weights,
             census.hits,
+            np.where(hits > 0, means, self.weights),
             fit.quantization_error,
             fit.topographic_error,
             self.errors[:, 0].copy(),
@@ -130,7 +132,7 @@ def train_som(
     weights = progress.weights + preparation.origin
     job.stopwatch.lap(som=1)
     matcher = backend.matcher(weights - preparation.origin, sample, valid)
-    return Trained(weights, np.array(progress.errors), Mapper(feed, grid, matcher))
+    return Trained(weights, np.array(progress.errors), Mapper(feed, grid, matcher, wants_sums=True))
 
 
 def _given_weights(path: Path, grid: Grid, shape: tuple[int, int]) -> Array:

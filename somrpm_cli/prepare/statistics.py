@@ -83,6 +83,12 @@ def group_sums(values: Array, groups: Array, count: int) -> Array:
     return sums
 
 
+def sums_of_present(values: Array, groups: Array) -> tuple[Array, Array]:
+    """Return the groups that occur, and their sums: a block may have far fewer than there are."""
+    occurs = np.bincount(groups) > 0
+    return np.flatnonzero(occurs), group_sums(values, np.cumsum(occurs)[groups] - 1, occurs.sum())
+
+
 @bare_kernel
 def _add_to_groups(values: Array, groups: Array, sums: Array) -> None:
     for pixel in range(len(values)):

@@ -42,7 +42,7 @@ def _inverse(divisor: Array) -> Array:
 
 
 def _by_pixel(values: Array, divisor: Array) -> Array:
-    return values * _inverse(divisor).astype(values.dtype)[:, None]
+    return values / np.where(divisor == 0, np.inf, divisor).astype(values.dtype)[:, None]
 
 
 def _norms(values: Array) -> Array:

@@ -16,6 +16,8 @@ from somrpm_cli.shards.scene import Scene
 from somrpm_cli.som.fixed_point import scales_for
 from somrpm_cli.som.search.rows import Allocate, Rows, Storage
 
+ROUNDING = 4 * np.finfo(np.float32).eps  # what preprocessing can make of equal pixels
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -44,7 +46,7 @@ class Extent:
                 "the cube holds values too large to compute with (3e38 or more). "
                 "If they mark missing data, set input.nodata."
             )
-        if not (self.high > self.low).any():
+        if not (self.high > self.low + ROUNDING * peaks).any():
             raise InputError(
                 "all training pixels are identical after preprocessing, so there is nothing to "
                 "colour. Leave out the step of `preprocess` that erases their differences."

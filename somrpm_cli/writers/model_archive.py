@@ -44,6 +44,7 @@ def write_model(path: Path, model: Model) -> None:
     arrays |= {
         "weights": som.weights,
         "hits": som.hits,
+        "means": som.means,
         "quantization_curve": som.quantization_curve,
         "topographic_curve": som.topographic_curve,
         "places": np.stack([layout.places for layout in model.layouts]),
@@ -68,12 +69,17 @@ def read_model(path: Path) -> Model:
         config = msgspec.convert(text.config, Config)
         preparation = unpack_preparation(text.preparation, archive)
         grid, rigidities = Grid.of(config.som), config.rpm.rigidities
+        weights, means = (
+            np.ascontiguousarray(
+                archive.array(name, (grid.neurons, len(preparation.bands.used))), float
+            )
+            for name in ("weights", "means")
+        )
         som = TrainedSom(
             grid,
-            np.ascontiguousarray(
-                archive.array("weights", (grid.neurons, len(preparation.bands.used))), float
-            ),
+            weights,
             archive.array("hits", (grid.neurons,), "i"),
+            means,
             text.quantization_error,
             text.topographic_error,
             archive.array("quantization_curve", (config.som.epochs,)),

@@ -1,0 +1,86 @@
+"""Small seeded cubes, and ways to read what a command wrote."""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import rasterio
+
+PICTURE_ONLY = {f"output.{name}": False for name in ("figures", "report")}
+
+
+def materials(rows=30, cols=40, bands=24, seed=0):
+    """Return smooth blends of four spectra with noise, as positive float32."""
+    random = np.random.default_rng(seed)
+    row, col = np.mgrid[0 : 1 : rows * 1j, 0 : 1 : cols * 1j]
+    shares = np.dstack([row * col, (1 - row) * col, row * (1 - col), (1 - row) * (1 - col)]) ** 2
+    shares /= shares.sum(axis=2, keepdims=True)
+    spectra = np.random.default_rng(99).uniform(200, 1000, (4, bands))
+    return (shares @ spectra + random.normal(0, 8, (rows, cols, bands))).astype(np.float32)
+
+
+def counts(rows=30, cols=40, bands=96, seed=0):
+    """Return Poisson counts, nine in ten of them zero."""
+    means = materials(rows, cols, bands, seed).astype(float) ** 4
+    return np.random.default_rng(seed).poisson(means / means.mean() / 10).astype(np.uint16)
+
+
+def saved(folder, cube, name="cube.npy"):
+    np.save(folder / name, cube)
+    return folder / name
+
+
+def saved_envi(folder, cube, name="cube", **keys):
+    rows, cols, bands = cube.shape
+    keys = {"samples": cols, "lines": rows, "bands": bands, "data type": 4, "interleave": "bip"} | {
+        key.replace("_", " "): value for key, value in keys.items()
+    }
+    lines = [
+        f"{key} = {'{' + ', '.join(map(str, value)) + '}' if np.ndim(value) else value}"
+        for key, value in keys.items()
+    ]
+    (folder / f"{name}.hdr").write_text("\n".join(["ENVI", *lines, ""]), "utf-8")
+    cube.astype("<f4").tofile(folder / f"{name}.img")
+    return folder / f"{name}.hdr"
+
+
+def sets(*groups):
+    """Turn dictionaries of settings into --set options."""
+    merged = {key: value for group in groups for key, value in group.items()}
+    texts = {
+        key: v if isinstance(v, str | os.PathLike) else json.dumps(v) for key, v in merged.items()
+    }
+    return [part for key, text in texts.items() for part in ("--set", f"{key}={text}")]
+
+
+def small(settings=None):
+    return sets({"som.size": 6, "som.epochs": 8}, PICTURE_ONLY, settings or {})
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def raster(path):
+    with warnings.catch_warnings(action="ignore"), rasterio.open(path) as dataset:
+        return dataset.read().squeeze()
+
+
+def weights(model):
+    with np.load(model, allow_pickle=False) as archive:
+        return archive["weights"]
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "somrpm_cli", *map(str, arguments)]
+
+
+def process(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)

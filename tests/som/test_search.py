@@ -1,0 +1,158 @@
+"""Every strategy finds the oracle's neurons, on data built to break its bounds."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from somrpm_cli.config.schema import SomConfig
+from somrpm_cli.shards.local import LocalPixels, Room
+from somrpm_cli.som.batch import train_batch
+from somrpm_cli.som.fixed_point import scales_for
+from somrpm_cli.som.search.dense import DenseRows
+from somrpm_cli.som.search.matcher import Matcher
+from somrpm_cli.som.search.sparse import SparseRows
+from somrpm_cli.som.search.strategy import Planner
+
+STRATEGIES = [
+    pytest.param(storage, head, id=f"{storage.__name__}-{head}")
+    for storage in (DenseRows, SparseRows)
+    for head in (0, 2, 12)
+]
+
+
+def held(pixels, neurons, storage, head, threads=2):
+    shards = [storage.of(part) for part in np.array_split(pixels, 3) if len(part)]
+    scales = scales_for(len(pixels), np.abs(pixels).max(axis=0))
+    planner = Planner(pixels, storage, head)
+    return LocalPixels(shards, scales, planner, neurons, Room(threads, np.empty))
+
+
+def assert_exact(pixels, weights, storage, head):
+    """Check one search with details, and one as training does it."""
+    distances = oracle.squared_distances(pixels, weights)
+    order = oracle.ranking(pixels, weights)
+    found = Matcher.planned(weights, Planner(pixels, storage, head), len(pixels)).match(pixels)
+    rows = np.arange(len(pixels))
+    for rank, neurons in enumerate((found.best, found.second)):
+        ours, theirs = distances[rows, neurons], distances[rows, order[:, rank]]
+        np.testing.assert_allclose(ours, theirs, rtol=1e-14)  # float64's own rounding
+    assert (found.best != found.second).all()
+    np.testing.assert_allclose(found.distance**2, distances.min(axis=1), rtol=1e-13)
+    sums = held(pixels, len(weights), storage, head).sums(weights)
+    np.testing.assert_array_equal(sums[:, -1], np.bincount(found.best, minlength=len(weights)))
+    expected = np.array(
+        [pixels[found.best == j].sum(axis=0, dtype=float) for j in range(len(weights))]
+    )
+    assert (np.abs(sums[:, :-1] - expected) <= 1e-12 * np.abs(pixels).max(axis=0)).all()
+    return found, order
+
+
+@st.composite
+def near_ties(draw):
+    """Pixels all but on the border between two neurons, at any scale and offset."""
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    bands, neurons = draw(st.integers(1, 140)), draw(st.integers(4, 70))
+    decay = draw(st.sampled_from([1.0, 0.7, 0.1]))
+    weights = random.normal(size=(neurons, bands)) * decay ** np.arange(bands)
+    weights = weights @ np.linalg.qr(random.normal(size=(bands, bands)))[0]
+    weights[0] *= draw(st.sampled_from([1, 1e3]))  # a rare material far from the rest
+    twins = weights[1::2][: neurons // 4]
+    weights[-len(twins) :] = twins + draw(st.sampled_from([0, 1e-9, 1e-4])) * random.normal(
+        size=twins.shape
+    )
+    first = random.integers(neurons, size=100)
+    second = oracle.ranking(weights[first], weights)[:, 1]
+    step = weights[first] - weights[second]
+    # Move along the border: away from the basis, where a screen is blind.
+    aside = random.normal(size=step.shape) * draw(st.sampled_from([0, 0.01, 1, 100]))
+    aside -= step * ((aside * step).sum(axis=1) / ((step**2).sum(axis=1) + 1e-300))[:, None]
+    nudge = random.normal(size=(100, 1)) * 10.0 ** random.integers(-9, -1, (100, 1))
+    pixels = weights[second] + step * (0.5 + nudge) + aside
+    offset, scale = draw(st.sampled_from([0, 3, 1e4])), draw(st.sampled_from([1, 1e-22, 1e25]))
+    return ((pixels + offset) * scale).astype(np.float32), (weights + offset) * scale
+
+
+@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
+@settings(max_examples=120, derandomize=True, deadline=None)
+@given(near_ties())
+def test_near_ties(storage, head, case):
+    assert_exact(*case, storage, head)
+
+
+@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
+def test_lowest_index_wins_exact_ties_and_duplicates(storage, head):
+    random = np.random.default_rng(1)
+    weights = random.integers(0, 2, (20, 37)).astype(float)[random.integers(20, size=50)] * 2
+    pixels = random.integers(0, 3, (300, 37)).astype(np.float32)
+    found, order = assert_exact(pixels, weights, storage, head)
+    np.testing.assert_array_equal(found.best, order[:, 0])
+    np.testing.assert_array_equal(found.second, order[:, 1])
+
+
+@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
+def test_tails_that_point_straight_at_the_winner(storage, head):
+    """The heads favour one neuron, and a tail along the tails' difference just overturns that."""
+    random = np.random.default_rng(2)
+    weights = random.normal(size=(40, 60)) * np.r_[30, 30, np.ones(58)]
+    weights[20:, :2] = weights[:20, :2] + random.normal(size=(20, 2))
+    pair = random.integers(20, size=400)
+    step = weights[pair + 20] - weights[pair]
+    tail = step * np.r_[0, 0, np.ones(58)]
+    pixels = weights[pair] * np.r_[1, 1, np.zeros(58)] - (step - tail)
+    behind = ((pixels - weights[pair + 20]) ** 2 - (pixels - weights[pair]) ** 2).sum(axis=1)
+    pixels += (
+        tail * (behind / (2 * (tail**2).sum(axis=1)) * random.uniform(0.99, 1.01, 400))[:, None]
+    )
+    assert_exact(pixels.astype(np.float32), weights, storage, head)
+
+
+@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
+def test_pixels_that_overflow_float32_and_identical_neurons(storage, head):
+    random = np.random.default_rng(3)
+    pixels = random.normal(size=(70, 20)).astype(np.float32)
+    pixels[::9] *= np.float32(1e12)
+    pixels[5], pixels[6] = np.finfo(np.float32).max, 0
+    assert_exact(pixels, random.normal(size=(16, 20)), storage, head)
+    found, _ = assert_exact(pixels, np.ones((16, 20)), storage, head)
+    assert not found.best.any()
+
+
+@pytest.mark.parametrize("topology", ["hexagonal", "square"])
+@pytest.mark.parametrize("offset", [0, 1e5])
+def test_every_strategy_trains_to_the_same_bytes_as_the_oracle_foretells(topology, offset):
+    random = np.random.default_rng(4)
+    means = random.gamma(0.3, 2, (5, 50))[random.integers(5, size=900)]
+    pixels = (random.poisson(means) * random.uniform(1, 2, 50) + offset).astype(np.float32)
+    start = pixels[random.integers(30, size=36)].astype(float)  # with duplicates
+    config = SomConfig(size=6, epochs=15, topology=topology)
+    results = [
+        list(train_batch(held(pixels, 36, *strategy.values, threads), start, config))
+        for strategy in STRATEGIES
+        for threads in (1, 3)
+    ]
+    assert len({np.array(result).tobytes() for result in results}) == 1
+    expected = oracle.train(pixels, start, 6, 15, topology)
+    np.testing.assert_allclose(results[0], expected, rtol=1e-13, atol=1e-10)
+
+
+def test_sparse_rows_give_back_their_pixels():
+    random = np.random.default_rng(5)
+    pixels = (random.normal(size=(90, 75)) * (random.random((90, 75)) < 0.2)).astype(np.float32)
+    pixels[7] = 0
+    rows = SparseRows.joined([SparseRows.of(pixels[:40]), SparseRows.of(pixels[40:])], np.empty)
+    order = random.permutation(90)
+    np.testing.assert_array_equal(rows.take(order), pixels[order])
+
+
+@pytest.mark.stress
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 processors")
+@pytest.mark.parametrize("features", ["+avx,+avx2,+fma", "+sse2"])
+def test_narrower_vector_units(features):
+    environment = os.environ | {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], env=environment, check=True)
