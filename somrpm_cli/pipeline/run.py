@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from somrpm_cli.model import Model
-from somrpm_cli.pipeline.canvas import Canvas
 from somrpm_cli.pipeline.colouring import coloured
 from somrpm_cli.pipeline.fingerprint import fingerprint
 from somrpm_cli.pipeline.job import Job
 from somrpm_cli.pipeline.outputs import planned_names
-from somrpm_cli.pipeline.publishing import canvas_for, measure, provenance, publish
+from somrpm_cli.pipeline.painting import Painter
+from somrpm_cli.pipeline.publishing import provenance, publish
 from somrpm_cli.pipeline.training import check_settings, checkpoint_key, start_files, train_som
 from somrpm_cli.rpm.distances import check_metric
 from somrpm_cli.scratch import Scratch
@@ -46,24 +46,8 @@ def run(job: Job, cube: Path, output: Path) -> None:
                 corpus = backend.corpus([scene], plan)
                 trained = train_som(job, backend, corpus, plan, checkpoint)
                 allocate = Budget(plan.spare, scratch).allocate
-                canvas = Canvas(
-                    scene,
-                    trained.preparation,
-                    trained.weights,
-                    None,
-                    config.output,
-                    config.seed,
-                    allocate,
-                )
-                # Shading needs the colours, which need the hits: it takes a second pass.
-                census = trained.mapper.map(corpus, None if config.color.shading else canvas)
-                job.stopwatch.lap(render=1)
-                model = coloured(config, trained.preparation, trained.som(census), plan.threads)
-                job.stopwatch.lap(rpm=1)
-                if config.color.shading:
-                    canvas = canvas_for(job, scene, model, allocate)
-                    trained.mapper.map(corpus, canvas)
-                picture, metrics = measure(job, model, canvas, census)
+                painter = Painter(config, trained, corpus, allocate, not config.color.shading)
+                model, picture, metrics = painter.paint(job, allocate, plan.threads)
                 metrics |= {"cube": provenance(cube, prints[0]), "model": None}
                 if config.output.model:
                     write_model(staged := folder.stage(MODEL), model)

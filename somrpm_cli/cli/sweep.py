@@ -1,0 +1,77 @@
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import click
+
+from somrpm_cli.cli import options
+from somrpm_cli.errors import ConfigError
+
+MOST_VARIANTS = 1000
+PIECES = re.compile(r"""(?<![^\s,\[{])(?:"[^"]*"|'[^']*')|.""", re.DOTALL)
+
+
+def _values(text: str) -> list[str]:
+    """Split at the commas that are in no brackets and no quotes."""
+    values, depth = [""], 0
+    for piece in PIECES.findall(text):
+        depth += (piece in ("[", "{")) - (piece in ("]", "}"))
+        if piece == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += piece
+    return list(dict.fromkeys(filter(None, map(str.strip, values))))
+
+
+def _grid(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> Any:
+    grid: dict[str, list[str]] = {}
+    for text in texts:
+        key, _, listed = map(str.strip, text.partition("="))
+        if not (values := _values(listed)):
+            raise click.BadParameter(f"{text!r} is not KEY=A,B, such as som.size=12,16,20.")
+        if key in grid:
+            raise click.BadParameter(f"{key} is given twice. List all its values in one place.")
+        if key.partition(".")[0] in ("output", "reduction"):
+            raise click.BadParameter(f"{key} changes no picture, so there is nothing to compare.")
+        grid[key] = values
+    if (count := math.prod(map(len, grid.values()))) > MOST_VARIANTS:
+        raise click.BadParameter(f"that makes {count:,} pictures; the most is {MOST_VARIANTS:,}.")
+    return grid
+
+
+@click.command("sweep")
+@click.argument("cube", type=options.PATH)
+@options.output("DIR", "The folder for the table, the contact sheet, the pictures and the models.")
+@click.option(
+    "--vary", "grid", multiple=True, required=True, callback=_grid, metavar="KEY=A,B...",
+    help="A setting and its values. Repeatable: every combination is run.",
+)  # fmt: skip
+@options.settings
+@options.limits
+@options.hardware
+def command(cube: Path, output: Path, grid: dict[str, list[str]], **shared: Any) -> None:
+    """Try a grid of settings, and write one table and one contact sheet.
+
+    \b
+    Example:
+      somrpm sweep scene.hdr -o trials --vary som.size=12,20 --vary 'preprocess=[tic],[tic,sqrt]'
+    """
+    from somrpm_cli.cli.invocation import Invocation
+
+    call, variants = Invocation(**shared), []
+    for values in product(*grid.values()):
+        chosen = dict(zip(grid, values, strict=True))
+        varied = [f"{key}={value}" for key, value in chosen.items()]
+        try:
+            config = replace(call, assignments=[*call.assignments, *varied]).config()
+        except ConfigError as error:
+            raise ConfigError(f"with {' '.join(varied)}: {error}") from None
+        variants.append((chosen, config))
+    job = call.job(variants[0][1])
+    from somrpm_cli.pipeline.sweep import sweep
+
+    sweep(job, cube, variants, output)

@@ -1,0 +1,1 @@
+"""From drawn shapes to neurons, and from neurons to classes."""
