@@ -12,8 +12,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from report.handmade import make_metrics, make_model, make_scene
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "report"))
+from handmade import make_metrics, make_model, make_scene
 
 from somrpm_cli.config.schema import OutputConfig
 from somrpm_cli.pipeline.outputs import write_outputs
@@ -43,11 +43,12 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=4000, help="rows and columns of the scene")
     parser.add_argument("--size", type=int, default=16, help="neurons a side")
     parser.add_argument("--bands", type=int, default=200)
+    parser.add_argument("--shading", action="store_true", help="noise in every colour channel")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--outputs", nargs="+", choices=OUTPUTS, default=OUTPUTS)
     options = parser.parse_args()
     model = make_model(options.size, options.bands)
-    scene = make_scene(model, (1, options.side, options.side), shaded=True)
+    scene = make_scene(model, (1, options.side, options.side), shaded=options.shading)
     metrics = make_metrics(model, scene)
 
     with tempfile.TemporaryDirectory() as root:

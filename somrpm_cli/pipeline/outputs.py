@@ -16,7 +16,7 @@ from somrpm_cli.writers.files import with_sidecars
 from somrpm_cli.writers.folder import OutputFolder
 from somrpm_cli.writers.png import write_png
 from somrpm_cli.writers.rasters import write_raster
-from somrpm_cli.writers.tables import csv_text
+from somrpm_cli.writers.tables import write_csv
 
 RASTER_SUFFIXES = {"geotiff": ".tif", "envi": ".img"}
 NEURON_COLUMNS = ("neuron", "row", "col", "color", "red", "green", "blue", "L", "a", "b", "hits")
@@ -56,7 +56,7 @@ def write_outputs(
     if output.neurons:
         bands = model.preparation.bands
         header = [*NEURON_COLUMNS, *map(bands.label, bands.used)]
-        folder.write("neurons.csv", csv_text(header, _neuron_rows(model, scene)))
+        write_csv(folder.stage("neurons.csv"), header, _neuron_rows(model, scene))
     if output.figures:
         for name, data in draw_figures(model, scene).items():
             folder.write(name, data)
@@ -106,4 +106,4 @@ def _neuron_rows(model: Model, scene: SceneMap) -> Iterator[list[object]]:
     for neuron, (rgb, lab) in enumerate(zip(palette.rgb, palette.lab.round(2), strict=True)):
         place = divmod(neuron, model.som.grid.size)
         colour = [f"#{rgb.tobytes().hex()}", *rgb.tolist(), *lab.tolist()]
-        yield [neuron, *place, *colour, int(scene.hits[neuron]), *scene.spectra[neuron].tolist()]
+        yield [neuron, *place, *colour, int(scene.hits[neuron]), scene.spectra[neuron]]

@@ -1,5 +1,6 @@
 """matplotlib with no display, no user's style, and no noise where the home is read-only."""
 
+import gc
 import io
 import logging
 import os
@@ -43,7 +44,12 @@ def _settings() -> dict[Any, Any]:
             shutil.rmtree(os.environ["MPLCONFIGDIR"])
 
     _until_exit.enter_context(on_stop(remove_stand_in))
-    import matplotlib
+    gc.disable()  # the import makes no garbage, but so many objects that sweeps add a third to it
+    try:
+        import matplotlib.figure
+    finally:
+        gc.freeze()
+        gc.enable()
 
     defaults = matplotlib.rcParamsDefault
     return {key: defaults[key] for key in defaults if key != "backend"} | STYLE
@@ -69,6 +75,6 @@ def png_bytes(figure: "Figure") -> bytes:
     canvas.draw()
     data = io.BytesIO()
     Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(
-        data, "png", compress_level=2
+        data, "png", compress_level=1
     )
     return data.getvalue()

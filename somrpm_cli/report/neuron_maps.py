@@ -26,6 +26,7 @@ def u_matrix(model: Model) -> Array:
     return result
 
 
+@for_last_model
 def band_variances(model: Model) -> Array:
     """Return how much each used band varies over the map, with neurons weighted by their hits."""
     weights, shares = model.som.weights, model.som.hits / model.som.hits.sum()

@@ -29,7 +29,7 @@ def make_model(size=6, bands=12, *, hexagonal=True, rigidities=(0.0,), unit="nm"
     weights = 50 + waves @ random.normal(0, 5, (4, bands)) + random.normal(0, 0.2, (size**2, 1))
     hits = random.integers(1, 50, size**2)
     falling = np.linspace(2, 1, 20)
-    som = TrainedSom(grid, weights, hits, 1.0, 0.05, falling, falling / 20, 4.0)
+    som = TrainedSom(grid, weights, hits, weights, 1.0, 0.05, falling, falling / 20, 4.0)
     layouts = tuple(Layout(p, (places + p / 3) % 1, falling * 9, falling) for p in rigidities)
     topology = "hexagonal" if hexagonal else "square"
     config = Config(som=SomConfig(size, topology=topology), rpm=RpmConfig(rigidities))

@@ -192,7 +192,7 @@ def test_palettes_and_views(report, model, scene):
 
 def test_the_panels(report):
     titles = report.page.locator("figcaption").all_text_contents()
-    assert titles[:2] == ["U-matrix", "Hit histogram"]
+    assert titles[:2] == ["U-matrix", "Hit histogram (log scale)"]
     assert titles[2].endswith(" nm")
     assert {"Quantization error", "RPM energy, ring stage, rigidity 0.5"} <= set(titles)
     assert report.page.locator("#curves .series").count() == 6

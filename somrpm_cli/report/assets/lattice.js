@@ -55,7 +55,7 @@ class Lattice {
   constructor(listeners) {
     this.marks = svg("g");
     this.brush = svg("path", { stroke: "#fff", "stroke-width": 3 });
-    this.pointer = svg("path", { stroke: "#000", "stroke-width": 2 });
+    this.pointer = svg("path", { style: "stroke:var(--ink)", "stroke-width": 2 });
     const overlay = svg("svg", { viewBox: `0 0 ${GRID_WIDTH} ${GRID_HEIGHT}` }, this.marks, this.brush, this.pointer);
     this.element = html("div", { class: "lattice" }, html("canvas"), overlay);
 

@@ -32,7 +32,7 @@ function showHiddenDifferences(palette, select) {
 function showMaps(listeners) {
   const tiles = [
     { title: "U-matrix", values: map.uMatrix },
-    { title: "Hit histogram", values: hits.map((count) => count || NaN), transform: Math.log, label: grouped },
+    { title: "Hit histogram (log scale)", values: hits.map((count) => count || NaN), transform: Math.log, label: grouped },
     ...map.planes,
   ];
   return tiles.map(({ title, values, transform = (value) => value, label = (value) => short(value, 3) }) => {
