@@ -7,7 +7,7 @@ import click
 from somrpm_cli.cli import options
 
 FREE_SETTINGS = (
-    "input.", "output.", "color.shading",
+    "input.", "output.",
     "bands.resample", "bands.tolerance", "bands.mass_tolerance", "bands.check_scale",
 )  # fmt: skip
 
@@ -32,28 +32,45 @@ def command(
 ) -> None:
     """Colour cubes with a stored model, so that equal spectra get equal colours.
 
+    MODEL may also be a classifier from `somrpm classify`: the cubes then get class maps.
+
     \b
     Example:
       somrpm apply model.npz flights/*.hdr -o 'pictures/{stem}'
     """
+    from somrpm_cli.cli.facts import print_facts
     from somrpm_cli.cli.invocation import Invocation, listed_cubes
     from somrpm_cli.pipeline.adapting import check_calibrations
-    from somrpm_cli.pipeline.apply import apply_model
     from somrpm_cli.pipeline.batches import for_each_cube
     from somrpm_cli.pipeline.fingerprint import fingerprint
     from somrpm_cli.pipeline.publishing import provenance
-    from somrpm_cli.writers.model_archive import read_model
+    from somrpm_cli.writers.classifier_archive import holds_classifier, read_classifier
 
     call, paths = Invocation(**shared), listed_cubes(cubes, list_file)
-    model = read_model(model_path)
-    job = call.job(call.config_over(model.config, FREE_SETTINGS), list_file, model_path)
-    check_calibrations(model.preparation, job.config)
-    if dry_run:
-        from somrpm_cli.cli.facts import print_facts
-        from somrpm_cli.pipeline.inspecting import plan_applying
+    if holds_classifier(model_path):
+        from somrpm_cli.pipeline.class_maps import apply_classifier
+        from somrpm_cli.pipeline.reduction_memory import describe_mapping
 
+        classifier = read_classifier(model_path)
+        preparation = classifier.preparation
+        job = call.job(call.config_over(classifier.config, FREE_SETTINGS), list_file, model_path)
+        plan, work = (
+            partial(describe_mapping, job, classifier),
+            partial(apply_classifier, classifier),
+        )
+    else:
+        from somrpm_cli.pipeline.apply import apply_model
+        from somrpm_cli.pipeline.inspecting import plan_applying
+        from somrpm_cli.writers.model_archive import read_model
+
+        model = read_model(model_path)
+        preparation, free = model.preparation, (*FREE_SETTINGS, "color.shading")
+        job = call.job(call.config_over(model.config, free), list_file, model_path)
+        plan, work = partial(plan_applying, job, preparation), partial(apply_model, model)
+    check_calibrations(preparation, job.config)
+    if dry_run:
         for path in paths:
-            print_facts(plan_applying(job, model.preparation, path))
+            print_facts(plan(path))
     else:
         source = provenance(model_path, fingerprint([model_path], 1))
-        for_each_cube(job, partial(apply_model, model, source), paths, str(output))
+        for_each_cube(job, partial(work, source), paths, str(output))

@@ -15,6 +15,17 @@ def _pixel(context: click.Context, option: click.Parameter, text: str | None) ->
     return [int(part) for part in parts]
 
 
+def _describe_archive(file: Path) -> dict[str, Any]:
+    from somrpm_cli.pipeline.class_maps import describe_classifier
+    from somrpm_cli.pipeline.inspecting import describe_model
+    from somrpm_cli.writers.classifier_archive import holds_classifier, read_classifier
+    from somrpm_cli.writers.model_archive import read_model
+
+    if holds_classifier(file):
+        return describe_classifier(read_classifier(file))
+    return describe_model(read_model(file))
+
+
 @click.command("info")
 @click.argument("file", type=options.PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -30,7 +41,7 @@ def _pixel(context: click.Context, option: click.Parameter, text: str | None) ->
 @options.settings
 @options.limits
 def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **shared: Any) -> None:
-    """Describe a cube or a model.
+    """Describe a cube, a model or a classifier.
 
     \b
     Example:
@@ -43,10 +54,7 @@ def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **s
 
     call = Invocation(**shared)
     if is_archive(file):
-        from somrpm_cli.pipeline.inspecting import describe_model
-        from somrpm_cli.writers.model_archive import read_model
-
-        facts = describe_model(read_model(file))
+        facts = _describe_archive(file)
     else:
         facts = describe_cube(file, call.config())
         if stats or pixel:

@@ -248,8 +248,58 @@ class OutputConfig(Section, frozen=True):
     model: Annotated[bool, Meta(description="model.npz, from run")] = True
 
 
+MethodName = Literal["pca", "ica", "mnf", "lda", "dica", "svm-dica"]
+
+
 class ReductionConfig(Section, frozen=True):
     """`reduce` and `classify`."""
+
+    method: Annotated[
+        tuple[MethodName, ...],
+        Meta(min_length=1, description="classify compares them; the first is the main one"),
+    ] = ("svm-dica",)
+    features: Annotated[int, Meta(ge=1, le=1000, description="how many to make")] = 10
+    smooth: Annotated[
+        bool, Meta(description="pass the features through an edge-keeping 9 x 9 filter")
+    ] = False
+    label_field: Annotated[
+        str | None,
+        Meta(description="the labels' GeoJSON property, or their array in a .mat, .npz or HDF5"),
+    ] = None
+    test_label_field: Annotated[
+        str | None, Meta(description="the same for the test labels; null is label_field")
+    ] = None
+    max_labels: Annotated[
+        int, Meta(ge=100, le=10**9, description="more labelled pixels are thinned to about this")
+    ] = 250_000
+    train_fraction: Annotated[
+        float, Meta(gt=0, lt=1, description="share of each class to train on, when scoring")
+    ] = 0.1
+    split: Annotated[
+        Literal["random", "blocks"], Meta(description="random is scored on blocks as well")
+    ] = "random"
+    repeats: Annotated[int, Meta(ge=1, le=1000, description="splits to average over")] = 5
+    block_size: Annotated[
+        Count | None,
+        Meta(description="pixels a side; null cuts the labelled area 9 x 9, or into 16 pixels"),
+    ] = None
+    neighbors: Annotated[int, Meta(ge=1, le=1000, description="k of the classifier")] = 5
+    ridge: Annotated[
+        Annotated[float, Meta(ge=1e-9, le=1e6)] | None,
+        Meta(
+            description="shrinks the within-class covariance; null is 0.1 for svm-dica, else 0.03"
+        ),
+    ] = None
+    svm_cost: Annotated[float, Meta(gt=0, le=1000, description="C of the linear SVMs")] = 0.05
+    svm_features: Annotated[
+        int, Meta(ge=1, le=1000, description="at most this many come from the SVMs")
+    ] = 7
+    fisher_weight: Annotated[
+        float, Meta(ge=0, le=1e9, description="of class separation beside negentropy, in DICA")
+    ] = 10.0
+    metric_exponent: Annotated[
+        float, Meta(ge=0, le=1, description="a feature is scaled by its Fisher ratio to this power")
+    ] = 0.15
 
 
 StepName = Literal[

@@ -1,0 +1,1 @@
+"""Reduce spectra to a few features, classify pixels by those, and score the result."""

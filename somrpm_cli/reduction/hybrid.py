@@ -1,0 +1,53 @@
+"""SVM + DICA: the directions of pairwise linear SVMs, and DICA orthogonal to them."""
+
+from itertools import combinations
+
+import numpy as np
+from sklearn import config_context
+from sklearn.svm import SVC
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.config.schema import ReductionConfig
+from somrpm_cli.reduction.dica import dica
+from somrpm_cli.reduction.scatter import NEGLIGIBLE, Scatter, inverse_root, principal_axes
+
+CACHE_MEGABYTES = 32
+
+
+def hybrid(
+    centred: Array, classes: Array, scatter: Scatter, ridge: float, config: ReductionConfig
+) -> tuple[Array, Array]:
+    """Return the SVMs' directions and DICA's, as columns. The data must have full rank.
+
+    The two sets are orthogonal once the data is whitened within its classes.
+    """
+    precondition = inverse_root(scatter.within + ridge * np.eye(centred.shape[1]))
+    normals = svm_normals(centred @ precondition, classes, config.svm_cost)
+    merged = _merged(normals, scatter.along(precondition).total)
+    count = min(config.svm_features, config.features, merged.shape[1])
+    basis = precondition @ np.linalg.qr(merged[:, :count], mode="complete")[0]
+    margins, rest = basis[:, :count], basis[:, count:]
+    if count == min(config.features, centred.shape[1]):
+        return margins, rest[:, :0]
+    independent = dica(
+        centred @ rest, scatter.along(rest), ridge * rest.T @ rest,
+        config.features - count, config.fisher_weight,
+    )  # fmt: skip
+    return margins, rest @ independent
+
+
+def svm_normals(pixels: Array, classes: Array, cost: float) -> Array:
+    """Return a column for each pair of classes, weighted by how well their sizes determine it."""
+    sizes = np.unique(classes, return_counts=True)[1]
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        machine = SVC(C=cost, kernel="linear", cache_size=CACHE_MEGABYTES).fit(pixels, classes)
+    return machine.coef_.T * np.sqrt([a * b / (a + b) for a, b in combinations(sizes, 2)])
+
+
+def _merged(normals: Array, covariance: Array) -> Array:
+    """Return the mixtures of the normals along which the data varies most, in falling order."""
+    variances, axes = principal_axes(covariance)
+    _, strengths, mixtures = np.linalg.svd(
+        (axes * np.sqrt(variances)).T @ normals, full_matrices=False
+    )
+    return normals @ mixtures[strengths**2 > NEGLIGIBLE * strengths[0] ** 2].T
