@@ -106,17 +106,19 @@ def write_geotiff(path: Path, raster: Raster, threads: int) -> None:
 def write_stack(path: Path, raster: Raster, threads: int) -> None:
     """Write a page for each slice, or for each channel of each slice unless they are RGBA."""
     planes = 1 if raster.rgba else raster.channels
+    # ImageJ misreads the lengths of exactly two short strips.
+    strip_rows = raster.rows if raster.rows <= 2 * raster.block_rows else raster.block_rows
 
     def pieces() -> Iterator[Array]:
         for z in range(raster.depth):
-            for block in raster.blocks(z, raster.block_rows):
+            for block in raster.blocks(z, strip_rows):
                 yield from [block] if raster.rgba else np.moveaxis(block, 2, 0)
 
     def strips() -> Iterator[bytes]:
         """Blocks hold all channels, and pages one: reorder a slice's strips once compressed."""
         compressed = map_in_order(_deflate, pieces(), threads)
         for _ in range(raster.depth):
-            ready = [next(compressed) for _ in range(-(-raster.rows // raster.block_rows) * planes)]
+            ready = [next(compressed) for _ in range(-(-raster.rows // strip_rows) * planes)]
             for plane in range(planes):
                 yield from ready[plane::planes]
 
@@ -129,7 +131,7 @@ def write_stack(path: Path, raster: Raster, threads: int) -> None:
         tiff.write(
             strips(),
             shape=(pages, raster.rows, raster.cols, *([4] if raster.rgba else [])),
-            rowsperstrip=raster.block_rows,
+            rowsperstrip=strip_rows,
             description=description,
             **_page_options(raster),
         )

@@ -85,3 +85,28 @@ def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, name):
     assert "NaN" not in report.page.locator("main").inner_html()
     for figure in (folder / "figures").iterdir():
         assert np.asarray(Image.open(figure)).std() > 5
+
+
+def test_the_command_of_a_region_selects_what_the_page_shows(run, open_report, somrpm):
+    folder = run(np.stack([cubes.materials(seed=z) for z in range(3)], 2), EVERYTHING)
+    report = open_report(folder / "report.html")
+    plain = report.colours()
+    for tool, places in (
+        ("rect", [(2, 3), (14, 20)]),
+        ("circle", [(25, 5), (20, 12)]),
+        ("polygon", [(-0.5, 20.5), (10.5, 30.5), (20.5, 22.5), (24.5, 38.5)]),
+    ):
+        report.draw(tool, *places)
+        report.page.fill(".card .top-p", "0.5")
+        report.page.fill(".card .distance", "0.15")
+        for mode in ("similar", "selection"):
+            report.page.select_option(".card .mode", mode)
+            result = somrpm(*report.command()[1:])
+            assert result.exit_code == 0, result.stderr
+            mask = tifffile.imread(folder / "region-A" / "mask.tif")
+            assert f": {mask.sum():,} pixels of" in report.text(".card .summary")
+            # The shape's outline covers a few pixels.
+            shown = (report.colours() == plain).all(2)
+            assert not (shown & (mask[1] == 0)).any()
+            assert shown.sum() > 0.7 * mask[1].sum()
+        report.page.click("#clear")

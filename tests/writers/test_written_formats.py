@@ -126,6 +126,7 @@ def test_a_volume_is_an_imagej_stack(tmp_path, depth, channels, dtype, axes):
     with tifffile.TiffFile(write(tmp_path / "a.tif", data, rgba=channels == 4, threads=2)) as file:
         assert (file.series[0].kind, file.series[0].axes) == ("imagej", axes)
         assert not file.pages.first.is_tiled
+        assert len(file.pages.first.dataoffsets) != 2  # which ImageJ cannot read
         expected = data if channels == 4 else data.transpose(0, 3, 1, 2).squeeze()
         assert np.array_equal(file.asarray(), expected)
     with rasterio.open(write(tmp_path / "a.img", data)) as file:
