@@ -51,7 +51,7 @@ def look_alikes(model: Model, palette: Palette, hits: Array) -> dict[str, Any]:
     occupied = np.flatnonzero(hits)
     occupied = occupied[np.argsort(palette.lab[occupied, 1], kind="stable")]
     lab, features = palette.lab[occupied].astype(np.float32), scale.features[occupied]
-    found = []
+    found: list[tuple[Any, ...]] = []
     for start in range(0, len(occupied), 128):
         block = slice(start, start + 128)
         reach = lab[block][[0, -1], 1] + [-ALIKE_DELTA_E, ALIKE_DELTA_E]

@@ -78,9 +78,9 @@ class OutputFolder(Staging):
             both_runs.write_text(json.dumps(earlier + ours))
             (self._staging / MANIFEST).write_text(json.dumps(kept + ours))
             with uninterrupted():
+                both_runs.replace(self.path / MANIFEST)  # for the next run, if we are killed now
                 for name in names:
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                both_runs.replace(self.path / MANIFEST)  # for the next run, if we are killed now
                 (self.path / METRICS).unlink(missing_ok=True)
                 for name in names:
                     self._move(name)

@@ -1,0 +1,1 @@
+"""Templates, style and scripts. Being a package puts them in the wheel."""
