@@ -19,6 +19,7 @@ FIRST_WORKER_SECONDS = 60
 STRAGGLER_SECONDS = 5  # for workers that are there, but still importing when the first is ready
 ROLL_CALL_SECONDS = 0.5
 POLL_SECONDS = 0.05
+ANSWER_SECONDS = 30  # from the scheduler
 MOST_LOSSES = 3  # of workers on one piece of work: it may be what kills them
 
 
@@ -29,6 +30,10 @@ class Member:
     future: Any  # Dask's, which keeps the actor alive
     actor: Any = None
     function: bytes | None = None  # the one that its station holds
+
+    @property
+    def serving(self) -> bool:
+        return self.actor is not None and self.future.status == "finished"
 
 
 @dataclass(eq=False)
@@ -90,11 +95,8 @@ class Crew:
         """Wait a moment for any of some calls. The reply of a worker that was lost is None."""
         wait([call.answer for call in calls], POLL_SECONDS, FIRST_COMPLETED)
         self._check_scheduler()
-        return {
-            call: self._reply(call)
-            for call in calls
-            if call.answer.done() or call.member.future.status != "finished"
-        }
+        over = [call for call in calls if call.answer.done() or not call.member.serving]
+        return {call: self._reply(call) for call in over}
 
     def _reply(self, call: Call) -> Reply | None:
         member = call.member
@@ -104,7 +106,7 @@ class Crew:
                 reply: Reply = pickle.loads(call.answer.result())
                 if not isinstance(reply.value, Forgotten):
                     return reply
-            elif not isinstance(error, OSError) and member.future.status == "finished":
+            elif not isinstance(error, OSError) and member.serving:
                 raise error
         call.answer.cancel()
         self._dismiss(member)
@@ -113,8 +115,9 @@ class Crew:
     def _dismiss(self, member: Member) -> None:
         if self._members.get(member.address) is member:
             del self._members[member.address]
-            member.future.cancel()
+            member.future.release()
             if member.actor is not None:
+                member.actor = None  # it holds the future too
                 log.warning("worker %s was lost; others take over its work", member.address)
 
     def _ready(self) -> list[Member]:
@@ -131,8 +134,8 @@ class Crew:
 
     def _roll_call(self) -> None:
         try:
-            present = self._client.nthreads()
-        except OSError:
+            present = self._client.nthreads(callback_timeout=ANSWER_SECONDS)
+        except (OSError, CancelledError):
             raise self._scheduler_lost() from None
         for member in list(self._members.values()):
             if member.address not in present:
@@ -147,7 +150,7 @@ class Crew:
 
     def _greet(self, member: Member) -> None:
         try:
-            member.actor = member.future.result(STRAGGLER_SECONDS)
+            member.actor = member.future.result(ANSWER_SECONDS)
         except ImportError as error:
             raise ResourceError(
                 f"worker {member.address} cannot run this job: {error}. "

@@ -3,15 +3,21 @@
 Nothing here names an array library when it touches the sums, so they may live on a GPU.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.config.schema import SomConfig
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.schedule import pull
+
+if TYPE_CHECKING:
+    from somrpm_cli.config.schema import SomConfig
+
+WHOLE_MATRIX_NEURONS = 1024  # up to here, a GPU spends more on launches than on arithmetic
 
 
 class Pixels(Protocol):
@@ -35,7 +41,7 @@ def train_batch(
 
 
 class _Neighbourhood:
-    """Multiplies by the neighbourhood matrix H without forming it."""
+    """Multiplies by the neighbourhood matrix H, on the CPU without forming it."""
 
     def __init__(self, config: SomConfig) -> None:
         self._config = config
@@ -45,11 +51,17 @@ class _Neighbourhood:
         # By the parities of the two rows, then by the two columns.
         cols = grid.places(np.arange(2 * grid.size))[1].reshape(2, grid.size)
         self._col_distances = grid.wrapped(cols[:, None, :, None] - cols[None, :, None, :])
+        self._distances: Array | None = None
 
     def spread(self, sums: Array, epoch: int) -> Array:
         def weigh(distances: Array) -> Array:
             return np.asarray(pull(self._config, epoch, distances), like=sums)
 
+        if type(sums) is not np.ndarray and len(sums) <= WHOLE_MATRIX_NEURONS:
+            if self._distances is None:
+                each = np.arange(len(sums))
+                self._distances = np.asarray(self._grid.distance(each[:, None], each), like=sums)
+            return pull(self._config, epoch, self._distances) @ sums
         size = self._grid.size
         rows = sums.reshape(size, size, -1)
         out = np.empty_like(rows)
@@ -66,7 +78,7 @@ class _Neighbourhood:
             for kind in range(kinds):
                 along = np.empty_like(rows)
                 for source in range(kinds):
-                    np.matmul(across[kind, source], rows[source::kinds], out=along[source::kinds])
+                    along[source::kinds] = across[kind, source] @ rows[source::kinds]
                 block = down[kind::kinds] @ along.reshape(size, -1)
                 out[kind::kinds] = block.reshape(-1, *rows.shape[1:])
         return out.reshape(sums.shape)

@@ -1,12 +1,17 @@
 """The toroidal grid. Neuron `row * size + col`; odd rows of a hexagonal grid shift by a half."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.config.schema import SomConfig
+
+if TYPE_CHECKING:
+    from somrpm_cli.config.schema import SomConfig
 
 NEIGHBOUR_DISTANCE = 1.5
 
@@ -17,7 +22,7 @@ class Grid:
     hexagonal: bool
 
     @staticmethod
-    def of(config: SomConfig) -> "Grid":
+    def of(config: SomConfig) -> Grid:
         return Grid(config.size, config.topology == "hexagonal")
 
     @property

@@ -1,15 +1,19 @@
 """Online training: every neuron moves a little for each pixel in turn."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.config.schema import SomConfig
 from somrpm_cli.jit import summing_kernel
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.schedule import learning_rate, pull
+
+if TYPE_CHECKING:
+    from somrpm_cli.config.schema import SomConfig
 
 STEP_VALUES = 1 << 27  # weights updated between returns to Python, where signals are seen
 STEP_PIXEL_VALUES = 1 << 20

@@ -1,11 +1,16 @@
 """How the radius and the learning rate fall, and how far a neuron's pull reaches."""
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.config.schema import Decay, SomConfig
+
+if TYPE_CHECKING:
+    from somrpm_cli.config.schema import Decay, SomConfig
 
 LEAST_TRIANGLE_RADIUS = 1.5  # below this, no neighbour is pulled and the map turns into k-means
 

@@ -1,10 +1,16 @@
 """The weights that training starts from."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.config.schema import SomConfig
 from somrpm_cli.runtime import map_in_order
+
+if TYPE_CHECKING:
+    from somrpm_cli.config.schema import SomConfig
 
 BLOCK_ROWS = 1024  # fixed, so that the sums do not depend on the threads
 LANCZOS_FROM = 600  # from here on, a full decomposition costs more than importing ARPACK

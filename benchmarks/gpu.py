@@ -1,0 +1,102 @@
+"""Time training on a CUDA card beside fastersom: PYTHONPATH=. python benchmarks/gpu.py
+
+Seconds from float32 pixels in host memory to weights in host memory: warm, medians of three.
+It needs only NumPy, numba, SciPy and CuPy; without fastersom, it times somrpm alone.
+"""
+
+import statistics
+import timeit
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import scenes
+
+from somrpm_cli.prepare.statistics import value_range
+from somrpm_cli.runtime import default_threads, map_in_order
+from somrpm_cli.som.batch import train_batch
+from somrpm_cli.som.fixed_point import scales_for
+from somrpm_cli.som.search.matcher import Matcher
+from somrpm_cli.som.search.strategy import Planner
+
+SAMPLE = Path(__file__).parents[1] / "sample_data" / "indian_pines.img"
+AVERAGED = 6  # the first rows, over which the geometric mean goes
+
+
+def cases():
+    def pixels(rows):
+        return np.concatenate(list(rows)).astype(np.float32)
+
+    random = np.random.default_rng(0)
+    source = np.fromfile(SAMPLE, "<u2").reshape(145, 145, 200)
+    airborne = pixels(scenes.airborne((512, 614, 200), random, source))
+    sims = pixels(scenes.sims(scenes.SHAPES["sims"], random))
+    poisson = sims / np.sqrt(np.maximum(sims.mean(axis=0), 1e-9))
+    for name, scene in {"airborne": airborne, "sims": sims, "sims, poisson": poisson}.items():
+        yield from ((name, scene, size, 100) for size in (6, 20))
+    yield "airborne", airborne, 50, 100
+    yield "480,000 x 34", random.random((480_000, 34), np.float32), 30, 10
+
+
+def train(pixels, size, epochs):
+    """Start from pixels, as fastersom does. Return the weights, and the pixels on the card."""
+    from somrpm_cli.som.cuda.pixels import CardPixels, Store
+
+    threads, neurons = default_threads(), size**2
+    config = SimpleNamespace(
+        size=size, epochs=epochs, topology="hexagonal", neighborhood="gaussian",
+        sigma_max=0.2, sigma_min=0.05, sigma_decay="cosine",
+    )  # fmt: skip
+    ranges = list(map_in_order(value_range, np.array_split(pixels, threads), threads))
+    scales = scales_for(len(pixels), np.abs(ranges).max(axis=(0, 1)))
+    store = Store(*pixels.shape, neurons, threads, np.empty)
+    store.add(pixels)
+    held = CardPixels(store, scales, neurons)
+    start = pixels[np.random.default_rng(0).integers(len(pixels), size=neurons)].astype(float)
+    *_, weights = train_batch(held, start, config)
+    return weights.get(), held
+
+
+def train_peer(pixels, size, epochs):
+    from fastersom import SOM
+
+    return SOM(size, size, epochs, random_state=0, device="cuda").fit(pixels).weights_
+
+
+def check(pixels, weights, held):
+    best = Matcher.planned(weights, Planner(pixels), len(pixels)).match(pixels).best
+    hits = held.totals(weights).get()[:-1, -1]
+    np.testing.assert_array_equal(hits, np.bincount(best, minlength=len(weights)))
+
+
+def seconds(run):
+    return statistics.median(timeit.repeat(run, number=1, repeat=4)[1:])
+
+
+def main():
+    try:
+        import cupy
+
+        card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    except (ImportError, RuntimeError) as error:
+        print(f"Skipped: no CUDA card or no CuPy ({error})")
+        return
+    print(f"{card}\n\n| Scene | Map | Epochs | fastersom | somrpm | Lead |\n" + "|---" * 6 + "|")
+    leads = []
+    for name, pixels, size, epochs in cases():
+        check(pixels, *train(pixels, size, epochs))
+        ours, peer = seconds(partial(train, pixels, size, epochs)), np.nan
+        if find_spec("fastersom"):
+            peer = seconds(partial(train_peer, pixels, size, epochs))
+        leads.append(peer / ours)
+        figures = f"{peer:.3f} | {ours:.3f} | {leads[-1]:.1f}x"
+        print(f"| {name} | {size} x {size} | {epochs} | {figures} |", flush=True)
+    print(
+        f"\nGeometric mean of the first {AVERAGED}: {np.exp(np.log(leads[:AVERAGED]).mean()):.1f}x"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""--device cuda through the real command."""
+
+import sys
+
+import cupy_on_cpu
+import numpy as np
+import pytest
+from any_card import cuda_fixture, emulated_only, leave_room_for  # noqa: F401
+
+SMALL = ["--set", "som.size=6", "--set", "som.epochs=6", "--threads", "2"]
+BARE = ["--set", "output.report=false", "--set", "output.figures=false"]
+CARD = ["--device", "cuda"]
+
+
+@pytest.fixture
+def cube(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("somrpm_cli.shards.scene.BLOCK_VALUES", 20_000)
+    random = np.random.default_rng(0)
+    values = random.random((30, 40, 4)) @ random.random((4, 100)) + random.random((30, 40, 100)) / 9
+    values[:7] = np.nan  # a block with no pixel
+    np.save("cube.npy", values.astype(np.float32))
+    return "cube.npy"
+
+
+def test_train_and_apply(somrpm, cuda, cube, tmp_path, monkeypatch):
+    monkeypatch.setattr(cuda.pixels, "SCREENED_PRODUCT", 0)
+    assert somrpm("train", cube, "-o", "cpu.npz", *SMALL).exit_code == 0
+    assert somrpm("apply", "cpu.npz", cube, "-o", "cpu", *BARE).exit_code == 0
+    monkeypatch.setattr("somrpm_cli.som.search.matcher.Matcher.match_rows", None)
+    monkeypatch.setattr("somrpm_cli.shards.backend.LocalPixels", None)
+    assert somrpm("run", cube, "-o", "run", *SMALL, *BARE, *CARD).exit_code == 0
+    weights = [np.load(name)["weights"] for name in ("run/model.npz", "cpu.npz")]
+    np.testing.assert_allclose(*weights, rtol=1e-10)
+
+    assert somrpm("apply", "cpu.npz", cube, "-o", "card", *BARE, *CARD).exit_code == 0
+    for name in ("similarity.png", "bmu.tif", "distance.tif", "neurons.csv"):
+        assert (tmp_path / "card" / name).read_bytes() == (tmp_path / "cpu" / name).read_bytes()
+
+    leave_room_for(cuda, monkeypatch, 100_000)
+    result = somrpm("run", cube, "-o", "streamed", *SMALL, *BARE, *CARD)
+    assert result.exit_code == 0 and "are streamed" in result.stderr
+    assert (tmp_path / "streamed/model.npz").read_bytes() == (
+        tmp_path / "run/model.npz"
+    ).read_bytes()
+
+
+def test_without_cupy(somrpm, cube, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    result = somrpm("train", cube, "-o", "model.npz", *CARD)
+    assert result.exit_code == 4 and "somrpm[cuda]" in result.stderr
+    assert not (tmp_path / "model.npz").exists()
+
+
+@emulated_only
+@pytest.mark.parametrize(
+    ("broken", "error", "said"),
+    [
+        ("cupy.cuda.runtime.memGetInfo", RuntimeError("cudaErrorNoDevice"), "no usable card"),
+        ("somrpm_cli.som.cuda.device.kernel", OSError("libnvrtc.so.12"), "CUDA toolkit"),
+        ("cupy.empty_pinned", cupy_on_cpu.cuda.memory.OutOfMemoryError(), "card is out of memory"),
+    ],
+)
+def test_a_card_that_fails(somrpm, cuda, cube, tmp_path, monkeypatch, broken, error, said):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(broken, fail)
+    result = somrpm("train", cube, "-o", "model.npz", *CARD)
+    assert result.exit_code == 4 and said in result.stderr and str(error) in result.stderr
+    assert not (tmp_path / "model.npz").exists()

@@ -1,0 +1,221 @@
+"""The card against a float64 oracle. On a bare GPU node: pytest --noconftest THIS_FILE"""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import cupy_on_cpu
+import numpy as np
+import pytest
+from any_card import HAS_CARD, cuda_fixture, emulated_only, leave_room_for  # noqa: F401
+
+from somrpm_cli.som.batch import train_batch
+from somrpm_cli.som.fixed_point import as_floats, scales_for
+from somrpm_cli.som.grid import Grid
+from somrpm_cli.som.quality import CurveSample
+from somrpm_cli.som.search.matcher import Matcher
+from somrpm_cli.som.search.strategy import Planner
+
+KINDS = "smooth noise counts ties duplicates offset tiny subnormal huge hot".split()  # noqa: SIM905
+
+
+def squared_distances(pixels, weights):
+    """Summed as the search defines it: in sixteen lanes, folded in halves, and then the rest."""
+    squares = (pixels[:, None].astype(float) - weights) ** 2
+    whole, lanes = pixels.shape[1] // 16 * 16, np.zeros((*squares.shape[:2], 16))
+    for start in range(0, whole, 16):
+        lanes += squares[..., start : start + 16]
+    for half in (8, 4, 2, 1):
+        lanes = lanes[..., :half] + lanes[..., half:]
+    return sum(np.moveaxis(squares[..., whole:], 2, 0), lanes[..., 0])
+
+
+def oracle_totals(pixels, weights, scales):
+    totals = np.zeros((len(weights) + 1, len(scales) + 1), np.int64)
+    amounts = np.column_stack([pixels * scales, np.ones(len(pixels))]).astype(np.int64)
+    np.add.at(totals, squared_distances(pixels, weights).argmin(axis=1), amounts)
+    return totals
+
+
+def scene(kind, count, bands, neurons):
+    random = np.random.default_rng([KINDS.index(kind), count, bands])
+    pixels = random.random((count, 5)) @ random.random((5, bands))
+    pixels += random.normal(0, 10 if kind == "noise" else 0.01, pixels.shape)
+    if kind == "counts":
+        pixels = random.poisson(np.abs(pixels) / 10)
+    factor = {"tiny": 1e-30, "subnormal": 1e-41, "huge": 3e37}.get(kind, 1.0)
+    pixels = (pixels * factor + 1e5 * (kind == "offset")).astype(np.float32)
+    weights = pixels[random.integers(count, size=(neurons, 3))].mean(axis=1, dtype=float)
+    pairs = random.integers(neurons, size=(2, count))
+    if kind == "ties":  # halfway between two neurons, of which some differ in the last digits only
+        weights[1::2] = weights[: neurons - 1 : 2] * (1 + random.normal(0, 1e-15, bands))
+        pixels = weights[pairs].mean(axis=0).astype(np.float32)
+    if kind == "duplicates":
+        weights = pixels[random.integers(min(count, 7), size=neurons)].astype(float)
+    if kind == "hot":
+        pixels[::50, 0], pixels[1::50], weights[-1, 0] = 1e12, -3e38, 1e12
+    return pixels, weights
+
+
+def on_card(cuda, pixels, neurons, threads=1):
+    scales = scales_for(len(pixels), np.abs(pixels).max(axis=0))
+    store = cuda.pixels.Store(len(pixels) + 9, pixels.shape[1], neurons, threads, np.empty)
+    for block in np.split(pixels, [0, 1, len(pixels) // 3]):
+        store.add(block)
+    return cuda.pixels.CardPixels(store, scales, neurons), scales, store
+
+
+def settings(size, epochs, neighborhood="gaussian", topology="hexagonal", sigma=0.2):
+    return SimpleNamespace(
+        size=size, epochs=epochs, neighborhood=neighborhood, topology=topology,
+        sigma_max=sigma, sigma_min=sigma / 4, sigma_decay="cosine",
+    )  # fmt: skip
+
+
+@pytest.mark.skipif(not HAS_CARD, reason="no CUDA card: the other tests run the kernels on the CPU")
+@pytest.mark.parametrize("kind", ["smooth", "counts"])
+def test_a_full_card_gives_the_neurons_of_the_cpu(cuda, kind):
+    pixels, weights = scene(kind, 200_000, 200, 400)
+    held, scales, _ = on_card(cuda, pixels, 400, threads=4)
+    amounts = np.column_stack([pixels * scales, np.ones(len(pixels))]).astype(np.int64)
+    for trained in train_batch(held, weights, settings(20, 6)):
+        best = Matcher.planned(trained.get(), Planner(pixels), len(pixels)).match(pixels).best
+        expected = [amounts[best == neuron].sum(axis=0) for neuron in range(400)]
+        np.testing.assert_array_equal(held.totals(trained).get()[:-1], expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", [(1, 1, 4), (257, 7, 33), (300, 48, 64), (130, 203, 100)])
+def test_matches_are_exact(cuda, kind, shape):
+    pixels, weights = scene(kind, *shape)
+    found = cuda.matching.CardMatcher(weights).match(pixels)
+    squares = squared_distances(pixels, weights)
+    np.testing.assert_array_equal(found[:2], np.argsort(squares, axis=1, kind="stable")[:, :2].T)
+    np.testing.assert_array_equal(found.distance, np.sqrt(squares.min(axis=1)))
+    np.testing.assert_array_equal(
+        found, Matcher.planned(weights, Planner(pixels), len(pixels)).match(pixels)
+    )
+
+
+def test_a_block_without_pixels(cuda):
+    found = cuda.matching.CardMatcher(np.eye(4)).match(np.empty((0, 4), np.float32))
+    assert [len(part) for part in found] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("way", ["whole", "screened", "screened in vain", "streamed", "no room"])
+def test_sums_are_exact_as_the_weights_move(cuda, monkeypatch, kind, way):
+    pixels, weights = scene(kind, 400, 100, 40)
+    if way != "whole":
+        monkeypatch.setattr(cuda.pixels, "SCREENED_PRODUCT", 0)
+        monkeypatch.setattr(cuda.search, "LOOK_COST", 10**9 if "vain" in way else 1)
+    if way in ("streamed", "no room"):
+        leave_room_for(cuda, monkeypatch, 70_000 * (way == "streamed"))
+    held, scales, store = on_card(cuda, pixels, 40, threads=2)
+    assert (0 < len(store.resident) < 400, not len(store.resident)) == (
+        way == "streamed", way == "no room",
+    )  # fmt: skip
+    others = np.roll(weights, 1, axis=1)  # far from the basis that is in use by then
+    for moved in (weights[::-1], others, weights, others):
+        expected = oracle_totals(pixels, moved, scales)
+        np.testing.assert_array_equal(held.totals(moved).get(), expected)
+
+
+@pytest.mark.parametrize("screened", [False, True])
+def test_the_bounds_decide_nearly_all_smooth_pixels(cuda, screened):
+    pixels, weights = scene("smooth", 1000, 100, 64)
+    cupy, search = cuda.search.cupy, cuda.search.Search(weights, 64, screened)
+    rows, heads = cupy.asarray(pixels), None
+    search.aim(weights)
+    if screened:
+        heads = cuda.search.Heads(cupy.empty((1000, 32), np.float32), cupy.empty(1000, np.float32))
+        search.project(rows, heads)
+        rows = cupy.zeros(pixels.shape, np.float32)  # so that only the heads can tell
+    best = search.shortlist(rows, heads, False).best.get()
+    assert (best == squared_distances(pixels, weights).argmin(axis=1)).mean() > 0.9
+
+
+def test_a_screen_that_fails_gives_way_to_the_spectra(cuda):
+    pixels, weights = scene("noise", 500, 200, 64)
+    cupy, search = cuda.search.cupy, cuda.search.Search(weights[:, ::-1], 64, True)
+    rows = cupy.asarray(pixels)
+    heads = cuda.search.Heads(cupy.empty((500, 32), np.float32), cupy.empty(500, np.float32))
+    search.aim(weights)
+    search.project(rows, heads)
+    assert (search.shortlist(rows, heads, False).best.get() < 64).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        settings(6, 5),
+        settings(5, 3, "triangle", "square"),
+        settings(8, 2, sigma=0.001),  # leaves neurons that no pixel reaches
+        settings(34, 2),
+        settings(33, 2, topology="square"),
+        settings(34, 2, "triangle"),
+    ],
+)
+def test_the_batch_loop_runs_on_the_card(cuda, config):
+    pixels, start = scene("smooth", 100, 9, config.size**2)
+    held, scales, _ = on_card(cuda, pixels, len(start))
+    oracle = SimpleNamespace(sums=lambda w: as_floats(oracle_totals(pixels, w, scales), scales))
+    grid, epochs = Grid.of(config), list(train_batch(held, start, config))
+    curves = cuda.matching.CardCurveSample(pixels, grid, 0)
+    for done, weights in enumerate(epochs):
+        before = epochs[done - 1].get() if done else start
+        expected = next(train_batch(oracle, before, config, done))
+        np.testing.assert_allclose(cuda.device.download(weights), expected, rtol=1e-9)
+        assert curves.errors(weights) == CurveSample(pixels, grid, 0).errors(weights.get())
+    *_, again = train_batch(on_card(cuda, pixels, len(start))[0], start, config)
+    assert again.get().tobytes() == epochs[-1].get().tobytes()
+
+
+@emulated_only
+def test_an_epoch_takes_six_launches_and_one_wait(cuda, monkeypatch):
+    monkeypatch.setattr(cuda.pixels, "SCREENED_PRODUCT", 0)
+    pixels, start = scene("smooth", 300, 100, 36)
+    for epoch, _ in enumerate(train_batch(on_card(cuda, pixels, 36)[0], start, settings(6, 6))):
+        if epoch == 4:
+            cupy_on_cpu.counts.clear()
+    assert cupy_on_cpu.counts == dict(lay_out=1, score=2, shortlist=2, move_changed=1, wait=1)  # noqa: C408
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_the_kernels_compile_into_registers(cuda, tmp_path, architecture):
+    (tmp_path / "all.cu").write_text(cuda.device.source())
+    options = f"-cubin -arch={architecture} -ftz=true -Werror all-warnings -Xptxas -v all.cu"
+    result = subprocess.run(
+        ["nvcc", *options.split()], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert re.findall(r"(\d+) bytes stack frame", result.stderr) == ["0"] * 6
+
+
+def test_the_search_and_the_loop_import_on_a_bare_node():
+    script = """
+import sys
+import cupy_on_cpu
+
+sys.modules.update(cupy=cupy_on_cpu, cupyx=cupy_on_cpu)
+allowed = {"numpy", "numba", "llvmlite", "scipy", "somrpm_cli", "gpu", "scenes"}
+allowed |= {*sys.stdlib_module_names}
+
+class Bare:
+    def find_spec(name, *rest):
+        if name.partition(".")[0] not in allowed and not name.startswith("_"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Bare)
+sys.path[:0] = sys.argv[1:]
+import gpu
+from somrpm_cli.som import batch, online, start
+from somrpm_cli.som.cuda import matching, pixels
+"""
+    here = Path(__file__).parent
+    folders = here.parents[1], here.parents[1] / "benchmarks"
+    subprocess.run([sys.executable, "-c", script, *folders], cwd=here, check=True)
