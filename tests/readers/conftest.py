@@ -1,9 +1,18 @@
+import warnings
+
 import pytest
+from rasterio.errors import NotGeoreferencedWarning
 from reader_files import write_files
 
 from somrpm_cli.config.schema import InputConfig
 from somrpm_cli.readers import open_cube
 from somrpm_cli.scratch import Scratch
+
+
+@pytest.fixture(autouse=True)
+def no_map_needed():
+    """The readers set this filter on import, and pytest drops it for each test."""
+    warnings.simplefilter("ignore", NotGeoreferencedWarning)
 
 
 @pytest.fixture

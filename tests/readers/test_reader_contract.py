@@ -14,7 +14,6 @@ from somrpm_cli.config.schema import InputConfig
 from somrpm_cli.errors import InputError, SomrpmError
 from somrpm_cli.readers import layout, open_cube, open_cubes, sources
 
-pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 SAMPLES = samples()
 
 
