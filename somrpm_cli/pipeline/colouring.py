@@ -9,15 +9,8 @@ from somrpm_cli.rpm.relax import lay_out
 from somrpm_cli.runtime import map_in_order
 
 
-def coloured(
-    config: Config,
-    preparation: Preparation,
-    som: TrainedSom,
-    threads: int,
-    layouts: tuple[Layout, ...] | None = None,
-) -> Model:
-    """`layouts` spares the RPM, where this SOM has been laid out with the same settings."""
-    layouts = layouts or tuple(
+def laid_out(config: Config, som: TrainedSom, threads: int) -> tuple[Layout, ...]:
+    return tuple(
         map_in_order(
             lambda rigidity: lay_out(
                 som.weights, som.hits, som.grid, config.rpm, rigidity, config.seed
@@ -26,5 +19,16 @@ def coloured(
             threads,
         )
     )
+
+
+def coloured(
+    config: Config,
+    preparation: Preparation,
+    som: TrainedSom,
+    threads: int,
+    layouts: tuple[Layout, ...] | None = None,
+) -> Model:
+    """`layouts` spares the RPM, where this SOM has been laid out with the same settings."""
+    layouts = layouts or laid_out(config, som, threads)
     palettes = fit_palettes(som.weights, som.hits, layouts, config)
     return Model(model_config(config), preparation, som, layouts, palettes)

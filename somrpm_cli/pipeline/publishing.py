@@ -1,6 +1,7 @@
 """Score a mapped scene, and write its folder."""
 
 import logging
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -106,5 +107,7 @@ def publish(
     write_outputs(folder, model, scene, job.config.output, metrics, threads)
     job.stopwatch.lap(render=1)
     metrics["seconds"] = job.stopwatch.seconds()
+    if not math.isfinite(nodata := job.config.input.nodata or 0):
+        metrics["config"]["input"]["nodata"] = str(nodata)  # null would mean the file's own to roi
     folder.commit(metrics)
     log.info("Wrote %s in %.1f s", folder.path, metrics["seconds"]["total"])

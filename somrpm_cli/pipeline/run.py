@@ -46,8 +46,8 @@ def run(job: Job, cube: Path, output: Path) -> None:
                 corpus = backend.corpus([scene], plan)
                 trained = train_som(job, backend, corpus, plan, checkpoint)
                 allocate = Budget(plan.spare, scratch).allocate
-                painter = Painter(config, trained, corpus, allocate, not config.color.shading)
-                model, picture, metrics = painter.paint(job, allocate, plan.threads)
+                painter = Painter([job], trained, corpus, allocate, plan.threads)
+                model, picture, metrics = painter.paint(job, allocate)
                 metrics |= {"cube": provenance(cube, prints[0]), "model": None}
                 if config.output.model:
                     write_model(staged := folder.stage(MODEL), model)

@@ -29,6 +29,6 @@ def read_record(folder: Path) -> RunRecord:
     if not (folder / METRICS).is_file():
         raise InputError(f"{folder} is not a finished run: there is no {METRICS} in it. {remedy}")
     try:
-        return msgspec.convert(json.loads(read_text(folder / METRICS)), RunRecord)
+        return msgspec.convert(json.loads(read_text(folder / METRICS)), RunRecord, strict=False)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise InputError(f"{folder / METRICS} is not of a run ({error}). {remedy}") from error

@@ -146,14 +146,13 @@ def _train_and_paint(
     first, plan = group[0], group[0].plan
     corpus = backend.corpus([first.scene], plan)
     trained = train_som(first.job, backend, corpus, plan)
-    unshaded = not all(trial.job.config.color.shading for trial in group)
     with Scratch() as shared:
         allocate = Budget(plan.spare // 2, shared).allocate
-        painter = Painter(first.job.config, trained, corpus, allocate, unshaded)
+        painter = Painter([trial.job for trial in group], trained, corpus, allocate, plan.threads)
         for trial in group:
             with _noting_fault([trial]), Scratch() as own:
                 allocate = Budget(plan.spare // 2, own).allocate
-                _keep(folder, trial, side, *painter.paint(trial.job, allocate, plan.threads))
+                _keep(folder, trial, side, *painter.paint(trial.job, allocate))
 
 
 def _keep(

@@ -7,6 +7,7 @@ from somrpm_cli.color.palette import Palette
 from somrpm_cli.scene_map import NO_NEURON
 
 GREY_BY_LIGHTNESS = 0.9  # L* of 100 becomes 90 of 255
+PIXELS_PER_OUTLINE = 600  # so that it still shows when a large picture is fitted to a screen
 
 
 class Overlay:
@@ -24,8 +25,11 @@ class Overlay:
     def rows(self, start: int, stop: int) -> Array:
         """Return RGBA. The outline runs just outside the drawn pixels, so it hides none of them."""
         colours = self._colours[self._selected[start:stop].view(np.uint8), self._bmu[start:stop]]
-        margins = (int(start == 0), int(stop == self.shape[0])), (1, 1)
-        drawn = np.pad(self._drawn[max(start - 1, 0) : stop + 1], margins)
-        beside = drawn[:-2, 1:-1] | drawn[2:, 1:-1] | drawn[1:-1, :-2] | drawn[1:-1, 2:]
-        colours[beside & ~drawn[1:-1, 1:-1]] = 0xFFFFFFFF
+        width = 1 + max(self.shape) // PIXELS_PER_OUTLINE
+        margins = (max(width - start, 0), max(stop + width - self.shape[0], 0)), (width, width)
+        drawn = np.pad(self._drawn[max(start - width, 0) : stop + width], margins)
+        inner, near = slice(width, -width), np.zeros(colours.shape, bool)
+        for shift in range(2 * width + 1):
+            near |= drawn[shift:, inner][: len(near)] | drawn[inner, shift:][:, : self.shape[1]]
+        colours[near & ~drawn[inner, inner]] = 0xFFFFFFFF
         return np.ascontiguousarray(colours)[..., None].view(np.uint8)

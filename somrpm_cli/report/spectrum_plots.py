@@ -71,10 +71,16 @@ def region_plot(
 def class_plot(bands: BandChoice, spectra: Mapping[str, Array], colours: Array) -> bytes:
     axis = _Axis(bands)
     with new_figure(9, 4.4) as figure:
+        from matplotlib.patheffects import withStroke
+
         axes = figure.add_axes((0.09, 0.13, 0.76, 0.78), xlabel=axis.title)
         axes.set_title("Mean spectrum of each class")
         for (name, mean), rgb in zip(spectra.items(), colours, strict=True):
-            axis.plot(axes, mean, color=rgb / 255, label=name)
+            # A dark rim keeps pale colours visible, and tips show the sticks behind others.
+            rim = [withStroke(linewidth=1.8, foreground="#00000060")]
+            tips = {"marker": "o", "markevery": (1, 3), "ms": 4, "mec": "#444444", "mew": 0.4}
+            style = tips if axis.sticks else {"path_effects": rim}
+            axis.plot(axes, mean, color=rgb / 255, label=name, **style)
         lines = axes.lines[:LEGEND_ENTRIES]
         axes.legend(handles=lines, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
         return png_bytes(figure)

@@ -8,9 +8,11 @@ import region_oracle as oracle
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from somrpm_cli.color.palette import Palette
 from somrpm_cli.regions.classes import group_neurons, most_classes
 from somrpm_cli.regions.growing import most_used
 from somrpm_cli.regions.shapes import shape_of
+from somrpm_cli.report.overlay import Overlay
 
 HALVES = st.integers(-8, 30).map(lambda number: number / 2)
 CORNERS = st.lists(st.tuples(HALVES, HALVES), min_size=3, max_size=7)
@@ -58,3 +60,13 @@ def test_empty_and_equal_neurons_make_no_class_of_their_own():
     weights, hits = np.array([[0.0], [0], [1], [5], [1000]]), np.array([4, 4, 2, 1, 0])
     assert most_classes(weights, hits) == 3
     assert group_neurons(weights, hits, 3, 0).of_neuron.tolist() == [0, 0, 1, 2, 2]
+
+
+def test_a_wide_outline_does_not_depend_on_the_strips():
+    drawn, palette = np.zeros((9, 700), bool), Palette("", 0, np.zeros((1, 3)), np.zeros((1, 3)))
+    drawn[1:5, 10:20] = True
+    overlay = Overlay(palette, np.zeros(drawn.shape, np.uint16), drawn, drawn)
+    outline = np.zeros_like(drawn)
+    outline[:7, 10:20] = outline[1:5, 8:22] = True
+    strips = np.concatenate([overlay.rows(row, row + 1) for row in range(9)])
+    np.testing.assert_array_equal(strips[..., 0] == 255, outline & ~drawn)

@@ -130,6 +130,18 @@ def test_spectra_are_in_the_cubes_units_and_free_of_spikes(run, roi, cube, tmp_p
     assert cubes.metrics(tmp_path / "roi")["parting_bands"][0]["label"] == "570 nm"
 
 
+def test_the_runs_no_data_setting_holds(run, roi, tmp_path):
+    cube = cubes.materials()
+    cube[5, 5, 0] = 7
+    roi(
+        run(cubes.saved_envi(tmp_path, cube, data_ignore_value=7), {"input.nodata": ".nan"}),
+        *RECT,
+        *ONLY,
+    )
+    means = oracle.numbers(oracle.table(tmp_path / "roi" / "spectra.csv")["mean"])
+    np.testing.assert_allclose(means, cube[2:14, 3:19].mean((0, 1), float))
+
+
 def test_overlay(run, roi, cube, tmp_path):
     folder = run(cube)
     mask = roi(folder, "--rect", "10,10,12,13")

@@ -92,3 +92,9 @@ def test_one_that_fails_on_the_data_loses_no_other(sweep, tmp_path):
     table = oracle.table(tmp_path / "sweep" / "sweep.csv")
     assert (result.exit_code, table["picture"]) == (2, ["", "pictures/2.png"])
     assert "leave no band" in table["error"][0]
+
+
+def test_a_metric_that_fails_loses_no_other_colours(sweep, tmp_path):
+    result = sweep(cubes.materials() - 600, "rpm.metric=jensenshannon,cosine")
+    table = oracle.table(tmp_path / "sweep" / "sweep.csv")
+    assert (result.exit_code, table["picture"]) == (2, ["", "pictures/2.png"])
