@@ -290,7 +290,9 @@ class ReductionConfig(Section, frozen=True):
             description="shrinks the within-class covariance; null is 0.1 for svm-dica, else 0.03"
         ),
     ] = None
-    svm_cost: Annotated[float, Meta(gt=0, le=1000, description="C of the linear SVMs")] = 0.05
+    svm_cost: Annotated[
+        float, Meta(gt=0, le=1000, description="C of the SVMs, up to 1,000 pixels")
+    ] = 0.05
     svm_features: Annotated[
         int, Meta(ge=1, le=1000, description="at most this many come from the SVMs")
     ] = 7

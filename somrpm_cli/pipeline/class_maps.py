@@ -36,6 +36,7 @@ from somrpm_cli.writers.tables import csv_text
 log = logging.getLogger(__name__)
 
 MAP = "classes"
+LARGEST_NAMED_ID = 1000  # a raster lists a name for every value up to its largest
 
 
 def map_classes(
@@ -72,8 +73,9 @@ def write_map(
     if ids.itemsize <= 2:  # no format has a palette for wider values
         colormap = np.zeros((int(ids.max()) + 1, 3), np.uint8)
         colormap[ids] = colour_table(classes)[:, :3]
+    if ids.max() <= LARGEST_NAMED_ID:
         given = {each.id: each.name or f"class {each.id}" for each in classes}
-        names = ["unclassified", *(given.get(value, "") for value in range(1, len(colormap)))]
+        names = ["unclassified", *(given.get(value, "") for value in range(1, int(ids.max()) + 1))]
     write_raster(
         folder.stage(stem + RASTER_SUFFIXES[output.format]),
         lambda z, start, stop: ids[class_map[z, start:stop, :, None]],

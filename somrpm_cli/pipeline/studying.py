@@ -14,7 +14,7 @@ from somrpm_cli.pipeline.labels import SPARED, Labels
 from somrpm_cli.pipeline.preparing import prepare
 from somrpm_cli.prepare.statistics import Lottery, Sample, sample_size
 from somrpm_cli.reduction.classifier import Extractor, PixelClass, default_colour
-from somrpm_cli.reduction.methods import fit_projection
+from somrpm_cli.reduction.methods import fit_projection, load_libraries
 from somrpm_cli.reduction.smoothing import fit_bandwidth
 from somrpm_cli.reduction.splits import draw_by_class
 from somrpm_cli.shards.corpus import Block, Corpus, Feed
@@ -73,6 +73,7 @@ def needs_differences(config: Config) -> bool:
 
 def study(corpus: Corpus, config: Config, labels: Labels | None, allocate: Allocate) -> Study:
     prepared = prepare(corpus, config)
+    load_libraries(config.reduction.method)
     feed, bands = prepared.feed, prepared.sample.shape[1]
     wanted = labels.places if labels else np.empty(0, int)
     pixels, count, usable = allocate((len(wanted), bands), np.float32), 0, []

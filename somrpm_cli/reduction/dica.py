@@ -1,7 +1,7 @@
 """Discriminant ICA: uncorrelated components with the most negentropy and Fisher ratio."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,8 +25,8 @@ class Objective:
     within: Array  # with the ridge
     fisher_weight: float
 
-    def __call__(self, directions: Array) -> tuple[float, Array]:
-        """Return the value and its gradient, for directions that are columns."""
+    def __call__(self, directions: Array) -> tuple[float, Callable[[], Array]]:
+        """Return the value for directions that are columns, and what works out its gradient."""
         outputs = directions.T @ self.whitened
         bells = np.exp(-0.5 * outputs**2)
         gaps = bells.mean(axis=1) - NORMAL_MEAN
@@ -34,16 +34,20 @@ class Objective:
         between = np.maximum((directions * apart).sum(axis=0), 0) + LEAST_BETWEEN
         within = (directions * spread).sum(axis=0)
         value = NEGENTROPY_SCALE * gaps**2 + self.fisher_weight * np.log(between / within)
-        pull = self.whitened @ (outputs * bells).T / outputs.shape[1]
-        fisher = self.fisher_weight * (apart / between - spread / within)
-        return float(value.sum()), 2 * (fisher - NEGENTROPY_SCALE * gaps * pull)
+
+        def gradient() -> Array:
+            pull = self.whitened @ (outputs * bells).T / outputs.shape[1]
+            fisher = self.fisher_weight * (apart / between - spread / within)
+            return 2 * (fisher - NEGENTROPY_SCALE * gaps * pull)
+
+        return float(value.sum()), gradient
 
 
 def ascend(objective: Objective, directions: Array) -> Iterator[Array]:
     """Yield the start and each step: Barzilai-Borwein step sizes, halved until they gain."""
     yield directions
     value, gradient = objective(directions)
-    slope, rate = _tangent(directions, gradient), 1 / (1 + objective.fisher_weight)
+    slope, rate = _tangent(directions, gradient()), 1 / (1 + objective.fisher_weight)
     for _ in range(MOST_STEPS):
         for _ in range(MOST_HALVINGS):
             # The polar factor, V (VᵀV)^(-1/2), by a way that a long step cannot make singular.
@@ -58,7 +62,7 @@ def ascend(objective: Objective, directions: Array) -> Iterator[Array]:
         yield moved
         if reached - value < TOLERANCE * max(1, abs(reached)):
             return
-        step, turned = moved - directions, _tangent(moved, gradient)
+        step, turned = moved - directions, _tangent(moved, gradient())
         if curvature := abs(np.vdot(step, turned - slope)):
             rate = np.vdot(step, step) / curvature
         directions, value, slope = moved, reached, turned

@@ -12,6 +12,8 @@ from somrpm_cli.reduction.dica import dica
 from somrpm_cli.reduction.scatter import NEGLIGIBLE, Scatter, inverse_root, principal_axes
 
 CACHE_MEGABYTES = 32
+MOST_CLASS_PIXELS = 600  # an SVM's time grows with the square of its pixels
+COST_PIXELS = 1000  # the loss is a sum, so with more pixels than this a fixed cost would overfit
 
 
 def hybrid(
@@ -38,10 +40,19 @@ def hybrid(
 
 def svm_normals(pixels: Array, classes: Array, cost: float) -> Array:
     """Return a column for each pair of classes, weighted by how well their sizes determine it."""
-    sizes = np.unique(classes, return_counts=True)[1]
+    groups = [np.flatnonzero(classes == each) for each in np.unique(classes)]
+    sizes = list(map(len, groups))
+    seen = np.concatenate([_spread_out(group) for group in groups])
+    cost *= min(1, np.sqrt(COST_PIXELS / len(seen)))
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        machine = SVC(C=cost, kernel="linear", cache_size=CACHE_MEGABYTES).fit(pixels, classes)
+        machine = SVC(C=cost, kernel="linear", cache_size=CACHE_MEGABYTES)
+        machine.fit(pixels[seen], classes[seen])
     return machine.coef_.T * np.sqrt([a * b / (a + b) for a, b in combinations(sizes, 2)])
+
+
+def _spread_out(group: Array) -> Array:
+    count = min(len(group), MOST_CLASS_PIXELS)
+    return group[np.arange(count) * len(group) // count]
 
 
 def _merged(normals: Array, covariance: Array) -> Array:

@@ -1,5 +1,8 @@
 """The one way to fit any method."""
 
+from collections.abc import Iterable
+from importlib import import_module
+
 import numpy as np
 
 from somrpm_cli.arrays import Array
@@ -11,10 +14,21 @@ from somrpm_cli.reduction.scatter import Scatter, output_metric, principal_axes
 from somrpm_cli.reduction.unsupervised import ica, mnf, pca
 
 RIDGES = {"lda": 0.03, "dica": 0.03, "svm-dica": 0.1}  # of the methods that need labels
+LIBRARIES = {
+    "pca": "sklearn.decomposition", "ica": "sklearn.decomposition",
+    "mnf": "spectral", "svm-dica": "sklearn.svm",
+}  # fmt: skip
 
 
 def needs_labels(method: MethodName) -> bool:
     return method in RIDGES
+
+
+def load_libraries(methods: Iterable[MethodName]) -> None:
+    """Call this before fitting on threads: two that import one package may see half of it."""
+    for method in methods:
+        if method in LIBRARIES:
+            import_module(LIBRARIES[method])
 
 
 def fit_projection(

@@ -52,9 +52,11 @@ def block_split(
     for _ in range(DRAWS):
         inside = _training_blocks(held, random)[blocks]
         test = np.flatnonzero(~_near(rows, cols, inside))
-        sizes = training_sizes(classes, fraction)
+        # As many pixels as a random split, in the blocks' own mix of classes: the whole scene's
+        # mix would tell the classifier what to expect in the test.
+        sizes = training_sizes(classes[inside], fraction * len(classes) / inside.sum())
         train = draw_by_class(np.flatnonzero(inside), classes, sizes, random)
-        if len(test) >= LEAST_TEST_PIXELS and np.ptp(classes[test]) and np.ptp(classes[train]):
+        if len(test) >= LEAST_TEST_PIXELS and np.ptp(classes[test]) and (sizes > 0).sum() > 1:
             return Split(train, test)
     return None
 

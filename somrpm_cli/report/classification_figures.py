@@ -1,25 +1,32 @@
-"""Class maps and the sheet of components, as pictures. A volume shows its middle slice."""
+"""Class maps and the sheet of components, as pictures. A volume shows its middle slice.
+
+They hold only images and text, so Pillow draws them: importing matplotlib takes longer than that.
+"""
 
 import base64
 import io
 import math
+from functools import cache
+from importlib.metadata import distribution
 
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.reduction.classifier import PixelClass, colour_table
-from somrpm_cli.report.canvas import new_figure, png_bytes
 
+FONT = "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"  # as in the other figures
+TEXT, HEADING = 15, 18  # sizes
+MARGIN, LINE = 14, 24  # dots
 MAP_SIDE = 1600  # pixels, at most; a larger scene is thinned
 SMALL_MAP_SIDE = 720  # a small scene is enlarged to about this
 LEGEND_ROWS = 32
-LEGEND_LETTERS = 36
+NAME_LETTERS = 48
 SHEET_COLUMNS = 5
 SHEET_PANELS = 30  # of each kind
 PANEL_SIDE = 300
-SHEET_VALUES = 1 << 22
-DPI = 110
-NO_DATA = (190, 215, 255, 255)
+SHEET_VALUES = 1 << 21
+NO_DATA = (190, 215, 255)
 
 
 def _thinning(rows: int, cols: int, side: int) -> int:
@@ -41,13 +48,9 @@ def label_map(shape: tuple[int, int, int], places: Array, members: Array) -> Arr
     return thinned
 
 
-def page_picture(class_map: Array, classes: tuple[PixelClass, ...]) -> str:
-    """Return a bare map as a data URL."""
-    from PIL import Image
-
-    data = io.BytesIO()
-    Image.fromarray(_coloured(class_map, classes)).save(data, "png", compress_level=2)
-    return f"data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}"
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(str(distribution("matplotlib").locate_file(FONT)), size)
 
 
 def _line(text: str, letters: int) -> str:
@@ -55,31 +58,46 @@ def _line(text: str, letters: int) -> str:
     return text if len(text) <= letters else text[: letters - 1] + "…"
 
 
+def _titled(title: str, width: int, height: int) -> tuple[Image.Image, ImageDraw.ImageDraw]:
+    """Return a white sheet, whose title takes two lines at the top."""
+    title = _line(title, 2 * NAME_LETTERS)
+    width = max(width, round(_font(HEADING).getlength(title)) + 2 * MARGIN)
+    sheet = Image.new("RGB", (width, height), "white")
+    draw = ImageDraw.Draw(sheet)
+    draw.text((MARGIN, MARGIN), title, "black", _font(HEADING))
+    return sheet, draw
+
+
+def _png(image: Image.Image) -> bytes:
+    data = io.BytesIO()
+    image.save(data, "png", compress_level=2)
+    return data.getvalue()
+
+
+def page_picture(class_map: Array, classes: tuple[PixelClass, ...]) -> str:
+    """Return a bare map as a data URL."""
+    data = _png(Image.fromarray(_coloured(class_map, classes)))
+    return f"data:image/png;base64,{base64.b64encode(data).decode()}"
+
+
 def class_picture(title: str, class_map: Array, classes: tuple[PixelClass, ...]) -> bytes:
     """Draw the map with a whole number of dots for each pixel, and a legend."""
-    picture = _coloured(class_map, classes)
-    zoom = max(1, SMALL_MAP_SIDE // max(picture.shape[:2]))
-    picture = picture.repeat(zoom, axis=0).repeat(zoom, axis=1)
-    names = [_line(each.title, LEGEND_LETTERS) for each in classes]
+    colours = _coloured(class_map, classes)
+    zoom = max(1, SMALL_MAP_SIDE // max(colours.shape[:2]))
+    picture = Image.fromarray(colours.repeat(zoom, axis=0).repeat(zoom, axis=1))
+    names = [_line(each.title, NAME_LETTERS) for each in classes]
     columns = -(-len(names) // LEGEND_ROWS)
-    lines, column_width = -(-len(names) // columns), 50 + 10 * max(map(len, names))
-    margin, top, line_height = 16, 44, 22
-    left = picture.shape[1] + 2 * margin
-    width = max(left + columns * column_width, 480)
-    height = top + max(picture.shape[0], lines * line_height) + margin
-    with new_figure(width / DPI, height / DPI) as figure:
-        from matplotlib.patches import Rectangle
-
-        figure.figimage(picture, margin, height - top - picture.shape[0])
-        figure.text(margin, height - 28, _line(title, width // 10), size=11, transform=None)
-        for index, (each, name) in enumerate(zip(classes, names, strict=True)):
-            column, line = divmod(index, lines)
-            x, y = left + column * column_width, height - top - line * line_height - 15
-            swatch = Rectangle((x, y), 22, 15, fc=each.hex, ec="0.4", lw=0.5)
-            swatch.set_transform(None)
-            figure.add_artist(swatch)
-            figure.text(x + 29, y + 2, name, transform=None)
-        return png_bytes(figure)
+    lines = -(-len(names) // columns)
+    column_width = 30 + round(max(map(_font(TEXT).getlength, names))) + MARGIN
+    left, top = picture.width + 2 * MARGIN, 2 * LINE
+    height = top + max(picture.height, lines * LINE) + MARGIN
+    sheet, draw = _titled(title, left + columns * column_width, height)
+    sheet.paste(picture, (MARGIN, top), picture)
+    for index, (each, name) in enumerate(zip(classes, names, strict=True)):
+        x, y = left + index // lines * column_width, top + index % lines * LINE
+        draw.rectangle((x, y, x + 22, y + 16), each.colour, "gray")
+        draw.text((x + 30, y), name, "black", _font(TEXT))
+    return _png(sheet)
 
 
 def sheet_step(rows: int, cols: int, features: int) -> int:
@@ -90,52 +108,39 @@ def sheet_step(rows: int, cols: int, features: int) -> int:
 
 def component_sheet(title: str, features: Array, components: dict[str, Array]) -> bytes:
     """`features` is (rows, cols, features), and `components` says how to mix further images."""
-    groups = {
-        "The bands of the reduced cube": {
-            str(index + 1): features[..., index]
-            for index in range(features.shape[2])[:SHEET_PANELS]
-        },
-        "The method's components, which those bands mix": {
+    rows, cols, count = features.shape
+    bands = {str(index + 1): features[..., index] for index in range(min(count, SHEET_PANELS))}
+    groups = {"The bands of the reduced cube": bands}
+    if components:
+        groups["The components that those bands mix"] = {
             name: features @ components[name] for name in list(components)[:SHEET_PANELS]
-        },
-    }
-    groups = {heading: images for heading, images in groups.items() if images}
-    rows, cols = features.shape[:2]
-    across = min(SHEET_COLUMNS if cols < 3 * rows else 2, features.shape[2])
-    zoom = min(SHEET_COLUMNS * PANEL_SIDE / max(across, 2) / cols, 1.5 * PANEL_SIDE / rows)
+        }
+    across = min(SHEET_COLUMNS if cols < 3 * rows else 2, count)
+    zoom = PANEL_SIDE * min(SHEET_COLUMNS / max(across, 2) / cols, 1.5 / rows)
     tall, wide = (max(1, round(zoom * length)) for length in (rows, cols))
-    picked = np.ix_(np.arange(tall) * rows // tall, np.arange(wide) * cols // wide)
-    margin, caption, heading_height = 12, 24, 34
-    cell_width, cell_height = max(wide, 60) + margin, tall + caption
-    width = max(margin + across * cell_width, 640)
-    height = margin + heading_height
-    height += sum(
-        heading_height + -(-len(each) // across) * cell_height for each in groups.values()
-    )
-    with new_figure(width / DPI, height / DPI) as figure:
-        y = height - heading_height
-        figure.text(
-            margin, y + 6, _line(title, width // 11), size=12, weight="bold", transform=None
-        )
-        for heading, images in groups.items():
-            y -= heading_height
-            figure.text(margin, y + 6, heading, size=11, transform=None)
-            for index, (name, image) in enumerate(images.items()):
-                y -= cell_height * (index % across == 0)
-                x = margin + index % across * cell_width
-                figure.figimage(_stretched(image)[picked], x, y)
-                figure.text(x, y + tall + 4, name, transform=None)
-        return png_bytes(figure)
+    cell_width, cell_height = max(wide, 60) + MARGIN, LINE + tall + MARGIN // 2
+    group_height = LINE + -(-len(bands) // across) * cell_height + MARGIN // 2
+    width = max(MARGIN + across * cell_width, 400)
+    sheet, draw = _titled(title, width, 2 * LINE + len(groups) * group_height)
+    for number, (heading, images) in enumerate(groups.items()):
+        top = 2 * LINE + number * group_height
+        draw.text((MARGIN, top), heading, "black", _font(HEADING))
+        for index, (name, image) in enumerate(images.items()):
+            x, y = MARGIN + index % across * cell_width, top + LINE + index // across * cell_height
+            draw.text((x, y + 4), name, "black", _font(TEXT))
+            panel = Image.fromarray(_stretched(image))
+            sheet.paste(panel.resize((wide, tall), Image.Resampling.NEAREST), (x, y + LINE))
+    return _png(sheet)
 
 
 def _stretched(image: Array) -> Array:
-    """Return RGBA: grey from the 2nd to the 98th percentile, and light blue for no data."""
+    """Return RGB: grey from the 2nd to the 98th percentile, and light blue for no data."""
     valid = np.isfinite(image)
     values = image[valid].astype(float)
-    rgba = np.full((*image.shape, 4), NO_DATA, np.uint8)
+    rgb = np.full((*image.shape, 3), NO_DATA, np.uint8)
     if len(values):
         low, high = np.percentile(values, [2, 98])
         if low == high:
             low, high = values.min(), values.max()
-        rgba[valid, :3] = (255 * ((values - low) / (high - low or 1)).clip(0, 1))[:, None]
-    return rgba
+        rgb[valid] = (255 * ((values - low) / (high - low or 1)).clip(0, 1))[:, None]
+    return rgb
