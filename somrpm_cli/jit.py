@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.extending import overload
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,8 +37,10 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         self._cache_file = self._file_for(sig, target_context.codegen())
+        # numba would load all of its compiler here, though cached code needs only the runtime.
+        rtsys.initialize(target_context)
         with suppress(OSError):
-            return super().load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         self._cache_file = self._file_for(sig, data.codegen)

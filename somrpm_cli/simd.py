@@ -157,8 +157,9 @@ def transpose(
 
 @_operation(types.void, None, types.intp)
 def prefetch(builder: Any, data: Any, index: Any) -> None:
+    """Ask for a value to be brought into the second cache. It may lie outside the array."""
     address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
 
 
 @_operation(_WIDE_VECTOR, None, types.intp)

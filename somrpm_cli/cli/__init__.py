@@ -1,5 +1,7 @@
 """The command line. Nothing heavy is imported until a command runs, so that --help is instant."""
 
+import atexit
+import gc
 import os
 from importlib import import_module
 from importlib.util import find_spec
@@ -37,4 +39,7 @@ def main() -> None:
     stop_on_signals()
     # We run our own threads. BLAS would start one for each core of the node, whatever the job got.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Imports make many objects and little garbage: look for it seldom, and not at all on exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     somrpm(prog_name="somrpm")

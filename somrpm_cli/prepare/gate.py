@@ -74,8 +74,10 @@ def clean(stored: Stored, bands: Array, zero_is_fill: bool) -> Clean:
     required = np.zeros(shape[2], np.int32)
     required[bands] = 1
     largest = np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max
+    size = abs(stored.nodata or 0)  # headers round a type's extreme, so that it equals no value
     rule = _Rule(
         values.dtype.type(stored.nodata or np.nan),
+        values.dtype.type(0.99999 * size if size > 1e38 else np.inf),
         bands if len(bands) >= FILL_BANDS else stored.good_bands,
         FILL_BANDS if stored.find_fill else shape[2] + 1,
         float(largest),
@@ -124,6 +126,7 @@ def _transpose(planes: Array, pixels: Array) -> None:
 
 class _Rule(NamedTuple):
     nodata: float  # NaN for none; a no-data value of 0 is `zero_is_nodata`
+    ceiling: float  # values of this size are missing
     fill_bands: Array
     fill_count: int
     largest: float
@@ -135,7 +138,7 @@ class _Rule(NamedTuple):
 def _find_valid(
     values: Array, required: Array, rule: _Rule, valid: Array, tally: Tally, zeros: Array
 ) -> None:
-    nodata = rule.nodata
+    nodata, ceiling = rule.nodata, rule.ceiling
     for pixel in range(len(values)):
         if not valid[pixel]:
             continue
@@ -143,7 +146,7 @@ def _find_valid(
         equal, level = 0, nodata
         for k in rule.fill_bands:
             value = spectrum[k]
-            if np.isfinite(value) and value != nodata:
+            if abs(value) < ceiling and value != nodata:
                 if equal and value != level:
                     equal = -1
                     break
@@ -159,13 +162,13 @@ def _find_valid(
         tally.pixels[0] += 1
         gaps = np.int32(0)
         for k in range(len(spectrum)):
-            missing = (spectrum[k] - spectrum[k] != 0) | (spectrum[k] == nodata)
+            missing = (not abs(spectrum[k]) < ceiling) | (spectrum[k] == nodata)
             gaps = np.int32(gaps | (required[k] & missing))
             zeros[k] += spectrum[k] == 0
         if gaps:
             valid[pixel] = False
             for k in range(len(spectrum)):
-                tally.missing[k] += not np.isfinite(spectrum[k]) or spectrum[k] == nodata
+                tally.missing[k] += not abs(spectrum[k]) < ceiling or spectrum[k] == nodata
     for k in range(len(zeros)):
         tally.zeros[k] = zeros[k]
 

@@ -15,6 +15,7 @@ from somrpm_cli.shards.memory import SHARD_BYTES
 from somrpm_cli.shards.scene import Scene
 from somrpm_cli.som.fixed_point import scales_for
 from somrpm_cli.som.search.rows import Allocate, Rows, Storage
+from somrpm_cli.som.search.sparse import SparseRows
 
 ROUNDING = 4 * np.finfo(np.float32).eps  # what preprocessing can make of equal pixels
 
@@ -84,4 +85,8 @@ def join_into_shards(
         if sum(part.nbytes for part in waiting) >= SHARD_BYTES:
             joining += flush()
     joining += flush()
-    return shards, replace(extents[0], packing=extents[0].packing + joining)
+    (whole,) = extents
+    # Dense shards are the preprocessed pixels themselves; sparse ones are the search's own form.
+    if any(isinstance(shard, SparseRows) for shard in shards):
+        return shards, replace(whole, packing=whole.packing + joining)
+    return shards, replace(whole, reading=whole.reading + joining)

@@ -191,3 +191,10 @@ def test_any_band_selector_is_understood_or_refused(item):
     else:
         named = {int(word) for word in str(item).translate(str.maketrans("-:,", "   ")).split()}
         assert named <= set(bands + 1) and bands[-1] + 1 == max(named)
+
+
+def test_a_rounded_extreme_still_marks_gaps(run, tmp_path):
+    cube = cubes.materials()
+    cube[..., 3] = cube[7, 7, 9] = np.finfo(np.float32).min
+    found = cubes.metrics(run(cubes.saved_envi(tmp_path, cube, data_ignore_value="-3.40282e+38")))
+    assert (found["pixels"]["valid"], found["pixels"]["spikes"]) == (1199, 0)

@@ -78,7 +78,7 @@ class DenseRows(NamedTuple):
             moved = (load(tile, k * TILE) - splat(product.frame.centre[k])) * scale
             store(tile, k * TILE, moved)
             lengths = multiply_add(moved, moved, lengths)
-        multiply_tile(tile, product.panels, product.bias, out)
+        multiply_tile(tile, product.panels, product.bias, out, values[first : first + count])
         return lengths
 
     def fetch(self, pixel: int) -> None:

@@ -16,9 +16,12 @@ By Cauchy-Schwarz that is at most reach * slack, one number of the pixel times o
 
     reach^2 >= |y_tail|^2 + SHARE^2 m^2,       slack^2 >= 4 |v_tail|^2 + (c / SHARE)^2.
 
-The same step bounds the error of a difference of two scores by
-reach * hypot(2 |v_tail - v'_tail|, (c + c') / SHARE), which is tighter, as close neurons have like
-tails. A pixel beyond FAR has infinite reach, so that every neuron gets the float64 distance.
+The same step bounds the error of a difference of two scores by reach times
+
+    hypot(2 |v_tail - v'_tail|, (p + p' + 2 g(terms) sqrt(head) |v_head - v'_head|) / SHARE),
+
+where p is c without the projection's part. That is far tighter for neurons that lie close together.
+A pixel beyond FAR has infinite reach, so that every neuron gets the float64 distance.
 """
 
 import math
@@ -91,34 +94,35 @@ class Probe(NamedTuple):
     weights: Array  # float64, as given
     product: Product
     slack: Array
-    rounding_slack: Array  # c / SHARE
+    product_slack: Array  # p / SHARE
     heads: Array  # (neurons, head) in the frame; no columns if there is no basis
+    projection_slack: float  # 2 g(terms) sqrt(head) / SHARE
 
 
-def _slacks(lengths: Array, tails: Array, c: Array, bands: int) -> tuple[Array, Array]:
-    rounding_slack = SAFETY * (c + 1e-10 * bands) / SHARE
-    slack = SAFETY * np.sqrt(4 * tails + rounding_slack**2)
-    return np.where(lengths < FAR**2, slack, np.inf).astype(np.float32), rounding_slack
+def _product_slack(lengths: Array, terms: int, bands: int) -> Array:
+    slack = SAFETY * (rounding(terms) * (lengths + 2 * np.sqrt(lengths)) + 1e-10 * bands) / SHARE
+    return np.where(lengths < FAR**2, slack, np.inf)
 
 
 def whole_probe(weights: Array, frame: Frame, terms: int, panels: Callable[..., Array]) -> Probe:
     """Probe with whole spectra, in sums of at most `terms`, laid out by the storage's `panels`."""
     moved, lengths = frame.place(weights)
-    c = rounding(terms) * (lengths + 2 * np.sqrt(lengths))
     product = Product.of(frame, panels(moved, -2.0, frame.scale), lengths)
-    slacks = _slacks(lengths, np.zeros(len(c)), c, weights.shape[1])
-    return Probe(weights, product, *slacks, np.empty((len(c), 0)))
+    slack = _product_slack(lengths, terms, weights.shape[1])
+    return Probe(weights, product, slack.astype(np.float32), slack, np.empty((len(slack), 0)), 0.0)
 
 
 def head_probe(weights: Array, frame: Frame, terms: int, basis: Array) -> Probe:
     """Probe with heads, which were projected on the rows of `basis` in sums of at most `terms`."""
     moved, lengths = frame.place(weights)
-    heads = moved @ basis.T
+    heads, projection = moved @ basis.T, 2 * rounding(terms) / SHARE
     tails = np.maximum(lengths - np.einsum("jk,jk->j", heads, heads), 0)
-    c = rounding(len(basis)) * (lengths + 2 * np.sqrt(lengths))
-    c += 2 * rounding(terms) * np.abs(heads).sum(axis=1)
+    own = _product_slack(lengths, len(basis), weights.shape[1])
+    slack = SAFETY * np.sqrt(4 * tails + (own + projection * np.abs(heads).sum(axis=1)) ** 2)
     product = Product.of(frame, as_panels(heads, PANEL, -2), lengths)
-    return Probe(weights, product, *_slacks(lengths, tails, c, weights.shape[1]), heads)
+    return Probe(
+        weights, product, slack.astype(np.float32), own, heads, projection * len(basis) ** 0.5
+    )
 
 
 def tail_margin(terms: int, head: int) -> float:

@@ -26,6 +26,7 @@ from somrpm_cli.som.search.screen import Heads
 from somrpm_cli.som.search.tiles import PANEL, aligned
 
 PAIR_SLOTS = 61  # prime, so that a neuron's neighbours in other grid rows get slots of their own
+QUEUE_LENGTH = 128
 NO_PARTNER = 65535
 
 
@@ -52,6 +53,7 @@ class Workspace(NamedTuple):
     masks: Array  # for each neuron, the lanes that could not rule it out
     candidates: Array  # (TILE, neurons)
     counts: Array
+    queue: Array  # the doubtful pixels, each as its index, a count, and that many neurons
     partners: Array  # with `pair_bounds`, a cache of each neuron's bounds against others
     pair_bounds: Array
 
@@ -65,6 +67,7 @@ class Workspace(NamedTuple):
             np.empty(neurons, np.int64),
             np.empty((TILE, neurons), np.uint16),
             np.zeros(TILE, np.int64),
+            np.empty(QUEUE_LENGTH + TILE * (neurons + 2), np.int64),
             np.full((neurons, PAIR_SLOTS), NO_PARTNER, np.uint16),
             np.empty((neurons, PAIR_SLOTS)),
         )
@@ -128,6 +131,15 @@ def _shortlist(reach: Vector, slack: Array, detailed: bool, work: Workspace) -> 
 
 
 @kernel_part
+def _pair_bound(first: int, second: int, probe: Probe) -> float:
+    heads = squared_distance(probe.heads[first], probe.heads[second])
+    whole = squared_distance(probe.weights[first], probe.weights[second])
+    tails = max(whole * probe.product.frame.scale**2 - heads, 0.0)
+    rounding = probe.product_slack[first] + probe.product_slack[second]
+    return SAFETY * np.sqrt(4 * tails + (rounding + probe.projection_slack * np.sqrt(heads)) ** 2)
+
+
+@kernel_part
 def _narrow_by_pairs(lane: int, probe: Probe, work: Workspace) -> None:
     """Drop the candidates that the tighter bound on a pair shows to lose to the leading one."""
     candidates, scores, reach = work.candidates[lane], work.scores, np.float64(work.lanes[0, lane])
@@ -139,32 +151,35 @@ def _narrow_by_pairs(lane: int, probe: Probe, work: Workspace) -> None:
         j = candidates[index]
         slot = j % PAIR_SLOTS
         if work.partners[leader, slot] != j:
-            apart = squared_distance(probe.weights[j], probe.weights[leader])
-            apart *= probe.product.frame.scale**2
-            tails = max(apart - squared_distance(probe.heads[j], probe.heads[leader]), 0.0)
-            rounding = probe.rounding_slack[j] + probe.rounding_slack[leader]
-            bounded = probe.slack[j] + probe.slack[leader] < np.inf
             work.partners[leader, slot] = j
-            work.pair_bounds[leader, slot] = np.sqrt(4 * tails + rounding**2) if bounded else np.inf
+            work.pair_bounds[leader, slot] = _pair_bound(j, leader, probe)
         gap = np.float64(scores[j, lane]) - scores[leader, lane]
         candidates[kept] = j
-        kept += not gap > SAFETY * reach * work.pair_bounds[leader, slot]
+        kept += not gap > reach * work.pair_bounds[leader, slot]
     work.counts[lane] = kept
 
 
 @kernel_part
-def _settle(spectrum: Array, candidates: Array, weights: Array, out: Matches, pixel: int) -> None:
-    best = second = candidates[0]
-    least = next_least = np.inf
-    for j in candidates:  # ascending, so the lowest index wins a tie
-        distance = squared_distance(spectrum, weights[j])
-        if distance < least:
-            best, second, least, next_least = j, best, distance, least
-        elif distance < next_least:
-            second, next_least = j, distance
-    out.best[pixel] = best
-    if len(out.second):
-        out.second[pixel], out.distance[pixel] = second, np.sqrt(least)
+def _settle(rows: Rows, queued: int, weights: Array, out: Matches, work: Workspace) -> int:
+    """Decide the queued pixels by their float64 distances, and return how many those were."""
+    place = looks = 0
+    while place < queued:
+        pixel, count = work.queue[place], work.queue[place + 1]
+        candidates = work.queue[place + 2 : place + 2 + count]
+        unpack(rows, pixel, work.spectrum)
+        best = second = candidates[0]
+        least = next_least = np.inf
+        for j in candidates:  # ascending, so the lowest index wins a tie
+            distance = squared_distance(work.spectrum, weights[j])
+            if distance < least:
+                best, second, least, next_least = j, best, distance, least
+            elif distance < next_least:
+                second, next_least = j, distance
+        out.best[pixel] = best
+        if len(out.second):
+            out.second[pixel], out.distance[pixel] = second, np.sqrt(least)
+        place, looks = place + 2 + count, looks + count
+    return looks
 
 
 @bare_kernel
@@ -177,31 +192,30 @@ def scan(
     work: Workspace,
 ) -> int:
     """Match a span of pixels that starts on a tile. Return how many float64 distances it took."""
-    detailed, screened, looks = len(out.second) > 0, probe.heads.shape[1] > 0, 0
+    detailed, screened = len(out.second) > 0, probe.heads.shape[1] > 0
+    looks = queued = 0
     for first in range(span[0], span[1], TILE):
         count = min(TILE, span[1] - first)
         reach = multiply(scored, first, probe.product, work.scores, work.tile)
         if not screened:
             reach = reach_of(reach, splat(0.0), WHOLE_MARGIN)
         doubtful = _shortlist(reach, probe.slack, detailed, work) & ((1 << count) - 1)
+        if queued >= QUEUE_LENGTH:  # by now their spectra have arrived from memory
+            looks, queued = looks + _settle(rows, queued, probe.weights, out, work), 0
         best, survivors = out.best[first : first + count], work.lanes[1]
         for lane in range(count):
             best[lane] = np.int32(survivors[lane])
-        waiting = doubtful if screened and not detailed else 0
-        while waiting:
-            lane = lowest_lane(waiting)
-            waiting &= waiting - 1
-            _narrow_by_pairs(lane, probe, work)
-            if work.counts[lane] == 1:
-                best[lane] = work.candidates[lane, 0]
-                doubtful ^= 1 << lane
-            else:
-                fetch(rows, first + lane)
         while doubtful:
             lane = lowest_lane(doubtful)
             doubtful &= doubtful - 1
-            unpack(rows, first + lane, work.spectrum)
-            candidates = work.candidates[lane, : work.counts[lane]]
-            _settle(work.spectrum, candidates, probe.weights, out, first + lane)
-            looks += len(candidates)
-    return looks
+            if screened and not detailed:
+                _narrow_by_pairs(lane, probe, work)
+            left = work.counts[lane]
+            best[lane] = work.candidates[lane, 0]
+            if left > 1:
+                fetch(rows, first + lane)
+                work.queue[queued], work.queue[queued + 1] = first + lane, left
+                for index in range(left):
+                    work.queue[queued + 2 + index] = work.candidates[lane, index]
+                queued += 2 + left
+    return looks + _settle(rows, queued, probe.weights, out, work)

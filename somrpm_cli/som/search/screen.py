@@ -18,7 +18,7 @@ class Heads(NamedTuple):
     def multiply(self, first: int, product: Product, out: Array, unused: Array) -> Vector:
         """Write the product for one tile, and return its reaches. Compiled into kernels."""
         tile = self.tiles[first // TILE]
-        multiply_tile(tile, product.panels, product.bias, out)
+        multiply_tile(tile, product.panels, product.bias, out, tile)
         return load(tile, (len(tile) - 1) * TILE)
 
 
