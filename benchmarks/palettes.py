@@ -84,7 +84,7 @@ def neighbour_accuracy(rgb):
 def print_fit_times(model):
     som = model.som
     for name in ("solid", "colorblind"):
-        fit = partial(fit_palette, name, som.weights, som.hits, model.layouts[0], model.config)
+        fit = partial(fit_palette, name, som.means, som.hits, model.layouts[0], model.config)
         with threadpool_limits(1):
             print(f"Fitting {name}: {min(timeit.repeat(fit, number=1, repeat=3)):.2f} s")
 

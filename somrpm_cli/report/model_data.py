@@ -29,7 +29,7 @@ def all_palettes(model: Model) -> list[Palette]:
         for layout in model.layouts if on_ring else model.layouts[:1]:
             key = name, layout.rigidity if on_ring else None
             if key not in palettes and (on_ring or som.grid.neurons <= MOST_NEURONS_TO_FIT):
-                palettes[key] = fit_palette(name, som.weights, som.hits, layout, model.config)
+                palettes[key] = fit_palette(name, som.means, som.hits, layout, model.config)
     return list(palettes.values())
 
 
