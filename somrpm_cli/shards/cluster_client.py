@@ -1,5 +1,6 @@
 """Connect to a Dask scheduler, quietly, or say why that cannot be done."""
 
+import asyncio
 import json
 import logging
 import re
@@ -13,6 +14,8 @@ from typing import Any
 from somrpm_cli.errors import ResourceError
 
 CONNECT_SECONDS = 5
+# Dask's for a wrong address, missing certificates, and a server that speaks another protocol.
+FAILURES = OSError, ValueError, TypeError, RuntimeError, ImportError, MemoryError
 ADDRESS = re.compile(r"\w+://.*|[^/]*:\d+")
 
 
@@ -30,14 +33,14 @@ def connected(scheduler: str) -> Iterator[Any]:
         for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL + 1)
-        logging.getLogger("distributed.client").setLevel(logging.NOTSET)
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="distributed")
         timeouts = {"distributed.comm.timeouts.connect": 2 * CONNECT_SECONDS}
         stack.enter_context(dask.config.set(timeouts))
         try:
+            asyncio.run(asyncio.wait_for(_knock(address), CONNECT_SECONDS + 0.5))
             client = distributed.Client(address, timeout=CONNECT_SECONDS)
-        except (OSError, ValueError, TypeError, RuntimeError, ImportError) as error:
+        except FAILURES as error:
             raise ResourceError(
                 f"cannot reach a Dask scheduler at {address} ({_first_line(error)}). "
                 "Check that `dask scheduler` is running, and the address that it printed."
@@ -47,6 +50,15 @@ def connected(scheduler: str) -> Iterator[Any]:
         finally:
             with suppress(OSError):
                 client.close(timeout=1)
+
+
+async def _knock(address: str) -> None:
+    """A Client would wait for ever on a port that accepts connections and says nothing."""
+    from distributed import Security
+    from distributed.comm.core import connect
+
+    comm = await connect(address, CONNECT_SECONDS, **Security().get_connection_args("client"))
+    comm.abort()
 
 
 def _first_line(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import add, methodcaller
 from typing import Any
@@ -56,8 +57,8 @@ class ClusterPixels:
         return as_floats(self._persisting(lambda: self._totals(weights)), self._scales)
 
     def unload(self) -> None:
-        for member in self._dealt_to:
-            self._crew.send(member, message(methodcaller("unload")))
+        with suppress(_Lost):
+            list(self._ask(dict.fromkeys(self._dealt_to, message(methodcaller("unload")))))
 
     def _persisting(self, step: Callable[[], Any]) -> Any:
         for _ in range(MOST_LOSSES):

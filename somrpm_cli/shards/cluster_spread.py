@@ -28,7 +28,8 @@ def spread(crew: Crew, work: Pass) -> Iterator[tuple[range, Reply]]:
     in. Until it has fallen, results are large: so the window opens slowly, and the function is
     pickled anew as it does.
     """
-    import cloudpickle  # comes with Dask, whose absence `connected` reports
+    # It comes with Dask, whose absence `connected` reports.
+    import cloudpickle  # type: ignore[import-untyped]
 
     running: dict[Call, range] = {}
     finished: dict[int, tuple[range, Reply]] = {}

@@ -21,7 +21,7 @@ from somrpm_cli.scratch import Scratch
 from somrpm_cli.shards.backend import Backend
 from somrpm_cli.shards.cluster_agent import MEMORY_SHARE, Forgotten
 from somrpm_cli.shards.cluster_files import Recipe, Stamps, check_stamps, stamp
-from somrpm_cli.shards.corpus import Block, Feed
+from somrpm_cli.shards.corpus import Block, Corpus, Feed
 from somrpm_cli.shards.loading import Extent, join_into_shards, pack
 from somrpm_cli.shards.local import LocalPixels, Room
 from somrpm_cli.shards.memory import MIB, Budget, MemoryPlan, plan_memory
@@ -59,6 +59,30 @@ class _TrimmedScratch(Scratch):
             mappings = list(self.mappings)
         for mapping in mappings:
             mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def _while_wanted(
+    wanted: Callable[[], bool], function: Callable[[Scene, Block], Any], scene: Scene, block: Block
+) -> Any:
+    if not wanted():  # the client has gone
+        raise Forgotten
+    return function(scene, block)
+
+
+@dataclass(frozen=True)
+class _WatchedCorpus(Corpus):
+    wanted: Callable[[], bool]
+
+    def _results(self, function: Callable[[Scene, Block], Any]) -> Iterator[Any]:
+        return super()._results(partial(_while_wanted, self.wanted, function))
+
+
+@dataclass(frozen=True)
+class _WatchedBackend(Backend):
+    wanted: Callable[[], bool]
+
+    def corpus(self, scenes: Sequence[Scene], plan: MemoryPlan) -> Corpus:
+        return _WatchedCorpus(scenes, plan.threads, self.wanted)
 
 
 class Station:
@@ -108,7 +132,7 @@ class Station:
                 f"worker {self.address} cannot see the folder above {folder}. "
                 "Write to a file system that every worker mounts at that path."
             )
-        return work(Backend(), self._resources, cube, folder)
+        return work(_WatchedBackend(self._wanted), self._resources, cube, folder)
 
     def load(self, share: Share, feed: Feed, planner: Planner, neurons: int) -> Extent:
         self.unload()
@@ -152,8 +176,6 @@ class Station:
         scenes = {index: self._scenes[recipe] for index, recipe in share.recipes.items()}
 
         def work(block: Block) -> Any:
-            if not self._wanted():  # the client has gone
-                raise Forgotten
-            return function(scenes[block.scene], block)
+            return _while_wanted(self._wanted, function, scenes[block.scene], block)
 
         return map_in_order(work, share.blocks, plan.threads)

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -215,14 +216,21 @@ def test_workers_come_and_go(somrpm, sample, model, empty_cluster, tmp_path, mon
     assert_refused(somrpm(*command), 4, "scheduler at", "was lost")
 
 
-@pytest.mark.parametrize("listening", [False, True])
-def test_an_unreachable_scheduler(somrpm, sample, tmp_path, monkeypatch, capfd, listening):
+@pytest.mark.parametrize("server", ["absent", "silent", "ssh", "unknown scheme"])
+def test_an_unreachable_scheduler(somrpm, sample, tmp_path, monkeypatch, capfd, server):
+    def greet():
+        with ours.accept()[0] as connection:
+            connection.sendall(b"SSH-2.0-OpenSSH_9.6\r\n")
+            connection.recv(1000)
+
     monkeypatch.setattr(cluster_client, "CONNECT_SECONDS", 0.3)
-    with socket.socket() as silent:
-        silent.bind(("127.0.0.1", 0))
-        if listening:
-            silent.listen()
-        address = f"127.0.0.1:{silent.getsockname()[1]}"
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        if server != "absent":
+            ours.listen()
+        if server == "ssh":
+            threading.Thread(target=greet, daemon=True).start()
+        address = "mail://" * (server == "unknown scheme") + f"127.0.0.1:{ours.getsockname()[1]}"
         result = somrpm("train", sample, "-o", tmp_path / "m.npz", "--scheduler", address)
     assert_refused(result, 4, f"cannot reach a Dask scheduler at {address}")
     assert result.stderr.count("\n") == 1 and not capfd.readouterr().err
