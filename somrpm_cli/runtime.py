@@ -11,9 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from somrpm_cli.stopping import on_stop as on_stop
-from somrpm_cli.stopping import uninterrupted as uninterrupted
-
 T = TypeVar("T")
 R = TypeVar("R")
 

@@ -108,6 +108,22 @@ def splat(builder: Any, value: Any) -> Any:
     return _shuffle(builder, vector, vector, [0] * TILE)
 
 
+@_operation(_VECTOR, None, types.intp, types.intp)
+def load_halves(builder: Any, data: Any, low: Any, high: Any) -> Any:
+    halves = (builder.load(_vector_at(builder, data, at, LANES), align=4) for at in (low, high))
+    return _shuffle(builder, next(halves), next(halves), list(range(TILE)))
+
+
+@_operation(_VECTOR, _VECTOR, _VECTOR)
+def join_low_halves(builder: Any, low: Any, high: Any) -> Any:
+    return _shuffle(builder, low, high, [*range(LANES), *range(TILE, TILE + LANES)])
+
+
+@_operation(_VECTOR, _VECTOR)
+def swap_halves(builder: Any, vector: Any) -> Any:
+    return _shuffle(builder, vector, vector, [*range(LANES, TILE), *range(LANES)])
+
+
 @_operation(_VECTOR, _VECTOR, _VECTOR, _VECTOR)
 def multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
     return _call(builder, f"llvm.fmuladd.v{TILE}f32", _SINGLES, first, second, addend)
@@ -136,23 +152,36 @@ def lowest_lane(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(1))
 
 
-@_operation(types.void, None, types.intp, types.intp, None, types.intp, types.intp)
-def transpose(
-    builder: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, target_stride: Any
+def _store_transposed(
+    builder: Any, source: Any, starts: list[Any], target: Any, to: Any, stride: Any
 ) -> None:
-    """Copy a square of LANES x LANES values, turning its rows into columns."""
-
-    def row(data: Any, first: Any, step: Any, number: int) -> Any:
-        index = builder.add(first, builder.mul(step, step.type(number)))
-        return _vector_at(builder, data, index, LANES)
-
-    rows = [builder.load(row(source, start, stride, number), align=4) for number in range(LANES)]
+    rows = [builder.load(_vector_at(builder, source, start, LANES), align=4) for start in starts]
     half = LANES // 2
     zips = [[side + i // 2 + i % 2 * LANES for i in range(LANES)] for side in (0, half)]
     for _ in range(half.bit_length()):
         rows = [_shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zips]
-    for number, vector in enumerate(rows):
-        builder.store(vector, row(target, to, target_stride, number), align=4)
+    for start, vector in zip(_strided(builder, to, stride), rows, strict=True):
+        builder.store(vector, _vector_at(builder, target, start, LANES), align=4)
+
+
+def _strided(builder: Any, start: Any, stride: Any) -> list[Any]:
+    return [builder.add(start, builder.mul(stride, stride.type(row))) for row in range(LANES)]
+
+
+@_operation(types.void, None, types.intp, types.intp, None, types.intp, types.intp)
+def transpose(builder: Any, source: Any, start: Any, stride: Any, *target: Any) -> None:
+    """Copy a square of LANES x LANES values, turning its rows into columns.
+
+    The target, like the source, is an array, a start and a stride.
+    """
+    _store_transposed(builder, source, _strided(builder, start, stride), *target)
+
+
+@_operation(types.void, None, None, types.intp, None, types.intp, types.intp)
+def transpose_listed(builder: Any, source: Any, starts: Any, shift: Any, *target: Any) -> None:
+    """Like `transpose`, for rows that lie `shift` beyond the first LANES of `starts`."""
+    listed = [builder.load(builder.gep(starts, [_INT32(row)])) for row in range(LANES)]
+    _store_transposed(builder, source, [builder.add(start, shift) for start in listed], *target)
 
 
 @_operation(types.void, None, types.intp)
@@ -168,12 +197,24 @@ def load_wide(builder: Any, data: Any, index: Any) -> Any:
     return vector if vector.type == _DOUBLES else builder.fpext(vector, _DOUBLES)
 
 
-@_operation(types.float64, _WIDE_VECTOR)
-def total(builder: Any, vector: Any) -> Any:
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while (half := vector.type.count // 2) > 0:
         low, high = (list(range(start, start + half)) for start in (0, half))
-        vector = builder.fadd(*(_shuffle(builder, vector, vector, part) for part in (low, high)))
+        vector = combine(*(_shuffle(builder, vector, vector, part) for part in (low, high)))
     return builder.extract_element(vector, _INT32(0))
+
+
+@_operation(types.float64, _WIDE_VECTOR)
+def total(builder: Any, vector: Any) -> Any:
+    return _fold(builder, vector, builder.fadd)
+
+
+@_operation(types.float32, _VECTOR)
+def smallest(builder: Any, vector: Any) -> Any:
+    """Return the least lane of a vector without NaN."""
+    return _fold(
+        builder, vector, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b)
+    )
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
@@ -190,3 +231,4 @@ def _define_operator(symbol: Any, instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

@@ -42,7 +42,7 @@ class Brush:
     """Works out a block's part, wherever the block is read."""
 
     lottery: Lottery
-    centres: Array  # the weights, in the coordinates of `Preparation.pixels`
+    centres: Array  # of the shading, in the coordinates of `Preparation.pixels`
     shading: Shading | None
     false_color_bands: Array
     wants_spectra: bool

@@ -30,5 +30,5 @@ def coloured(
 ) -> Model:
     """`layouts` spares the RPM, where this SOM has been laid out with the same settings."""
     layouts = layouts or laid_out(config, som, threads)
-    palettes = fit_palettes(som.weights, som.hits, layouts, config)
+    palettes = fit_palettes(som.means, som.hits, layouts, config)
     return Model(model_config(config), preparation, som, layouts, palettes)

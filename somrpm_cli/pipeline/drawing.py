@@ -107,7 +107,7 @@ def _draw_mask(drawn: Array, mask: Cube, scene: Scene) -> None:
     size, holds_any = scene.config.bin, False
     depth, rows, cols = drawn.shape
     for z, part in strips((depth, rows, cols * size**2)):
-        marked = scene._marked(mask, z, part)
+        marked = scene.marked(mask, z, part)
         for axis in (0, 1) * (size > 1):
             marked = np.logical_or.reduceat(marked, range(0, marked.shape[axis], size), axis)
         drawn[z, part] |= marked

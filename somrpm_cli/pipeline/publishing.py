@@ -34,9 +34,9 @@ def provenance(path: Path, fingerprint: str) -> dict[str, str]:
 
 
 def canvas_for(job: Job, scene: Scene, model: Model, allocate: Allocate) -> Canvas:
-    config, weights = job.config, model.som.weights
-    shading = fit_shading(weights, model.palettes[0]) if config.color.shading else None
-    return Canvas(scene, model.preparation, weights, shading, config.output, config.seed, allocate)
+    config, means = job.config, model.som.means
+    shading = fit_shading(means, model.palettes[0]) if config.color.shading else None
+    return Canvas(scene, model.preparation, means, shading, config.output, config.seed, allocate)
 
 
 def band_metrics(bands: BandChoice) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class Scene:
         mask = None if cube.read_mask is None else cube.read_mask(start, stop)
         for plane, wanted in ((self.keep_mask, True), (self.drop_mask, False)):
             if plane is not None:
-                kept = self._marked(plane, z, rows)[: stop - start, : cube.cols] == wanted
+                kept = self.marked(plane, z, rows)[: stop - start, : cube.cols] == wanted
                 mask = kept if mask is None else mask & kept
         dark, white = (
             _physical(capture, start, stop) if capture and line is None else line
@@ -84,7 +84,7 @@ class Scene:
             self.bands.used, cube.gain, cube.offset, dark, white, size,
         )  # fmt: skip
 
-    def _marked(self, plane: Cube, z: int, rows: slice) -> Array:
+    def marked(self, plane: Cube, z: int, rows: slice) -> Array:
         """Return where a mask is set, in the cube's pixels. It may be on the binned grid."""
         size = self.config.bin
         step = size if (plane.rows, plane.cols) == (self.cube.rows, self.cube.cols) else 1

@@ -16,11 +16,11 @@ def scales_for(pixels: int, peaks: Array) -> Array:
 
 @bare_kernel
 def move_changed(
-    rows: Rows, first: int, held: Array, best: Array, changed: Array, scales: Array, totals: Array
+    rows: Rows, order: Array, held: Array, best: Array, changed: Array, scales: Array, totals: Array
 ) -> None:
     """Move pixels from the neurons that `held` them to their `best` ones.
 
-    The three arrays cover a span that starts at pixel `first`; `changed` is only a buffer.
+    These follow `order`, which lists the pixels; `changed` is only a buffer.
     `totals` has a row a neuron, with the count in its last column, and a last row for "none yet".
     """
     count = 0
@@ -28,10 +28,10 @@ def move_changed(
         changed[count] = index
         count += held[index] != best[index]
     for step in range(count):
-        fetch(rows, first + changed[min(step + LOOK_AHEAD, count - 1)])
+        fetch(rows, order[changed[min(step + LOOK_AHEAD, count - 1)]])
         index = changed[step]
         source, target = totals[held[index]], totals[best[index]]
-        transfer(rows, first + index, scales, source, target)
+        transfer(rows, order[index], scales, source, target)
         source[-1] -= 1
         target[-1] += 1
         held[index] = best[index]

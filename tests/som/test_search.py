@@ -156,3 +156,31 @@ def test_sparse_rows_give_back_their_pixels():
 def test_narrower_vector_units(features):
     environment = os.environ | {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
     subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], env=environment, check=True)
+
+
+@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.sampled_from([1, 1e-22, 1e25]), st.sampled_from([1, 3, 40]))
+def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, head, seed, scale, bands):
+    """Tight groups of pixels, so that leads are all but exact, and neurons that come head on."""
+    random = np.random.default_rng(seed)
+    places = random.normal(size=(6, bands)) * 30
+    pixels = np.repeat(places, 96, axis=0) + random.normal(size=(576, bands)) * 1e-3
+    pixels = (pixels * scale).astype(np.float32)
+    weights = random.normal(size=(100, bands)) * 30 + 300
+    owners, rivals = np.arange(6), 40 + 10 * np.arange(6)
+    direction = np.linalg.qr(random.normal(size=(bands, 1)))[0].T
+    shards = held(pixels, 100, storage, head, threads=1)
+    winners = set()
+    for epoch in range(30):  # the owner backs away as its rival nears, so both moves count
+        step = 0.1 * max(epoch - 6, 0) * random.uniform(0.999, 1.001)
+        weights[owners], weights[rivals] = (
+            places + direction * (1 + step),
+            places - direction * (4 - step),
+        )
+        best = oracle.ranking(pixels, weights * scale)[:, 0]
+        np.testing.assert_array_equal(
+            shards.sums(weights * scale)[:, -1], np.bincount(best, minlength=100)
+        )
+        winners |= set(best)
+    assert winners & set(rivals)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm_cli.arrays import Array
+from somrpm_cli.jit import method_of_first
 from somrpm_cli.simd import (
     LANES,
     TILE,
@@ -15,10 +16,13 @@ from somrpm_cli.simd import (
     prefetch,
     splat,
     store,
-    transpose,
+    transpose_listed,
 )
+from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.probe import Product
 from somrpm_cli.som.search.tiles import CACHE_LINE, PANEL, as_panels, multiply_tile
+
+_fetch = method_of_first("fetch")
 
 
 class DenseRows(NamedTuple):
@@ -58,28 +62,33 @@ class DenseRows(NamedTuple):
 
     # The methods below are compiled into kernels.
 
-    def multiply(self, first: int, product: Product, out: Array, tile: Array) -> Vector:
-        """Write the product for the tile that starts at pixel `first`, and return its |y|^2."""
-        values = self.values
-        count, bands = min(TILE, len(values) - first), values.shape[1]
-        if count == TILE and bands >= LANES:
+    def multiply(
+        self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
+    ) -> tuple[Vector, Vector]:
+        """Score the tile of pixels from order[first] on. Return its |y|^2 and |y_tail|^2."""
+        values, tile, bands, last = self.values, work.tile, self.values.shape[1], len(order) - 1
+        for lane in range(TILE):
+            work.starts[lane] = order[min(first + lane, last)] * bands
+        if bands >= LANES:
             for lane in range(0, TILE, LANES):
                 for step in range(0, bands, LANES):
                     k = min(step, bands - LANES)
-                    start = (first + lane) * bands + k
-                    transpose(values, start, bands, tile, k * TILE + lane, TILE)
+                    transpose_listed(values, work.starts[lane:], k, tile, k * TILE + lane, TILE)
+                for ahead in range(first + TILE + lane, first + TILE + lane + LANES):
+                    _fetch(self, order[min(ahead, last)])
         else:
             for lane in range(TILE):
-                spectrum = values[first + min(lane, count - 1)]
+                spectrum = values[order[min(first + lane, last)]]
                 for k in range(bands):
                     tile[k, lane] = spectrum[k]
+                _fetch(self, order[min(first + TILE + lane, last)])
         lengths, scale = splat(0.0), splat(product.frame.scale)
         for k in range(bands):
             moved = (load(tile, k * TILE) - splat(product.frame.centre[k])) * scale
             store(tile, k * TILE, moved)
             lengths = multiply_add(moved, moved, lengths)
-        multiply_tile(tile, product.panels, product.bias, out, values[first : first + count])
-        return lengths
+        multiply_tile(tile, product.panels, product.bias, wanted, work.scores)
+        return lengths, splat(0.0)
 
     def fetch(self, pixel: int) -> None:
         bands = self.values.shape[1]

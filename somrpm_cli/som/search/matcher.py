@@ -1,13 +1,15 @@
 """One search with fixed weights: each pixel's best and second-best neuron, and its distance."""
 
+import numpy as np
+
 from somrpm_cli.arrays import Array
-from somrpm_cli.simd import TILE
-from somrpm_cli.som.search.probe import tail_margin
+from somrpm_cli.som.search.buffers import Workspace
+from somrpm_cli.som.search.leads import NO_LEADS
 from somrpm_cli.som.search.rows import Rows
-from somrpm_cli.som.search.scan import Matches, Workspace, scan
+from somrpm_cli.som.search.scan import Matches, scan
 from somrpm_cli.som.search.screen import Heads, project
 from somrpm_cli.som.search.strategy import Job, Planner, Strategy
-from somrpm_cli.som.search.tiles import aligned, padded
+from somrpm_cli.som.search.tiles import aligned
 
 
 class Matcher:
@@ -16,25 +18,26 @@ class Matcher:
     def __init__(self, weights: Array, strategy: Strategy) -> None:
         self._strategy = strategy
         self._probe = strategy.probe(weights)
-        self._projection = strategy.projection() if strategy.head else None
+        self._projection = strategy.projection()
 
     @staticmethod
     def planned(weights: Array, planner: Planner, pixels: int) -> "Matcher":
         bands = weights.shape[1]
         job = Job(pixels, passes=1, terms=bands, largest_head=bands, detailed=True)
-        return Matcher(weights, planner.plan(weights, job)[0])
+        return Matcher(weights, planner.plan(weights, job).strategy)
 
     def match(self, pixels: Array) -> Matches:
         return self.match_rows(self._strategy.storage.of(pixels))
 
     def match_rows(self, rows: Rows) -> Matches:
-        work, span = Workspace.of(*self._probe.weights.shape), (0, rows.pixels)
+        work, order = (
+            Workspace.of(*self._probe.weights.shape),
+            np.arange(rows.pixels, dtype=np.int32),
+        )
         scored: Rows | Heads = rows
         if self._projection is not None:
-            head = self._strategy.head
-            scored = Heads(aligned(padded(rows.pixels, TILE) // TILE, head + 1, TILE))
-            margin = tail_margin(self._strategy.terms, head)
-            project(rows, span, self._projection, margin, scored, work.scores, work.tile)
+            scored = Heads(aligned(*Heads.shape(rows.pixels, self._projection.outputs)))
+            project(rows, order, self._projection, scored, work)
         matches = Matches.empty(rows.pixels, detailed=True)
-        scan(rows, scored, span, self._probe, matches, work)
+        scan(rows, scored, order, self._probe, NO_LEADS, matches, work)
         return matches

@@ -81,13 +81,14 @@ class Product(NamedTuple):
     frame: Frame
     panels: Array
     bias: Array
+    outputs: int
 
     @staticmethod
     def of(frame: Frame, panels: Array, bias: Array) -> "Product":
         filled = np.zeros(padded(len(bias), PANEL) + TILE, np.float32)
         with np.errstate(over="ignore"):
             filled[: len(bias)] = bias
-        return Product(frame, panels, filled)
+        return Product(frame, panels, filled, len(bias))
 
 
 class Probe(NamedTuple):
@@ -97,6 +98,7 @@ class Probe(NamedTuple):
     product_slack: Array  # p / SHARE
     heads: Array  # (neurons, head) in the frame; no columns if there is no basis
     projection_slack: float  # 2 g(terms) sqrt(head) / SHARE
+    margin: float  # see `tail_margin`
 
 
 def _product_slack(lengths: Array, terms: int, bands: int) -> Array:
@@ -109,7 +111,15 @@ def whole_probe(weights: Array, frame: Frame, terms: int, panels: Callable[..., 
     moved, lengths = frame.place(weights)
     product = Product.of(frame, panels(moved, -2.0, frame.scale), lengths)
     slack = _product_slack(lengths, terms, weights.shape[1])
-    return Probe(weights, product, slack.astype(np.float32), slack, np.empty((len(slack), 0)), 0.0)
+    return Probe(
+        weights,
+        product,
+        slack.astype(np.float32),
+        slack,
+        np.empty((len(slack), 0)),
+        0.0,
+        tail_margin(terms, 0),
+    )
 
 
 def head_probe(weights: Array, frame: Frame, terms: int, basis: Array) -> Probe:
@@ -121,7 +131,13 @@ def head_probe(weights: Array, frame: Frame, terms: int, basis: Array) -> Probe:
     slack = SAFETY * np.sqrt(4 * tails + (own + projection * np.abs(heads).sum(axis=1)) ** 2)
     product = Product.of(frame, as_panels(heads, PANEL, -2), lengths)
     return Probe(
-        weights, product, slack.astype(np.float32), own, heads, projection * len(basis) ** 0.5
+        weights,
+        product,
+        slack.astype(np.float32),
+        own,
+        heads,
+        projection * len(basis) ** 0.5,
+        tail_margin(terms, len(basis)),
     )
 
 

@@ -20,14 +20,11 @@ from somrpm_cli.simd import (
     total,
     where_above,
 )
-from somrpm_cli.som.search.probe import SAFETY, WHOLE_MARGIN, Probe, reach_of
+from somrpm_cli.som.search.buffers import PAIR_SLOTS, QUEUE_LENGTH, Workspace
+from somrpm_cli.som.search.leads import Leads, panels_due, renew
+from somrpm_cli.som.search.probe import SAFETY, Probe, reach_of
 from somrpm_cli.som.search.rows import Rows, fetch, multiply, unpack
 from somrpm_cli.som.search.screen import Heads
-from somrpm_cli.som.search.tiles import PANEL, aligned
-
-PAIR_SLOTS = 61  # prime, so that a neuron's neighbours in other grid rows get slots of their own
-QUEUE_LENGTH = 128
-NO_PARTNER = 65535
 
 
 class Matches(NamedTuple):
@@ -41,36 +38,6 @@ class Matches(NamedTuple):
     def empty(pixels: int, detailed: bool) -> "Matches":
         details = pixels * detailed
         return Matches(np.empty(pixels, np.uint16), np.empty(details, np.uint16), np.empty(details))
-
-
-class Workspace(NamedTuple):
-    """One thread's buffers, good for one set of weights."""
-
-    scores: Array  # (neurons and padding, TILE)
-    tile: Array
-    spectrum: Array
-    lanes: Array  # each lane's reach, and a neuron that it could not rule out
-    masks: Array  # for each neuron, the lanes that could not rule it out
-    candidates: Array  # (TILE, neurons)
-    counts: Array
-    queue: Array  # the doubtful pixels, each as its index, a count, and that many neurons
-    partners: Array  # with `pair_bounds`, a cache of each neuron's bounds against others
-    pair_bounds: Array
-
-    @staticmethod
-    def of(neurons: int, bands: int) -> "Workspace":
-        return Workspace(
-            aligned(neurons + PANEL + TILE, TILE),
-            aligned(max(bands, TILE), TILE),
-            aligned(bands),
-            aligned(2, TILE),
-            np.empty(neurons, np.int64),
-            np.empty((TILE, neurons), np.uint16),
-            np.zeros(TILE, np.int64),
-            np.empty(QUEUE_LENGTH + TILE * (neurons + 2), np.int64),
-            np.full((neurons, PAIR_SLOTS), NO_PARTNER, np.uint16),
-            np.empty((neurons, PAIR_SLOTS)),
-        )
 
 
 @kernel_part
@@ -90,41 +57,53 @@ def squared_distance(first: Array, second: Array) -> float:
 
 
 @kernel_part
-def _shortlist(reach: Vector, slack: Array, detailed: bool, work: Workspace) -> int:
-    """List the neurons that may be a lane's best (or second best); return the lanes with several.
+def _limit(reach: Vector, due: Array, probe: Probe, detailed: bool, scores: Array) -> Vector:
+    """Return the most that each lane's best (or second best) score can be."""
+    slack, width = probe.slack, probe.product.panels.shape[2]
+    limit = runner_up = splat(np.inf)
+    for panel in due:
+        for j in range(np.uint64(panel * width), np.uint64(min((panel + 1) * width, len(slack)))):
+            most = multiply_add(reach, splat(slack[j]), load(scores, np.int64(j) * TILE))
+            if detailed:
+                loser = where_above(limit, most, limit, most)
+                runner_up = where_above(runner_up, loser, loser, runner_up)
+            limit = where_above(limit, most, most, limit)
+    return runner_up if detailed else limit
 
-    A neuron is out if the least that its score can be exceeds the most that the winner's can be.
+
+@kernel_part
+def _shortlist(reach: Vector, limit: Vector, due: Array, probe: Probe, work: Workspace) -> int:
+    """List each lane's neurons whose score can be within its limit; return the lanes with several.
+
     Every comparison with NaN keeps the neuron in.
     """
-    scores, neurons = work.scores, len(slack)
-    limit = runner_up = splat(np.inf)
-    for j in range(neurons):
-        most = multiply_add(reach, splat(slack[j]), load(scores, j * TILE))
-        if detailed:
-            loser = where_above(limit, most, limit, most)
-            runner_up = where_above(runner_up, loser, loser, runner_up)
-        limit = where_above(limit, most, most, limit)
-    if detailed:
-        limit = runner_up
+    slack, width, backwards = probe.slack, probe.product.panels.shape[2], splat(0.0) - reach
     once = twice = 0
-    survivor, number, backwards = splat(0.0), splat(0.0), splat(0.0) - reach
-    for j in range(neurons):
-        least = multiply_add(backwards, splat(slack[j]), load(scores, j * TILE))
-        survivor = where_above(least, limit, survivor, number)
-        number = number + splat(1.0)
-        work.masks[j] = mask = lanes_not_above(least, limit)
-        twice |= once & mask
-        once |= mask
+    listed, survivor = np.uint64(0), splat(0.0)
+    for index in range(len(due)):
+        start, floor = due[index] * width, splat(np.inf)
+        number = splat(start)
+        for j in range(np.uint64(start), np.uint64(min(start + width, len(slack)))):
+            least = multiply_add(backwards, splat(slack[j]), load(work.scores, np.int64(j) * TILE))
+            floor = where_above(floor, least, least, floor)
+            survivor = where_above(least, limit, survivor, number)
+            number = number + splat(1.0)
+            mask = lanes_not_above(least, limit)
+            work.listed[listed, 0], work.listed[listed, 1] = j, mask
+            listed += np.uint64(mask != 0)
+            twice |= once & mask
+            once |= mask
+        store(work.floors, index * TILE, floor)
     store(work.lanes, 0, reach)
     store(work.lanes, TILE, survivor)
     if twice:
         for lane in range(TILE):
             work.counts[lane] = 0
-        for j in range(neurons):
-            mask = work.masks[j] & twice
+        for entry in range(listed):
+            mask = work.listed[entry, 1] & twice
             while mask:
                 lane = lowest_lane(mask)
-                work.candidates[lane, work.counts[lane]] = j
+                work.candidates[lane, work.counts[lane]] = work.listed[entry, 0]
                 work.counts[lane] += 1
                 mask &= mask - 1
     return twice
@@ -160,13 +139,15 @@ def _narrow_by_pairs(lane: int, probe: Probe, work: Workspace) -> None:
 
 
 @kernel_part
-def _settle(rows: Rows, queued: int, weights: Array, out: Matches, work: Workspace) -> int:
+def _settle(
+    rows: Rows, order: Array, queued: int, weights: Array, out: Matches, work: Workspace
+) -> int:
     """Decide the queued pixels by their float64 distances, and return how many those were."""
     place = looks = 0
     while place < queued:
         pixel, count = work.queue[place], work.queue[place + 1]
         candidates = work.queue[place + 2 : place + 2 + count]
-        unpack(rows, pixel, work.spectrum)
+        unpack(rows, order[pixel], work.spectrum)
         best = second = candidates[0]
         least = next_least = np.inf
         for j in candidates:  # ascending, so the lowest index wins a tie
@@ -186,23 +167,30 @@ def _settle(rows: Rows, queued: int, weights: Array, out: Matches, work: Workspa
 def scan(
     rows: Rows,
     scored: Rows | Heads,
-    span: tuple[int, int],
+    order: Array,
     probe: Probe,
+    leads: Leads,
     out: Matches,
     work: Workspace,
-) -> int:
-    """Match a span of pixels that starts on a tile. Return how many float64 distances it took."""
+) -> tuple[int, int]:
+    """Match the pixels listed in `order`. Return how many panels and float64 distances it took."""
     detailed, screened = len(out.second) > 0, probe.heads.shape[1] > 0
-    looks = queued = 0
-    for first in range(span[0], span[1], TILE):
-        count = min(TILE, span[1] - first)
-        reach = multiply(scored, first, probe.product, work.scores, work.tile)
-        if not screened:
-            reach = reach_of(reach, splat(0.0), WHOLE_MARGIN)
-        doubtful = _shortlist(reach, probe.slack, detailed, work) & ((1 << count) - 1)
-        if queued >= QUEUE_LENGTH:  # by now their spectra have arrived from memory
-            looks, queued = looks + _settle(rows, queued, probe.weights, out, work), 0
+    panels = looks = queued = 0
+    for first in range(0, len(order), TILE):
+        count = min(TILE, len(order) - first)
         best, survivors = out.best[first : first + count], work.lanes[1]
+        due = work.panels[
+            : panels_due(leads, first // TILE, best, len(probe.product.panels), work.panels)
+        ]
+        panels += len(due)
+        lengths, tails = multiply(scored, order, first, probe.product, due, work)
+        reach = reach_of(lengths, tails, probe.margin)
+        limit = _limit(reach, due, probe, detailed, work.scores)
+        doubtful = _shortlist(reach, limit, due, probe, work) & ((1 << count) - 1)
+        if len(leads.bounds):
+            renew(leads.bounds[first // TILE], due, lengths, limit, probe, work)
+        if queued >= QUEUE_LENGTH:  # by now their spectra have arrived from memory
+            looks, queued = looks + _settle(rows, order, queued, probe.weights, out, work), 0
         for lane in range(count):
             best[lane] = np.int32(survivors[lane])
         while doubtful:
@@ -213,9 +201,9 @@ def scan(
             left = work.counts[lane]
             best[lane] = work.candidates[lane, 0]
             if left > 1:
-                fetch(rows, first + lane)
+                fetch(rows, order[first + lane])
                 work.queue[queued], work.queue[queued + 1] = first + lane, left
                 for index in range(left):
                     work.queue[queued + 2 + index] = work.candidates[lane, index]
                 queued += 2 + left
-    return looks + _settle(rows, queued, probe.weights, out, work)
+    return panels, looks + _settle(rows, order, queued, probe.weights, out, work)

@@ -6,25 +6,32 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.jit import bare_kernel, method_of_first
+from somrpm_cli.jit import bare_kernel, kernel_part, method_of_first
 from somrpm_cli.simd import (
     LANES,
     TILE,
     Vector,
+    join_low_halves,
     lanes_not_above,
     load,
+    load_halves,
     lowest_lane,
     multiply_add,
     prefetch,
     splat,
     store,
+    swap_halves,
     transpose,
 )
+from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.probe import Product
 from somrpm_cli.som.search.tiles import CACHE_LINE, as_panels
 
 MAX_BANDS = 1 << 16
 GROUP = 4  # each pixel's entries are padded with zeros to whole groups, for an unrolled loop
+LOOK_AHEAD = 8  # pixels
+
+_fetch, _unpack = method_of_first("fetch"), method_of_first("unpack")
 
 
 class SparseRows(NamedTuple):
@@ -63,7 +70,7 @@ class SparseRows(NamedTuple):
 
     @staticmethod
     def panels(matrix: Array, factor: float, scale: float) -> Array:
-        return as_panels(matrix, TILE, factor * scale)
+        return as_panels(matrix, LANES, factor * scale)
 
     @property
     def pixels(self) -> int:
@@ -84,31 +91,31 @@ class SparseRows(NamedTuple):
 
     # The methods below are compiled into kernels.
 
-    def multiply(self, first: int, product: Product, out: Array, square: Array) -> Vector:
+    def multiply(
+        self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
+    ) -> tuple[Vector, Vector]:
         """As for dense rows, but vectorised across outputs. The frame must not be centred."""
-        last = len(self.norms) - 1
-        columns, values = self.columns, self.values
-        for panel in range(len(product.panels)):
+        square, last = work.tile, len(order) - 1
+        for panel in wanted:
             factors = product.panels[panel]
+            bias = join_low_halves(load(product.bias, panel * LANES), splat(0.0))
             for lane in range(TILE):
-                pixel = min(first + lane, last)
-                a, b = load(product.bias, panel * TILE), splat(0.0)
-                c, d = b, b
+                pixel = order[min(first + lane, last)]
+                if panel == wanted[0]:
+                    _fetch(self, order[min(first + lane + LOOK_AHEAD, last)])
+                sums, more = bias, splat(0.0)
                 for entry in range(self.starts[pixel], self.starts[pixel + 1], GROUP):
-                    i = np.uint64(entry)  # unsigned, so that numba does not test for a negative
-                    j, k, m = i + np.uint64(1), i + np.uint64(2), i + np.uint64(3)
-                    a = multiply_add(load(factors, columns[i] * TILE), splat(values[i]), a)
-                    b = multiply_add(load(factors, columns[j] * TILE), splat(values[j]), b)
-                    c = multiply_add(load(factors, columns[k] * TILE), splat(values[k]), c)
-                    d = multiply_add(load(factors, columns[m] * TILE), splat(values[m]), d)
-                store(square, lane * TILE, (a + b) + (c + d))
-            for corner in range(4):
-                lane, output = corner // 2 * LANES, corner % 2 * LANES
-                target = (panel * TILE + output) * TILE + lane
-                transpose(square, lane * TILE + output, TILE, out, target, TILE)
+                    sums = _add_two(self, entry, factors, sums)
+                    more = _add_two(self, entry + 2, factors, more)
+                sums = sums + more
+                store(square, lane * TILE, sums + swap_halves(sums))
+            for lane in range(0, TILE, LANES):
+                transpose(square, lane * TILE, TILE, work.scores, panel * LANES * TILE + lane, TILE)
         for lane in range(TILE):
-            square[0, lane] = (self.norms[min(first + lane, last)] * product.frame.scale) ** 2
-        return load(square, 0)
+            square[0, lane] = (
+                self.norms[order[min(first + lane, last)]] * product.frame.scale
+            ) ** 2
+        return load(square, 0), splat(0.0)
 
     def fetch(self, pixel: int) -> None:
         for entry in range(self.starts[pixel], self.starts[pixel + 1], CACHE_LINE // 4):
@@ -127,6 +134,14 @@ class SparseRows(NamedTuple):
             amount = np.int64(self.values[entry] * scales[k])
             source[k] -= amount
             target[k] += amount
+
+
+@kernel_part
+def _add_two(rows: SparseRows, entry: int, factors: Array, sums: Vector) -> Vector:
+    """Add two entries' products, one to each half of `sums`."""
+    i, j = np.uint64(entry), np.uint64(entry + 1)  # unsigned: numba tests no sign then
+    loaded = load_halves(factors, rows.columns[i] * LANES, rows.columns[j] * LANES)
+    return multiply_add(loaded, join_low_halves(splat(rows.values[i]), splat(rows.values[j])), sums)
 
 
 @bare_kernel
@@ -160,6 +175,3 @@ def _compress(pixels: Array, rows: SparseRows) -> None:
 def _expand(rows: SparseRows, pixels: Array, out: Array) -> None:
     for index in range(len(pixels)):
         _unpack(rows, pixels[index], out[index])
-
-
-_unpack = method_of_first("unpack")

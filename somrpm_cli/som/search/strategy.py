@@ -1,48 +1,53 @@
 """Choose how to search, from a cost estimate on a few pixels. The choice changes only the time."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.simd import LANES, TILE
+from somrpm_cli.som.search.costs import PAIR_TEST, Costs
 from somrpm_cli.som.search.dense import DenseRows
 from somrpm_cli.som.search.probe import Frame, Probe, Product, head_probe, whole_probe
 from somrpm_cli.som.search.rows import Storage, choose_storage
 from somrpm_cli.som.search.screen import leading_directions
-from somrpm_cli.som.search.tiles import PANEL, padded
+from somrpm_cli.som.search.trial import Trial
 
 HEAD_SIZES = (4, 8, 12, 16, 24, 32, 48, 64, 96)
-TRIAL_PIXELS = 192
+TRIAL_PIXELS = 160
+SPARE_COST = 1.25  # what a projection may cost with spare components, which later plans can use
+
+
+class Screen(NamedTuple):
+    frame: Frame
+    basis: Array  # orthonormal rows, strongest first
 
 
 @dataclass(frozen=True)
 class Strategy:
-    """Multiply stored pixels whole, or screen them in the rows of `basis`."""
+    """Multiply stored pixels whole, or only their first `head` components in a screen."""
 
     storage: Storage
     terms: int  # the most values that any pixel stores
-    frame: Frame | None = None
-    basis: Array | None = None
-
-    @property
-    def head(self) -> int:
-        return 0 if self.basis is None else len(self.basis)
+    screen: Screen | None = None
+    head: int = 0
 
     def __str__(self) -> str:
         rows = "dense spectra" if self.storage is DenseRows else "sparse spectra"
-        return f"{rows}, screened in {self.head} components" if self.head else rows
+        return f"{rows}, screened in {self.head} components" if self.screen else rows
 
     def probe(self, weights: Array) -> Probe:
-        if self.frame is None or self.basis is None:
+        if self.screen is None:
             frame = Frame.around(weights, centred=self.storage is DenseRows)
             return whole_probe(weights, frame, self.terms, self.storage.panels)
-        return head_probe(weights, self.frame, self.terms, self.basis)
+        return head_probe(weights, self.screen.frame, self.terms, self.screen.basis[: self.head])
 
-    def projection(self) -> Product:
-        assert self.frame is not None and self.basis is not None
-        panels = self.storage.panels(self.basis, 1.0, self.frame.scale)
-        return Product.of(self.frame, panels, np.zeros(self.head))
+    def projection(self) -> Product | None:
+        if self.screen is None:
+            return None
+        frame, basis = self.screen
+        return Product.of(frame, self.storage.panels(basis, 1.0, frame.scale), np.zeros(len(basis)))
 
 
 @dataclass(frozen=True)
@@ -50,36 +55,19 @@ class Job:
     """What a strategy is wanted for."""
 
     pixels: int
-    passes: int  # over which the projection pays off
+    passes: float  # over which a projection pays off
     terms: int
     largest_head: int
     detailed: bool = False
+    share: float = 1.0  # of the neurons, that a pixel is scored against
+    projected: Screen | None = None  # the screen whose heads are at hand
+    drifted: Array | None = None  # the epoch before's weights: they show how a new basis will age
 
 
-class Costs:
-    """Processor cycles for one pixel, fitted to `benchmarks/strategies.py`."""
-
-    def __init__(self, storage: Storage, bands: int, entries: float, neurons: int) -> None:
-        self._dense, self._bands, self._entries = storage is DenseRows, bands, entries
-        self._neurons = neurons
-        self.look = 60 + 0.35 * bands
-        self.fetch = 300 + (0.5 * bands if self._dense else 3 * entries + 0.1 * bands)
-        self.pair = 45
-
-    def multiply(self, outputs: int) -> float:
-        if self._dense:
-            return self._bands * (0.8 + 0.55 * padded(outputs, PANEL) / LANES)
-        return (2.6 * self._entries + 30) * padded(outputs, TILE) / TILE
-
-    def whole(self) -> float:
-        return self.multiply(self._neurons) + 4 * self._neurons / LANES
-
-    def heads(self, head: int) -> float:
-        return (0.55 * head + 4) * padded(self._neurons, PANEL) / LANES + 0.4 * head
-
-    def planning(self) -> float:
-        """Return the cycles that one choice of strategy takes in all."""
-        return 3e6 + 60 * self._neurons * (self._bands + 500)
+class Plan(NamedTuple):
+    strategy: Strategy
+    cost: float  # for a pixel in a pass
+    distances: float = 0.0  # likewise
 
 
 class Planner:
@@ -88,79 +76,58 @@ class Planner:
     def __init__(self, sample: Array, storage: Storage | None = None, head: int | None = None):
         self.storage = storage or choose_storage(sample)
         self._forced_head = head
-        self._trial = sample[:: max(1, len(sample) // TRIAL_PIXELS)].astype(np.float64)
-        self._entries = np.count_nonzero(self._trial) / len(self._trial)
+        self._pixels = sample[:: max(1, len(sample) // TRIAL_PIXELS)].astype(np.float64)
+        self._entries = np.count_nonzero(self._pixels) / len(self._pixels)
 
     def costs(self, weights: Array) -> Costs:
-        return Costs(self.storage, weights.shape[1], self._entries, len(weights))
+        return Costs(self.storage is DenseRows, weights.shape[1], self._entries, len(weights))
 
-    def plan(
-        self, weights: Array, job: Job, drifted: Array | None = None
-    ) -> tuple[Strategy, float]:
-        """Return the cheapest strategy, and the float64 distances that it should take a pixel.
-
-        A basis will serve for weights that have moved on. `drifted`, the weights of the epoch
-        before, show how well it does that.
-        """
-        whole, costs = Strategy(self.storage, job.terms), self.costs(weights)
-        best, least, expected = whole, costs.whole(), 0.0
-        sizes = [size for size in HEAD_SIZES if size <= min(*weights.shape, job.largest_head)]
-        sizes = [size for size in sizes if self._least_cost(costs, size, job) < least]
+    def plan(self, weights: Array, job: Job) -> Plan:
+        costs, largest = self.costs(weights), min(*weights.shape, job.largest_head)
+        best = Plan(Strategy(self.storage, job.terms), costs.whole(job.share))
         if self._forced_head is not None:
-            sizes, least = (
-                [min(self._forced_head, job.largest_head, *weights.shape)]
-                * bool(self._forced_head),
-                np.inf,
-            )
-        elif least * job.pixels * job.passes < 2 * costs.planning():
-            sizes = []
-        if not sizes:
-            return whole, 0.0
-        frame = Frame.around(weights, centred=self.storage is DenseRows)
-        basis = leading_directions(frame.place(weights)[0], min(sizes[-1] + 4, *weights.shape))
-        trial = _Trial(
-            frame.place(self._trial), frame.place(weights if drifted is None else drifted), basis
+            head = min(self._forced_head, largest)
+            screen = self._fit(weights, head) if head else None
+            return Plan(replace(best.strategy, screen=screen, head=head), 0.0, math.inf)
+        if job.projected is not None:
+            best = self._better(best, job.projected, weights, job, new=False)
+        planning = costs.planning / (job.pixels * job.passes)
+        hopeful = [
+            size for size in HEAD_SIZES
+            if size <= largest and self._least_cost(costs, size, job, new=True) + planning < best.cost
+        ]  # fmt: skip
+        if not hopeful:
+            return best
+        screen = self._fit(weights, min(hopeful[-1] + 4, largest))
+        best = self._better(
+            best, screen, weights if job.drifted is None else job.drifted, job, new=True
         )
-        for size in sizes:
-            cost = self._least_cost(costs, size, job)
-            if cost >= least:
+        if best.strategy.screen is not screen:
+            return best
+        head = best.strategy.head
+        affordable = SPARE_COST * costs.product(head) * (job.passes > 2)
+        kept = max([head, *(size for size in hopeful if costs.product(size) <= affordable)])
+        return best._replace(
+            strategy=replace(best.strategy, screen=screen._replace(basis=screen.basis[:kept]))
+        )
+
+    def _fit(self, weights: Array, size: int) -> Screen:
+        frame = Frame.around(weights, centred=self.storage is DenseRows)
+        return Screen(frame, leading_directions(frame.place(weights)[0], size))
+
+    def _better(self, best: Plan, screen: Screen, weights: Array, job: Job, new: bool) -> Plan:
+        """Return the cheapest plan with this screen, or `best` if that is cheaper."""
+        costs, trial = self.costs(weights), Trial(self._pixels, weights, *screen)
+        for size in HEAD_SIZES:
+            cost = self._least_cost(costs, size, job, new)
+            if size > len(screen.basis) or cost >= best.cost:
                 break
-            pairs, fetches, looks = trial.doubts(size, job.detailed)
-            cost += pairs * costs.pair + fetches * costs.fetch + looks * costs.look
-            if cost < least:
-                best = Strategy(self.storage, job.terms, frame, basis[:size])
-                least, expected = cost, looks
-        return best, expected
+            pair_tests, fetches, distances = trial.doubts(size, job.detailed)
+            cost += pair_tests * PAIR_TEST + fetches * costs.fetch + distances * costs.distance
+            if cost < best.cost:
+                best = Plan(Strategy(self.storage, job.terms, screen, size), cost, distances)
+        return best
 
     @staticmethod
-    def _least_cost(costs: Costs, head: int, job: Job) -> float:
-        return costs.heads(head) + costs.multiply(head) / job.passes
-
-
-class _Trial:
-    """The screen's bounds in plain float64, on a few pixels, for any number of leading rows."""
-
-    def __init__(self, pixels: tuple[Array, Array], neurons: tuple[Array, Array], basis: Array):
-        (pixel_points, self._pixel_lengths), (self._points, self._lengths) = pixels, neurons
-        self._pixel_heads, self._heads = pixel_points @ basis.T, self._points @ basis.T
-        self._leaders = (self._lengths - 2 * self._pixel_heads @ self._heads.T).argmin(axis=1)
-        self._products = self._points[self._leaders] @ self._points.T
-
-    def doubts(self, size: int, detailed: bool) -> tuple[float, float, float]:
-        """Return the pair tests, spectra read and float64 distances that a pixel would take."""
-        pixel_heads, heads = self._pixel_heads[:, :size], self._heads[:, :size]
-        unexplained = self._pixel_lengths - (pixel_heads**2).sum(axis=1)
-        reach = np.sqrt(np.maximum(unexplained, 0))[:, None]
-        tails = np.maximum(self._lengths - (heads**2).sum(axis=1), 0)
-        scores = self._lengths - 2 * pixel_heads @ heads.T
-        error = 2 * reach * np.sqrt(tails)
-        limit = np.partition(scores + error, int(detailed), axis=1)[:, int(detailed), None]
-        listed = scores - error <= limit
-        if detailed:
-            return 0.0, 0.0, listed.sum(axis=1).mean() - 2
-        leaders = self._leaders
-        apart = tails + tails[leaders, None] - 2 * (self._products - heads[leaders] @ heads.T)
-        gaps = scores - scores[np.arange(len(scores)), leaders, None]
-        before = listed.sum(axis=1)
-        after = (listed & (gaps <= 2 * reach * np.sqrt(np.maximum(apart, 0)))).sum(axis=1)
-        return (before * (before > 1)).mean(), (after > 1).mean(), (after * (after > 1)).mean()
+    def _least_cost(costs: Costs, head: int, job: Job, new: bool) -> float:
+        return costs.screened(head, job.share) + new * costs.product(head) / job.passes

@@ -6,9 +6,10 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.jit import kernel_part
-from somrpm_cli.simd import TILE, load, multiply_add, prefetch, splat, store
+from somrpm_cli.simd import LANES, TILE, load, multiply_add, splat, store
 
 PANEL = 6  # outputs held in registers at once: twelve registers, which AVX2 has too
+NARROWEST_PANEL = min(PANEL, LANES)  # sparse rows have panels of LANES
 CACHE_LINE = 64
 
 
@@ -38,20 +39,14 @@ def as_panels(matrix: Array, width: int, factor: float) -> Array:
 
 
 @kernel_part
-def multiply_tile(tile: Array, panels: Array, bias: Array, out: Array, source: Array) -> None:
-    """Set out[j] = bias[j] + sum over k of matrix[j, k] * tile[k].
-
-    Meanwhile, fetch what follows `source` in memory: the next tile is made from that.
-    """
-    line = CACHE_LINE // 4
-    for panel in range(len(panels)):
+def multiply_tile(tile: Array, panels: Array, bias: Array, wanted: Array, out: Array) -> None:
+    """Set out[j] = bias[j] + sum over k of matrix[j, k] * tile[k], in the wanted panels."""
+    for panel in wanted:
         j = panel * PANEL
         a, b, c = splat(bias[j]), splat(bias[j + 1]), splat(bias[j + 2])
         d, e, f = splat(bias[j + 3]), splat(bias[j + 4]), splat(bias[j + 5])
         factors = panels[panel]
-        ahead = source.size + min(panel, (TILE - 1) // line) * len(factors) * line
         for k in range(len(factors)):
-            prefetch(source, ahead + k * line)
             values = load(tile, k * TILE)
             a = multiply_add(values, splat(factors[k, 0]), a)
             b = multiply_add(values, splat(factors[k, 1]), b)

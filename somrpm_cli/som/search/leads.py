@@ -1,0 +1,97 @@
+"""Skip whole panels of neurons while they cannot have caught up.
+
+For each tile of pixels and panel of neurons, `leads` holds a lower bound on
+d(x, w) - d(x, best neuron of x), over the tile's pixels x and the panel's neurons w. When neurons
+move, the triangle inequality lets that shrink by at most the panel's longest move plus the longest
+move of the tile's best neurons; a pixel's new best can only be nearer than its old one. While the
+bound stays above 0, no neuron of the panel is any of these pixels' best. Once it is used up, the
+panel is scored again, and that gives a new bound. This pays where a tile's pixels are alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm_cli.arrays import Array
+from somrpm_cli.jit import kernel_part, summing_kernel
+from somrpm_cli.simd import (
+    TILE,
+    Vector,
+    load,
+    multiply_add,
+    smallest,
+    splat,
+    square_root,
+    where_above,
+)
+from somrpm_cli.som.search.buffers import Workspace
+from somrpm_cli.som.search.probe import SAFETY, Probe
+
+SHRINK = np.float32(1 - 2.0**-20)  # outweighs the rounding of each subtraction
+LEAST_MOVE = 1e-37  # and this its underflow
+LONGEST_LEAD = 1e38
+
+
+class Moves(NamedTuple):
+    """How far the neurons have moved since the last search, in float32, rounded up."""
+
+    of_neurons: Array  # with one more entry, for pixels that have no neuron yet
+    of_panels: Array
+
+    @staticmethod
+    def between(before: Probe | None, now: Probe) -> "Moves":
+        """With no `before`, or one whose bounds cannot serve, every move is infinite."""
+        neurons, width = len(now.weights), now.product.panels.shape[2]
+        moves = np.full(neurons + 1, np.inf, np.float32)
+        if before and before.product.panels.shape[2] == width and np.isfinite(before.slack).all():
+            _measure(before.weights, now.weights, moves)
+        return Moves(moves, np.maximum.reduceat(moves[:-1], np.arange(0, neurons, width)))
+
+
+@summing_kernel
+def _measure(before: Array, now: Array, moves: Array) -> None:
+    for j in range(len(now)):
+        squares = 0.0
+        for k in range(now.shape[1]):
+            squares += (now[j, k] - before[j, k]) ** 2
+        moves[j] = SAFETY * np.sqrt(squares) + LEAST_MOVE
+
+
+class Leads(NamedTuple):
+    bounds: Array  # (tiles, at least the panels) float32, in the pixels' units; no tiles if unused
+    moves: Moves
+
+
+NO_LEADS = Leads(np.empty((0, 0), np.float32), Moves(*np.empty((2, 0), np.float32)))
+
+
+@kernel_part
+def panels_due(leads: Leads, tile: int, best: Array, panels: int, due: Array) -> int:
+    """Use up a tile's bounds, and list the panels that have none left. `best` is the last search's."""
+    if not len(leads.bounds):
+        for panel in range(panels):
+            due[panel] = panel
+        return panels
+    bounds, own, count = leads.bounds[tile], np.float32(0), 0
+    for neuron in best:
+        own = max(own, leads.moves.of_neurons[neuron])
+    for panel in range(panels):
+        bounds[panel] = bounds[panel] * SHRINK - (leads.moves.of_panels[panel] + own)
+    for panel in range(panels):
+        due[count] = panel
+        count += not bounds[panel] > 0
+    return count
+
+
+@kernel_part
+def renew(
+    bounds: Array, due: Array, lengths: Vector, limit: Vector, probe: Probe, work: Workspace
+) -> None:
+    """Set the bounds of the panels just scored. `limit` is the most that the best score can be."""
+    # With d^2 = |y|^2 + score, d - d' = (score - score') / (d + d'), so |y|^2 may be overestimated.
+    most, zero = multiply_add(lengths + splat(1.0), splat(probe.margin), lengths), splat(0.0)
+    nearest, unit = square_root(most + limit), 1 / (SAFETY * probe.product.frame.scale)
+    for index in range(len(due)):
+        floor = load(work.floors, index * TILE)
+        lead = (floor - limit) / (square_root(most + floor) + nearest)
+        bounds[due[index]] = min(smallest(where_above(lead, zero, lead, zero)) * unit, LONGEST_LEAD)
