@@ -83,7 +83,7 @@ def _print_scores(metrics: dict[str, Any]) -> None:
             cells = [_cell(score[name], score.get(f"{name}_std")) for name in SCORES]
             click.echo(f"{kind:<13}{method:<10}{''.join(cells)}".rstrip())
     if "random" in splits:
-        log.info("Random pixels flatter: the score on blocks predicts accuracy on new ground.")
+        log.info("Random pixels flatter: only a score on blocks predicts accuracy on new ground.")
 
 
 def _cell(mean: float | None, spread: float | None) -> str:

@@ -283,7 +283,7 @@ class ReductionConfig(Section, frozen=True):
         Count | None,
         Meta(description="pixels a side; null cuts the labelled area 9 x 9, or into 16 pixels"),
     ] = None
-    neighbors: Annotated[int, Meta(ge=1, le=1000, description="k of the classifier")] = 5
+    neighbors: Annotated[int, Meta(ge=1, le=1000, description="k of the classifier")] = 3
     ridge: Annotated[
         Annotated[float, Meta(ge=1e-9, le=1e6)] | None,
         Meta(
@@ -292,16 +292,16 @@ class ReductionConfig(Section, frozen=True):
     ] = None
     svm_cost: Annotated[
         float, Meta(gt=0, le=1000, description="C of the SVMs, up to 1,000 pixels")
-    ] = 0.05
+    ] = 0.03
     svm_features: Annotated[
         int, Meta(ge=1, le=1000, description="at most this many come from the SVMs")
-    ] = 7
+    ] = 8
     fisher_weight: Annotated[
         float, Meta(ge=0, le=1e9, description="of class separation beside negentropy, in DICA")
     ] = 10.0
     metric_exponent: Annotated[
         float, Meta(ge=0, le=1, description="a feature is scaled by its Fisher ratio to this power")
-    ] = 0.15
+    ] = 0.1
 
 
 StepName = Literal[

@@ -18,7 +18,14 @@ from somrpm_cli.progress import track
 from somrpm_cli.reduction.accuracy import SCORES, confusion, summarise
 from somrpm_cli.reduction.classifier import Extractor, PixelClass
 from somrpm_cli.reduction.neighbours import Neighbours
-from somrpm_cli.reduction.splits import GAP, LEAST_TEST_PIXELS, Split, block_split, random_split
+from somrpm_cli.reduction.splits import (
+    GAP,
+    LEAST_BLOCKS,
+    LEAST_TEST_PIXELS,
+    Split,
+    block_split,
+    random_split,
+)
 from somrpm_cli.runtime import map_in_order
 
 log = logging.getLogger(__name__)
@@ -27,8 +34,8 @@ Score = dict[str, Any]
 
 REASONS = {
     "random": "fewer than two classes have a pixel to train on and another to test on",
-    "blocks": f"no choice of training blocks left {LEAST_TEST_PIXELS} test pixels of two classes "
-    f"more than {GAP} pixels away from them; the labelled area is too small",
+    "blocks": f"the labelled area is too small: it takes {LEAST_BLOCKS} blocks with labels, and "
+    f"{LEAST_TEST_PIXELS} test pixels of two classes more than {GAP} pixels from any training",
 }
 
 
@@ -42,7 +49,7 @@ class _Trial:
 
 def score_splits(studied: Study, methods: list[MethodName]) -> dict[MethodName, Score]:
     settings, members = studied.config.reduction, studied.members
-    kinds = list(dict.fromkeys([settings.split, "blocks"]))
+    kinds: list[str] = list(dict.fromkeys([settings.split, "blocks"]))
 
     def fit(trial: _Trial) -> tuple[_Trial, Extractor, float]:
         started = time.perf_counter()

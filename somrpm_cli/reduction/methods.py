@@ -50,7 +50,8 @@ def fit_projection(
     data *= scale
     span = _span(data)
     data, span = data @ span, span * scale[:, None]
-    count, components = min(config.features, data.shape[1]), {}
+    count = min(config.features, data.shape[1])
+    components: dict[str, Array] = {}
     if method == "pca":
         directions = pca(data, count)
     elif method == "ica":

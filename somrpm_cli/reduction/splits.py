@@ -13,6 +13,7 @@ LEAST_BLOCK = 16  # pixels a side
 BLOCK_SHARE = 0.3  # of the labels, in the training blocks
 BLOCK_CLASS_PIXELS = 10
 GAP = 2 * RADIUS  # so that a training and a test pixel's filter windows never overlap
+LEAST_BLOCKS = 9  # with fewer, the test would be one corner of the scene
 LEAST_TEST_PIXELS = 50
 DRAWS = 20
 
@@ -47,6 +48,8 @@ def block_split(
 ) -> Split | None:  # fmt: skip
     """Train in some blocks, and test well away from them. None if that leaves too little."""
     blocks = _block_numbers(rows, cols, side)
+    if blocks.max() + 1 < LEAST_BLOCKS:
+        return None
     held = np.zeros((blocks.max() + 1, int(classes.max()) + 1), int)
     np.add.at(held, (blocks, classes), 1)
     for _ in range(DRAWS):

@@ -34,7 +34,7 @@ def _thinning(rows: int, cols: int, side: int) -> int:
 
 
 def _coloured(class_map: Array, classes: tuple[PixelClass, ...]) -> Array:
-    step = _thinning(*class_map.shape[1:], MAP_SIDE)
+    step = _thinning(class_map.shape[1], class_map.shape[2], MAP_SIDE)
     return colour_table(classes)[class_map[len(class_map) // 2, ::step, ::step]]
 
 

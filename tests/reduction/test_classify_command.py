@@ -143,7 +143,7 @@ def test_the_map_is_a_vote_on_the_reduced_cube(classify, somrpm, tmp_path):
     assert somrpm("reduce", *files, "-o", tmp_path / "r.tif", "--smooth").exit_code == 0
     features = read_raster(tmp_path / "r.tif")
     known = features[labels > 0], labels[labels > 0]
-    expected = oracle.nearest_vote(*known, features.reshape(-1, 10), 5)
+    expected = oracle.nearest_vote(*known, features.reshape(-1, 10), 3)
     np.testing.assert_array_equal(read_raster(folder / "classes.tif").ravel(), expected)
 
 

@@ -72,7 +72,7 @@ def test_dica_objective_never_falls(seed, weight):
     np.testing.assert_allclose(path[-1].T @ path[-1], np.eye(3), atol=1e-12)
 
 
-@pytest.mark.parametrize(("classes", "from_svms"), [(2, 1), (3, 3), (8, 7)])
+@pytest.mark.parametrize(("classes", "from_svms"), [(2, 1), (3, 3), (8, 8)])
 def test_hybrid_subspaces_are_orthogonal(classes, from_svms):
     pixels, members = clouds(classes=classes)
     data = (pixels - pixels.mean(axis=0, dtype=float)) / pixels.std(axis=0)
@@ -84,7 +84,7 @@ def test_hybrid_subspaces_are_orthogonal(classes, from_svms):
         np.cov((data @ independent).T, bias=True), np.eye(10 - from_svms), atol=1e-9
     )
     if classes == 2:
-        normal = SVC(C=0.05, kernel="linear").fit(data @ np.linalg.inv(root), members).coef_[0]
+        normal = SVC(C=0.03, kernel="linear").fit(data @ np.linalg.inv(root), members).coef_[0]
         cosine = normal @ root @ margins[:, 0] / np.linalg.norm(normal)
         assert abs(cosine) == pytest.approx(1, abs=1e-4)
 
@@ -116,7 +116,7 @@ def test_mnf_solves_signal_against_noise():
 @pytest.mark.parametrize("shape", [(400, 12), (30, 80)])
 def test_lda_equals_the_oracle_even_with_more_bands_than_pixels(shape):
     pixels, members = clouds(0, *shape)
-    expected = oracle.shrinkage_lda(pixels.astype(float), members, 5, 0.03, 0.15)
+    expected = oracle.shrinkage_lda(pixels.astype(float), members, 5, 0.03, 0.1)
     assert_equal_but_for_signs(features_by("lda", pixels, members, features=5)[0], expected)
 
 
