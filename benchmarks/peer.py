@@ -1,4 +1,4 @@
-"""Train one other SOM library, and print its time and error as JSON. Runs in the peers' environment.
+"""Train another SOM library, and print its time and error as JSON. Runs in the peers' Python.
 
 Usage: peer.py NAME PIXELS.npy SIZE EPOCHS THREADS ROWS
 

@@ -96,10 +96,8 @@ def main():
                 (name, f"{ratios[-1]:.2f}") if np.isfinite(rival) else ("", f"< {ratios[-1]:.2f}")
             )
             print_row(kind, count, bands, size**2, f"{chosen:.3f}", *shown)
-    print(
-        f"\n{len(ratios)} shapes: median {np.median(ratios):.2f}, worst {max(ratios):.2f} (target {TARGET})"
-    )
-    sys.exit("The target was missed." if max(ratios) > TARGET else 0)
+    print(f"\n{len(ratios)} shapes: median {np.median(ratios):.2f}, worst {max(ratios):.2f}")
+    sys.exit(f"The target of {TARGET} was missed." if max(ratios) > TARGET else 0)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from somrpm_cli.pipeline.adapting import adapt, check_gaps, open_for
 from somrpm_cli.pipeline.fingerprint import fingerprint
 from somrpm_cli.pipeline.job import Job
 from somrpm_cli.pipeline.mapping import Mapper
-from somrpm_cli.pipeline.outputs import planned_names
+from somrpm_cli.pipeline.outputs import check_rasters, planned_names
 from somrpm_cli.pipeline.publishing import canvas_for, measure, provenance, publish
 from somrpm_cli.scratch import Scratch
 from somrpm_cli.shards.backend import Backend
@@ -24,6 +24,7 @@ def apply_model(
     with Scratch() as scratch:
         scene = open_for(preparation, cube, config, scratch)
         plan = plan_memory([scene], config, job.resources)
+        check_rasters(config.output, scene.georeference)
         inputs = [*scene.files, Path(source["path"]), *job.settings_files]
         with OutputFolder(output, inputs, planned_names(config, scene.cube.depth)) as folder:
             corpus = backend.corpus([scene], plan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import numpy as np
 from somrpm_cli.arrays import Array
 from somrpm_cli.color.palette import Palette
 from somrpm_cli.config.schema import Config, OutputConfig
+from somrpm_cli.cube import Georeference
 from somrpm_cli.model import Model
 from somrpm_cli.report.figures import draw_figures, figure_names
 from somrpm_cli.scene_map import NO_NEURON, SceneMap
 from somrpm_cli.writers.files import with_sidecars
 from somrpm_cli.writers.folder import OutputFolder
 from somrpm_cli.writers.png import write_png
-from somrpm_cli.writers.rasters import write_raster
+from somrpm_cli.writers.rasters import check_raster, write_raster
 from somrpm_cli.writers.tables import write_csv
 
 RASTER_SUFFIXES = {"geotiff": ".tif", "envi": ".img"}
@@ -40,6 +42,12 @@ def planned_names(config: Config, depth: int) -> list[str]:
         names += ["similarity.png", *map(_rigidity_name, config.rpm.rigidities[1:])]
     names += ["neurons.csv"] * output.neurons + ["report.html"] * output.report
     return names + (figure_names(depth) if output.figures else [])
+
+
+def check_rasters(output: OutputConfig, georeference: Georeference | None) -> None:
+    """Refuse now what `write_outputs` would refuse after the long work."""
+    for name in _raster_names(output).values():
+        check_raster(Path(name), georeference)
 
 
 def write_outputs(

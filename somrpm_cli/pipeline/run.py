@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from somrpm_cli.model import Model
 from somrpm_cli.pipeline.colouring import coloured
 from somrpm_cli.pipeline.fingerprint import fingerprint
 from somrpm_cli.pipeline.job import Job
-from somrpm_cli.pipeline.outputs import planned_names
+from somrpm_cli.pipeline.outputs import check_rasters, planned_names
 from somrpm_cli.pipeline.painting import Painter
 from somrpm_cli.pipeline.publishing import provenance, publish
 from somrpm_cli.pipeline.training import check_settings, checkpoint_key, start_files, train_som
@@ -30,47 +31,47 @@ CHECKPOINT = ".somrpm-checkpoint.npz"
 def run(job: Job, cube: Path, output: Path) -> None:
     config = job.config
     check_settings(job)
-    with job.backend() as backend, Scratch() as scratch:
+    with job.backend() as backend, Scratch() as scratch, ExitStack() as stack:
         (scene,) = open_scenes([cube], config.input, scratch)
         plan = plan_memory([scene], config, job.resources)
+        check_rasters(config.output, scene.georeference)
         names = planned_names(config, scene.cube.depth) + [MODEL] * config.output.model
-        with OutputFolder(
-            output, [*scene.files, *start_files(config), *job.settings_files], names
-        ) as folder:
-            prints = [
-                fingerprint(files, plan.threads) for files in (scene.files, start_files(config))
-            ]
-            with Checkpoint(
-                output / CHECKPOINT, checkpoint_key(job, prints)
-            ).guarding() as checkpoint:
-                corpus = backend.corpus([scene], plan)
-                trained = train_som(job, backend, corpus, plan, checkpoint)
-                allocate = Budget(plan.spare, scratch).allocate
-                painter = Painter([job], trained, corpus, allocate, plan.threads)
-                model, picture, metrics = painter.paint(job, allocate)
-                metrics |= {"cube": provenance(cube, prints[0]), "model": None}
-                if config.output.model:
-                    write_model(staged := folder.stage(MODEL), model)
-                    metrics["model"] = provenance(output / MODEL, fingerprint([staged], 1))
-                publish(job, folder, model, picture, metrics, plan.threads)
+        inputs = [*scene.files, *start_files(config), *job.settings_files]
+        folder = stack.enter_context(OutputFolder(output, inputs, names))
+        cube_print = fingerprint(scene.files, plan.threads)
+        checkpoint = stack.enter_context(
+            Checkpoint(output / CHECKPOINT, checkpoint_key(job, cube_print))
+        )
+        corpus = backend.corpus([scene], plan)
+        trained = train_som(job, backend, corpus, plan, checkpoint)
+        allocate = Budget(plan.spare, scratch).allocate
+        painter = Painter([job], trained, corpus, allocate, plan.threads)
+        model, picture, metrics = painter.paint(job, allocate)
+        metrics |= {"cube": provenance(cube, cube_print), "model": None}
+        if config.output.model:
+            write_model(staged := folder.stage(MODEL), model)
+            metrics["model"] = provenance(output / MODEL, fingerprint([staged], 1))
+        publish(job, folder, model, picture, metrics, plan.threads)
 
 
 def train(job: Job, cubes: Sequence[Path], output: Path) -> None:
     config = job.config
     check_settings(job)
-    with job.backend() as backend, Scratch() as scratch:
+    with job.backend() as backend, Scratch() as scratch, ExitStack() as stack:
         scenes = open_scenes(cubes, config.input, scratch)
         plan = plan_memory(scenes, config, job.resources)
-        inputs = [file for scene in scenes for file in scene.files] + start_files(config)
-        with OutputFile(output, [*inputs, *job.settings_files]) as file:
-            key = checkpoint_key(job, [fingerprint(inputs, plan.threads)])
-            with Checkpoint(
-                output.with_name(f".{output.name}{CHECKPOINT}"), key
-            ).guarding() as checkpoint:
-                corpus = backend.corpus(scenes, plan)
-                trained = train_som(job, backend, corpus, plan, checkpoint)
-                som = trained.som(trained.mapper.map(corpus))
-                _save(file, coloured(config, trained.preparation, som, plan.threads))
+        files = [file for scene in scenes for file in scene.files]
+        file = stack.enter_context(
+            OutputFile(output, [*files, *start_files(config), *job.settings_files])
+        )
+        key = checkpoint_key(job, fingerprint(files, plan.threads))
+        checkpoint = stack.enter_context(
+            Checkpoint(output.with_name(f".{output.name}{CHECKPOINT}"), key)
+        )
+        corpus = backend.corpus(scenes, plan)
+        trained = train_som(job, backend, corpus, plan, checkpoint)
+        som = trained.som(trained.mapper.map(corpus))
+        _save(file, coloured(config, trained.preparation, som, plan.threads))
 
 
 def recolor(job: Job, model: Model, source: Path, output: Path) -> None:

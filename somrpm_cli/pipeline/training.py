@@ -1,7 +1,7 @@
 """From cubes to a trained SOM."""
 
+import json
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -14,6 +14,7 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.config.schema import Config
 from somrpm_cli.errors import ConfigError, InputError
 from somrpm_cli.model import TrainedSom
+from somrpm_cli.pipeline.fingerprint import fingerprint
 from somrpm_cli.pipeline.job import Job
 from somrpm_cli.pipeline.mapping import Census, Mapper
 from somrpm_cli.pipeline.preparing import prepare
@@ -76,11 +77,12 @@ def start_files(config: Config) -> list[Path]:
     return [Path(config.som.init_weights)] if config.som.init_weights else []
 
 
-def checkpoint_key(job: Job, fingerprints: Sequence[str]) -> str:
+def checkpoint_key(job: Job, cubes_fingerprint: str) -> str:
     """Return a text that differs if anything does that could change the weights."""
     config = job.config
     settings = config.seed, config.input, config.bands, config.preprocess, config.savgol, config.som
-    return msgspec.json.encode([__version__, job.resources.device, fingerprints, settings]).decode()
+    inputs = cubes_fingerprint, fingerprint(start_files(config), 1)
+    return json.dumps([__version__, job.resources.device, inputs, msgspec.to_builtins(settings)])
 
 
 def train_som(

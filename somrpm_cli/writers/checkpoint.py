@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -27,12 +27,16 @@ class Progress:
 
 
 class Checkpoint:
-    """`key` stands for the inputs and settings; a checkpoint with another key is never used."""
+    """A context that saves if the job is told to stop, and clears up once the job has finished.
+
+    `key` stands for the inputs and settings; a checkpoint with another key is never used.
+    """
 
     def __init__(self, path: Path, key: str) -> None:
         self._path, self._key = path, key
         self._latest: Progress | None = None
         self._saved_at = time.monotonic()
+        self._guard = ExitStack()
 
     def load(self, shape: tuple[int, int]) -> Progress | None:
         with suppress(InputError), open_archive(self._path) as archive:
@@ -58,9 +62,11 @@ class Checkpoint:
                 write_archive(file.stage(), "checkpoint", self._key, arrays)
                 file.commit()
 
-    @contextmanager
-    def guarding(self) -> Iterator["Checkpoint"]:
-        """Save if the job is told to stop inside this block, and clear up once it has finished."""
-        with on_stop(self._save):
-            yield self
-        self._path.unlink(missing_ok=True)
+    def __enter__(self) -> Self:
+        self._guard.enter_context(on_stop(self._save))
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._guard.close()
+        if error is None:
+            self._path.unlink(missing_ok=True)

@@ -67,7 +67,7 @@ NO_LEADS = Leads(np.empty((0, 0), np.float32), Moves(*np.empty((2, 0), np.float3
 
 @kernel_part
 def panels_due(leads: Leads, tile: int, best: Array, panels: int, due: Array) -> int:
-    """Use up a tile's bounds, and list the panels that have none left. `best` is the last search's."""
+    """Use up a tile's bounds, and list the panels with none left. `best` is the last search's."""
     if not len(leads.bounds):
         for panel in range(panels):
             due[panel] = panel

@@ -93,9 +93,11 @@ class Planner:
             best = self._better(best, job.projected, weights, job, new=False)
         planning = costs.planning / (job.pixels * job.passes)
         hopeful = [
-            size for size in HEAD_SIZES
-            if size <= largest and self._least_cost(costs, size, job, new=True) + planning < best.cost
-        ]  # fmt: skip
+            size
+            for size in HEAD_SIZES
+            if size <= largest
+            and self._least_cost(costs, size, job, new=True) + planning < best.cost
+        ]
         if not hopeful:
             return best
         screen = self._fit(weights, min(hopeful[-1] + 4, largest))
