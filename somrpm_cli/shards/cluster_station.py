@@ -28,7 +28,7 @@ from somrpm_cli.shards.memory import MIB, Budget, MemoryPlan, plan_memory
 from somrpm_cli.shards.scene import Scene
 from somrpm_cli.som.search.strategy import Planner
 
-TRIM_EVERY_SECONDS = 0.01
+TRIM_EVERY_SECONDS = 0.002  # cached pages are mapped at tens of gigabytes a second
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,12 @@ class Station:
 
     @contextmanager
     def trimming(self) -> Iterator[None]:
-        finished = threading.Event()
+        finished, process = threading.Event(), psutil.Process()
 
         def watch() -> None:
             while not finished.wait(TRIM_EVERY_SECONDS):
-                if psutil.Process().memory_info().rss > self._resources.memory:
+                spilled = self._decoded.mappings or self._spill.mappings
+                if spilled and process.memory_info().rss > self._resources.memory:
                     self._decoded.trim()
                     self._spill.trim()
 

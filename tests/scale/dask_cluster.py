@@ -6,8 +6,6 @@ import subprocess
 import sys
 import time
 
-import psutil
-
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard"]
 
 
@@ -50,9 +48,9 @@ class Cluster:
         self.processes.append(process)
         return process
 
-    def start_worker(self, threads=1, memory="2GiB", nanny=False, **environment):
+    def start_worker(self, threads=1, memory="2GiB", **environment):
         options = ["--nthreads", str(threads), "--memory-limit", memory]
-        options += ["--dashboard-address", "127.0.0.1:0", "--nanny" if nanny else "--no-nanny"]
+        options += ["--dashboard-address", "127.0.0.1:0", "--no-nanny"]
         return self._start("worker", *options, **environment)
 
     def add_workers(self, *threads, **options):
@@ -62,7 +60,5 @@ class Cluster:
 
     @staticmethod
     def kill(process):
-        if process.poll() is None:
-            for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children()]:
-                each.kill()
+        process.kill()
         process.wait()

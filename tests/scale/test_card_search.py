@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -172,6 +173,14 @@ def test_the_batch_loop_runs_on_the_card(cuda, config):
         assert curves.errors(weights) == CurveSample(pixels, grid, 0).errors(weights.get())
     *_, again = train_batch(on_card(cuda, pixels, len(start))[0], start, config)
     assert again.get().tobytes() == epochs[-1].get().tobytes()
+
+
+def test_the_benchmark_trains_and_checks(cuda, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    benchmark, (pixels, _) = import_module("gpu"), scene("smooth", 300, 20, 16)
+    weights, held = benchmark.train(pixels, 4, 3)
+    benchmark.check(pixels, weights, held)
+    assert weights.shape == (16, 20)
 
 
 @emulated_only

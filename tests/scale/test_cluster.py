@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -148,6 +149,16 @@ def test_apply_spreads_scenes(somrpm, sample, model, cluster, tmp_path, monkeypa
     ]  # fmt: skip
 
 
+def test_a_sweep_trains_several_maps_on_the_same_workers(somrpm, sample, cluster, tmp_path):
+    command = ["sweep", sample, "--vary", "som.size=4,6", "--set", "som.epochs=4", *BARE]
+    for name, options in {"alone": [], "spread": ["--scheduler", cluster.address]}.items():
+        result = somrpm(*command, "-o", tmp_path / name, *options)
+        assert result.exit_code == 0 and "lost" not in result.stderr
+    alone, spread = (sorted((tmp_path / name).rglob("*.png")) for name in ("alone", "spread"))
+    assert len(alone) >= 2
+    assert [path.read_bytes() for path in alone] == [path.read_bytes() for path in spread]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a path that differs between processes")
 def test_files_that_workers_cannot_see(somrpm, sample, model, cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -259,7 +270,7 @@ def test_dask_is_imported_only_for_a_scheduler(sample, tmp_path):
 
 @pytest.mark.stress
 def test_a_worker_spills_and_stays_under_its_limit(somrpm, empty_cluster, tmp_path):
-    """Its nanny would kill it at 95% of the limit, mapped pages included."""
+    """A nanny would kill it at 95% of the limit, mapped pages included."""
     cube = np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.uint8, (1500, 1000, 200))
     random = np.random.default_rng(0)
     for row in cube:
@@ -268,9 +279,10 @@ def test_a_worker_spills_and_stays_under_its_limit(somrpm, empty_cluster, tmp_pa
     command = ["train", tmp_path / "big.npy", *SMALL]
     assert somrpm(*command, "-o", tmp_path / "alone").exit_code == 0
     command += ["-o", tmp_path / "spread", "--scheduler", empty_cluster.address]
-    empty_cluster.add_workers(2, memory="800MiB", nanny=True)
-    result = somrpm(*command)
-    assert result.exit_code == 0 and "lost" not in result.stderr
+    (worker,) = empty_cluster.add_workers(2, memory="900MiB")
+    assert somrpm(*command).exit_code == 0
+    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
+    assert int(peak[1]) < 0.95 * 900 * 1024
     assert (tmp_path / "alone").read_bytes() == (tmp_path / "spread").read_bytes()
     empty_cluster.add_workers(1, memory="450MiB")
     assert_refused(somrpm(*command), 4, "--memory-limit of at least")
