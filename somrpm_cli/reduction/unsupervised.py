@@ -7,7 +7,7 @@ import numpy as np
 from somrpm_cli.arrays import Array
 
 DIFFERENCES_A_DIMENSION = 4
-NOISE_FLOOR = 1e-9  # of the signal's variance, so that noiseless data can be reduced too
+NOISE_FLOOR = 1e-9  # of the largest variance, so that no direction is free of noise
 
 # Unconverged components still are white and span the same space, so no distance changes.
 # For good: catch_warnings is not safe on threads.
@@ -37,7 +37,7 @@ def mnf(centred: Array, differences: Array, count: int) -> Array:
     kept = min(centred.shape[1], max(count, len(differences) // DIFFERENCES_A_DIMENSION))
     scale = np.eye(centred.shape[1], kept) / centred[:, :kept].std(axis=0)
     signal, noise = (part.T @ part / len(part) for part in (centred @ scale, differences @ scale))
-    origin, floor = np.zeros(kept), NOISE_FLOOR * np.eye(kept)
+    origin, floor = np.zeros(kept), NOISE_FLOOR * max(1, noise.max()) * np.eye(kept)
     fractions = spectral.mnf(
         spectral.GaussianStats(origin, signal), spectral.GaussianStats(origin, noise / 2 + floor)
     )

@@ -136,6 +136,23 @@ def test_few_pixels_few_bands_and_copied_bands(method, shape):
     assert np.isfinite(features).all() and features.std(axis=0).all()
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("method", METHODS)
+@quick
+@given(st.integers(0, 10**6))
+def test_sparse_counts_of_any_scale_give_finite_features(method, seed):
+    random = np.random.default_rng(seed)
+    count, bands = random.integers([2, 1], [14, 30])
+    scales = 10.0 ** random.integers(-9, 9, (2, 1, bands)) * random.integers(2) + 1e-9
+    pixels, differences = (scales * random.poisson(0.3, (2, count, bands))).astype(np.float32)
+    pixels[0] += scales[0, 0]
+    pixels[1] = 0
+    if random.integers(2):  # each spectrum in both classes: nothing tells them apart
+        pixels = pixels.repeat(2, axis=0)
+    features, _ = features_by(method, pixels, np.arange(len(pixels)) % 2, differences[:3])
+    assert np.isfinite(features).all() and features.any()
+
+
 @quick
 @given(
     st.integers(1, 3000), st.integers(1, 12), st.integers(1, 9), st.sampled_from([1e-30, 1, 1e30])
