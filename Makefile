@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint stress clean
+.PHONY: demo test lint stress bench clean
 
 demo: .venv/.installed
 	$(BIN)/somrpm run sample_data/indian_pines.hdr -o out/demo
 	@echo "The picture is out/demo/similarity.png; open out/demo/report.html to explore it."
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -19,15 +19,30 @@ lint: .venv/.installed-dev
 stress: .venv/.installed-dev
 	$(BIN)/pytest -m stress
 
+bench: .venv/.installed-dev .venv-peers/.installed
+	$(BIN)/python benchmarks/training.py
+
+# Somoclu builds only beside NumPy and without nvcc. A peer that fails is listed as missing.
+.venv-peers/.installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet numpy setuptools wheel
+	-.venv-peers/bin/pip install --quiet fastersom
+	-.venv-peers/bin/pip install --quiet xpysom
+	-.venv-peers/bin/pip install --quiet minisom
+	-PATH=/usr/bin:/bin .venv-peers/bin/pip install --quiet --no-build-isolation somoclu
+	touch $@
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q somrpm_cli
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev,dask]'
+	$(BIN)/python -m compileall -q somrpm_cli
 	touch $@ .venv/.installed
 
 clean:

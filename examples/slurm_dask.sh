@@ -1,5 +1,5 @@
 #!/bin/bash
-# Train one model on many nodes, and colour every scene with it. Needs `pip install 'somrpm[dask]'`.
+# Train one model on many nodes, and colour every scene with it. Needs the dask extra.
 #
 #   sbatch slurm_dask.sh scenes.txt study [-c settings.yaml]
 #

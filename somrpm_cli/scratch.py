@@ -6,6 +6,7 @@ import os
 import tempfile
 import threading
 from typing import IO, Self
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +15,17 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.errors import ResourceError
 
 SMALLEST_ARENA = 1 << 24
+
+_mappings: WeakSet[mmap.mmap] = WeakSet()
+_mappings_lock = threading.Lock()
+
+
+def unmap_scratch_pages() -> None:
+    """Leave all scratch pages to the system's cache, so that they no longer count as ours."""
+    with _mappings_lock:
+        mappings = list(_mappings)
+    for mapping in mappings:
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class Scratch:
@@ -56,7 +68,10 @@ class Scratch:
             start = self._arena_start + len(self._arena)
             length = max(pages, start, SMALLEST_ARENA)
             os.ftruncate(descriptor, start + length)
-            self._arena = np.frombuffer(mmap.mmap(descriptor, length, offset=start), np.uint8)
+            mapping = mmap.mmap(descriptor, length, offset=start)
+            self._arena = np.frombuffer(mapping, np.uint8)
+            with _mappings_lock:
+                _mappings.add(mapping)
             self._arena_start, self._used = start, 0
         if hasattr(os, "posix_fallocate"):
             # Writing to a mapped hole on a full disk would kill us with SIGBUS.

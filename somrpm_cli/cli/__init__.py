@@ -3,12 +3,23 @@
 import atexit
 import gc
 import os
-from importlib import import_module
-from importlib.util import find_spec
 
 import click
 
 from somrpm_cli import __version__
+from somrpm_cli.cli import (
+    apply,
+    classify,
+    cluster,
+    config,
+    info,
+    recolor,
+    reduce,
+    roi,
+    run,
+    sweep,
+    train,
+)
 from somrpm_cli.cli.faults import Commands
 
 
@@ -25,12 +36,8 @@ def somrpm() -> None:
     """
 
 
-for name in (
-    "run", "train", "apply", "recolor", "roi", "cluster", "sweep",
-    "reduce", "classify", "info", "config",
-):  # fmt: skip
-    if find_spec(f"{__name__}.{name}"):
-        somrpm.add_command(import_module(f"{__name__}.{name}").command)
+for module in (run, train, apply, recolor, roi, cluster, sweep, reduce, classify, info, config):
+    somrpm.add_command(module.command)
 
 
 def main() -> None:

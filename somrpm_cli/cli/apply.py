@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from somrpm_cli.cli import options
+from somrpm_cli.errors import ConfigError
 
 FREE_SETTINGS = (
     "input.", "output.",
@@ -51,6 +52,8 @@ def command(
         from somrpm_cli.pipeline.class_maps import apply_classifier
         from somrpm_cli.pipeline.reduction_memory import describe_mapping
 
+        if call.device == "cuda":
+            raise ConfigError("a classifier runs on the CPU; leave out --device cuda.")
         classifier = read_classifier(model_path)
         preparation = classifier.preparation
         job = call.job(call.config_over(classifier.config, FREE_SETTINGS), list_file, model_path)

@@ -1,6 +1,7 @@
 """From stored values to valid pixels in physical units: no-data, borders, references, binning."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -107,12 +108,23 @@ def _as_pixels(lines: Array, dtype: type) -> Array:
     count, cols, bands = lines.shape
     planar = abs(lines.strides[2]) > abs(lines.strides[1]) and min(cols, bands) >= LANES
     if not planar:
-        return np.require(lines, dtype, ["C", "W", "A"]).reshape(-1, bands)
+        return _for_kernels(lines, dtype).reshape(-1, bands)
     pixels = np.empty((count * cols, bands), dtype)
     for line in range(count):
-        planes = np.require(lines[line].T, dtype, ["C", "W", "A"])
+        planes = _for_kernels(lines[line].T, dtype)
         _transpose(planes, pixels[line * cols : (line + 1) * cols])
     return pixels
+
+
+def _for_kernels(values: Array, dtype: type) -> Array:
+    """Return a contiguous array, mapped straight from the file if that is how the file has it.
+
+    Nothing writes to it. It only claims to be writable, or numba would compile each kernel twice.
+    """
+    values = np.require(values, dtype, ["C", "A"])
+    interface = values.__array_interface__
+    interface["data"] = (interface["data"][0], False)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=values))
 
 
 @bare_kernel

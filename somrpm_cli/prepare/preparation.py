@@ -57,6 +57,8 @@ class Preparation:
         return values
 
     def pixels(self, values: Array) -> Array:
+        if values.dtype == np.float32 and not self.steps and self.pivot is None:
+            return values
         count, scale, _ = self._ending
         values = self.preprocessed(values, count)
         pixels = np.empty(values.shape, np.float32)

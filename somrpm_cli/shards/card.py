@@ -15,7 +15,7 @@ def open_card() -> Iterator[Backend]:
         import cupy
     except ImportError as error:
         raise ResourceError(
-            f"--device cuda needs CuPy ({_gist(error)}): pip install 'somrpm[cuda]', {REMEDY}"
+            f"--device cuda needs CuPy ({_gist(error)}): install the extra somrpm[cuda], {REMEDY}"
         ) from None
     from somrpm_cli.shards.card_backend import CardBackend
     from somrpm_cli.som.cuda.device import kernel

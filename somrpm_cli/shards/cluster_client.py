@@ -26,7 +26,7 @@ def connected(scheduler: str) -> Iterator[Any]:
         import dask.config
         import distributed
     except ImportError:
-        raise ResourceError("--scheduler needs Dask: pip install 'somrpm[dask]'.") from None
+        raise ResourceError("--scheduler needs Dask: install the extra somrpm[dask].") from None
     address = scheduler if ADDRESS.fullmatch(scheduler) else _address_in(Path(scheduler))
     with ExitStack() as stack:
         # Dask logs a traceback for each dropped connection. We say what matters, once.

@@ -1,6 +1,5 @@
 """What one job keeps on one worker: open scenes, the function of a pass, and training shards."""
 
-import mmap
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 import psutil
 
@@ -17,7 +15,7 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.config.schema import Config
 from somrpm_cli.errors import ResourceError
 from somrpm_cli.runtime import Resources, map_in_order
-from somrpm_cli.scratch import Scratch
+from somrpm_cli.scratch import Scratch, unmap_scratch_pages
 from somrpm_cli.shards.backend import Backend
 from somrpm_cli.shards.cluster_agent import MEMORY_SHARE, Forgotten
 from somrpm_cli.shards.cluster_files import Recipe, Stamps, check_stamps, stamp
@@ -38,27 +36,6 @@ class Share:
     blocks: Sequence[Block]
     recipes: dict[int, Recipe]  # of their scenes
     config: Config
-
-
-class _TrimmedScratch(Scratch):
-    """Dask counts mapped pages as a worker's memory, and would kill it for reading its spill."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.mappings: WeakSet[mmap.mmap] = WeakSet()
-
-    def _reserve(self, size: int) -> Array:
-        reserved = super()._reserve(size)
-        view: Any = self._arena.base
-        self.mappings.add(view.obj)
-        return reserved
-
-    def trim(self) -> None:
-        """Leave the pages to the system's cache. Their contents stay."""
-        with self._lock:
-            mappings = list(self.mappings)
-        for mapping in mappings:
-            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def _while_wanted(
@@ -88,7 +65,7 @@ class _WatchedBackend(Backend):
 class Station:
     def __init__(self, address: str, resources: Resources, wanted: Callable[[], bool]) -> None:
         self.address, self._resources, self._wanted = address, resources, wanted
-        self._decoded, self._spill = _TrimmedScratch(), _TrimmedScratch()
+        self._decoded, self._spill = Scratch(), Scratch()
         self._scenes: dict[Recipe, Scene] = {}
         self._function: Callable[..., Any] | None = None
         self._start_training: Callable[[Array], LocalPixels] | None = None
@@ -96,14 +73,13 @@ class Station:
 
     @contextmanager
     def trimming(self) -> Iterator[None]:
+        """Dask counts mapped pages as memory, and would kill a worker for reading its spill."""
         finished, process = threading.Event(), psutil.Process()
 
         def watch() -> None:
             while not finished.wait(TRIM_EVERY_SECONDS):
-                spilled = self._decoded.mappings or self._spill.mappings
-                if spilled and process.memory_info().rss > self._resources.memory:
-                    self._decoded.trim()
-                    self._spill.trim()
+                if process.memory_info().rss > self._resources.memory:
+                    unmap_scratch_pages()
 
         threading.Thread(target=watch, daemon=True).start()
         try:
@@ -155,7 +131,7 @@ class Station:
     def unload(self) -> None:
         self._start_training = self._pixels = None
         self._spill.__exit__()
-        self._spill = _TrimmedScratch()
+        self._spill = Scratch()
 
     def _plan(self, share: Share) -> MemoryPlan:
         for recipe in share.recipes.values():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,5 +48,19 @@ class Grid:
         (row_a, col_a), (row_b, col_b) = self.places(first), self.places(second)
         return np.hypot(self.wrapped(row_a - row_b) * self.row_spacing, self.wrapped(col_a - col_b))
 
+    @cached_property
+    def around(self) -> Array:
+        """Return distances by the parity of a neuron's row, and the steps in rows and in columns.
+
+        Steps count from -size, so that they need no wrapping.
+        """
+        apart = self.distance(np.array([[0], [self.size]]), np.arange(self.neurons))
+        apart = apart.reshape(2, self.size, self.size)
+        apart[1] = np.roll(apart[1], -1, axis=0)
+        return np.tile(apart, (2, 2))
+
     def are_neighbours(self, first: Array, second: Array) -> Array:
-        return self.distance(first, second) < NEIGHBOUR_DISTANCE
+        size, row, other_row = self.size, first // self.size, second // self.size
+        rows = (row & 1) * 2 * size + size + other_row - row
+        cols = size + (second - other_row * size) - (first - row * size)
+        return self.around.take(rows * 2 * size + cols) < NEIGHBOUR_DISTANCE

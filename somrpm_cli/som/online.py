@@ -30,11 +30,7 @@ def train_online(
     pixels: IndexedPixels, weights: Array, config: SomConfig, seed: int, done: int = 0
 ) -> Iterator[Array]:
     """Yield the weights after each epoch that follows the first `done`."""
-    grid = Grid.of(config)
-    # The torus looks the same from every neuron of an even row, and from every one of an odd row.
-    distances = grid.distance(np.array([[0], [grid.size]]), np.arange(grid.neurons))
-    distances = distances.reshape(2, grid.size, grid.size)
-    distances[1] = np.roll(distances[1], -1, axis=0)
+    distances = Grid.of(config).around
     step = max(1, min(STEP_VALUES // weights.size, STEP_PIXEL_VALUES // weights.shape[1]))
     for epoch in range(done + 1, config.epochs + 1):
         order = np.arange(pixels.count, dtype=np.min_scalar_type(pixels.count))
@@ -44,7 +40,7 @@ def train_online(
         weights = weights.copy()
         for start in range(0, pixels.count, step):
             spectra = pixels.take(order[start : start + step].astype(np.int64))
-            _learn(spectra.astype(np.float64), weights, np.tile(rates, (2, 2)))
+            _learn(spectra.astype(np.float64), weights, rates)
         yield weights
 
 

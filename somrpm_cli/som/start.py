@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from somrpm_cli.config.schema import SomConfig
 
 BLOCK_ROWS = 1024  # fixed, so that the sums do not depend on the threads
-LANCZOS_FROM = 600  # from here on, a full decomposition costs more than importing ARPACK
+KRYLOV_FROM = 400  # bands; with fewer, a full decomposition is as quick
+KRYLOV_BLOCK, KRYLOV_CHECK = 4, 8
 MISSING_VARIANCE = 1e-14  # of the first component's: what is left is rounding
 
 
@@ -54,12 +56,27 @@ def _leading_components(sample: Array, mean: Array, threads: int) -> Array:
 
 def _leading_eigenvectors(matrix: Array) -> tuple[Array, Array]:
     """Return the two largest eigenvalues and their vectors, as far as there are two."""
-    if len(matrix) > LANCZOS_FROM and matrix.any():
-        from scipy.sparse.linalg import eigsh
-
-        start = np.random.default_rng(0).standard_normal(len(matrix))
-        values, vectors = eigsh(matrix / np.abs(matrix.diagonal()).max(), 2, which="LA", v0=start)
-        values *= np.abs(matrix.diagonal()).max()
-    else:
+    size = len(matrix)
+    if size < KRYLOV_FROM:
         values, vectors = np.linalg.eigh(matrix)
-    return values[:-3:-1], vectors[:, :-3:-1]
+        return values[:-3:-1], vectors[:, :-3:-1]
+    # Block Lanczos. Importing ARPACK would take ten times as long as this does.
+    basis = images = np.empty((0, size))
+    random, dust = np.random.default_rng(0), 1e-18 * (matrix.diagonal().max() or 1)
+    block = np.zeros((KRYLOV_BLOCK, size))
+    for step in itertools.count(1):
+        # The dust gives the first directions, and new ones whenever the matrix has none left.
+        block = (block + dust * random.standard_normal(block.shape))[: size - len(basis)]
+        for _ in range(3):  # a block that is nearly in the span loses orthogonality when scaled up
+            block = np.linalg.qr((block - block @ basis.T @ basis).T)[0].T
+        basis, images = np.vstack([basis, block]), np.vstack([images, block := block @ matrix])
+        if step % KRYLOV_CHECK == 0 or len(basis) == size:
+            values, mixes = np.linalg.eigh(images @ basis.T)
+            values, mixes = values[:-3:-1], mixes[:, :-3:-1]
+            vectors = basis.T @ mixes
+            if (
+                len(basis) == size
+                or np.abs(images.T @ mixes - vectors * values).max() <= 1e-14 * values[0]
+            ):
+                break
+    return values, vectors

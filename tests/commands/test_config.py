@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import cubes
 import msgspec
 import pytest
@@ -126,3 +129,9 @@ def test_any_value_is_refused_or_survives_being_printed(tmp_path_factory, key, v
     assert changed(Config(), changes_in_text(printed, path)) == config
     plain = msgspec.json.decode(msgspec.json.encode(config))
     assert config.input.nodata is not None or yaml.safe_load(printed) == plain
+
+
+def test_the_manual_lists_todays_settings():
+    docs = Path(__file__).parents[2] / "docs"
+    page = runpy.run_path(str(docs / "make_configuration.py"))["page"]()
+    assert (docs / "configuration.md").read_text().strip() == page

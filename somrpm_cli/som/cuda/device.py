@@ -11,13 +11,14 @@ import numpy as np
 from somrpm_cli.arrays import Array
 from somrpm_cli.runtime import map_in_order
 from somrpm_cli.simd import WIDE
-from somrpm_cli.som.search.probe import FAR, SAFETY, SHARE, WHOLE_MARGIN, rounding
+from somrpm_cli.som.search.probe import FAR, SAFETY, SHARE, rounding
 
 OnCard = Any  # a C-contiguous cupy.ndarray
 
 THREADS = 128  # of a block
 TILE = 2 * THREADS  # pixels that a block scores
 PANEL = HEAD = 32  # neurons that it scores them against, a bit each in a word; and components
+WHOLE_MARGIN = SHARE**2 * 1.1  # with no tail, only |y|^2 can be off, and by less than a tenth
 PIECE_BYTES = 4 << 20
 SOURCES = ("common.cu", "probe.cu", "score.cu", "settle.cu")
 

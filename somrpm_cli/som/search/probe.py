@@ -148,9 +148,6 @@ def tail_margin(terms: int, head: int) -> float:
     return (SHARE**2 + (2 * math.sqrt(head) + 3) * error) * (1 + error) * (1 + head * error)
 
 
-WHOLE_MARGIN = SHARE**2 * 1.1  # with no tail, only |y|^2 can be off, and by less than a tenth
-
-
 @kernel_part
 def reach_of(lengths: Vector, tails: Vector, margin: float) -> Vector:
     """Return the vector of reaches, from vectors of |y|^2 and |y_tail|^2."""

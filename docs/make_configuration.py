@@ -1,0 +1,63 @@
+"""Print docs/configuration.md from the schema. A test fails when the page is out of date."""
+
+from somrpm_cli.config.loading import PRESETS, preset_names
+from somrpm_cli.config.schema import Config
+from somrpm_cli.config.text import render_value, settings
+
+INTRODUCTION = """\
+# Configuration
+
+<!-- Made by: python docs/make_configuration.py > docs/configuration.md -->
+
+`-c` takes a YAML file or a preset's name, and `--set KEY=VALUE` wins over it. `somrpm config` prints
+the result with comments, ready to edit.
+
+```sh
+somrpm config -c airborne --set som.size=20 > mine.yaml
+```
+
+- A file needs only the keys that it changes. An unknown or repeated key is an error.
+- Paths in a file are relative to that file; those of `--set` to the working folder.
+- Files are UTF-8, and `1e-3` is a number.
+- `apply` starts from the model's settings. It can change `input.*`, `output.*`, `color.shading` and
+  how bands are matched; `recolor` can change `rpm.*`, `color.*` and `seed`.
+"""
+
+
+def limits(setting):
+    signs = {"ge": "from", "gt": "above", "le": "to"}
+    numbers = next((kind for kind in setting.kinds if hasattr(kind, "ge")), None)
+    bounds = {word: getattr(numbers, name, None) for name, word in signs.items()}
+    words = [
+        f"{word} {bound:,g}" for word, bound in bounds.items() if bound is not None and bound < 1e12
+    ]
+    return ", ".join(f"`{choice}`" for choice in setting.choices) or " ".join(words)
+
+
+def page():
+    lines = [INTRODUCTION, "## Presets"]
+    for name in preset_names():
+        lines += [
+            "",
+            f"`{name}`",
+            "",
+            "```yaml",
+            (PRESETS / f"{name}.yaml").read_text().strip(),
+            "```",
+        ]
+    for section in dict.fromkeys(key.rpartition(".")[0] for key in settings()):
+        summary = (
+            type(getattr(Config(), section)).__doc__ if section else "Keys outside any section."
+        )
+        lines += ["", f"## {section or 'General'}", "", summary.splitlines()[0], ""]
+        lines += ["| Key | Default | Values | Meaning |", "|---|---|---|---|"]
+        lines += [
+            f"| `{key}` | `{render_value(setting.default)}` | {limits(setting)} | {setting.description} |"
+            for key, setting in settings().items()
+            if key.rpartition(".")[0] == section
+        ]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(page())
