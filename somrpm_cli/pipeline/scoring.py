@@ -35,7 +35,7 @@ Score = dict[str, Any]
 REASONS = {
     "random": "fewer than two classes have a pixel to train on and another to test on",
     "blocks": f"the labelled area is too small: it takes {LEAST_BLOCKS} blocks with labels, and "
-    f"{LEAST_TEST_PIXELS} test pixels of two classes more than {GAP} pixels from any training",
+    f"{LEAST_TEST_PIXELS} test pixels of two classes more than {GAP} pixels from training ones",
 }
 
 
@@ -77,7 +77,9 @@ def score_splits(studied: Study, methods: list[MethodName]) -> dict[MethodName, 
 
     for kind in kinds:
         if not outcomes[methods[0], kind]:
-            log.warning("there is no score on %s splits: %s", kind.removesuffix("s"), REASONS[kind])
+            log.warning(
+                "there is no score on %s splits, as %s", kind.removesuffix("s"), REASONS[kind]
+            )
     return {
         method: summary(method, kinds[0]) | {kind: summary(method, kind) for kind in kinds[1:]}
         for method in methods

@@ -14,10 +14,7 @@ from somrpm_cli.reduction.scatter import Scatter, output_metric, principal_axes
 from somrpm_cli.reduction.unsupervised import ica, mnf, pca
 
 RIDGES = {"lda": 0.03, "dica": 0.03, "svm-dica": 0.1}  # of the methods that need labels
-LIBRARIES = {
-    "pca": "sklearn.decomposition", "ica": "sklearn.decomposition",
-    "mnf": "spectral", "svm-dica": "sklearn.svm",
-}  # fmt: skip
+LIBRARIES = {"ica": "sklearn.decomposition", "mnf": "spectral", "svm-dica": "sklearn.svm"}
 
 
 def needs_labels(method: MethodName) -> bool:

@@ -15,9 +15,7 @@ warnings.filterwarnings("ignore", "FastICA did not converge")
 
 
 def pca(centred: Array, count: int) -> Array:
-    from sklearn.decomposition import PCA
-
-    return PCA(count, svd_solver="covariance_eigh").fit(centred).components_.T
+    return np.eye(centred.shape[1], count)
 
 
 def ica(centred: Array, count: int, seed: int) -> Array:
@@ -35,7 +33,7 @@ def mnf(centred: Array, differences: Array, count: int) -> Array:
 
     # Too few differences would show no noise at all in some direction, which would then win.
     kept = min(centred.shape[1], max(count, len(differences) // DIFFERENCES_A_DIMENSION))
-    scale = np.eye(centred.shape[1], kept) / centred[:, :kept].std(axis=0)
+    scale = pca(centred, kept) / centred[:, :kept].std(axis=0)
     signal, noise = (part.T @ part / len(part) for part in (centred @ scale, differences @ scale))
     origin, floor = np.zeros(kept), NOISE_FLOOR * max(1, noise.max()) * np.eye(kept)
     fractions = spectral.mnf(

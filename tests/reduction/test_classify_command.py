@@ -22,7 +22,7 @@ from PIL import Image
 
 from somrpm_cli.shards import scene
 
-pytestmark = pytest.mark.filterwarnings("ignore:FastICA did not converge")
+pytestmark = pytest.mark.filterwarnings("ignore:FastICA did not", "ignore:Dataset has no geo")
 
 METHODS = ("svm-dica", "pca", "ica", "mnf", "lda", "dica")
 STORED = Path(__file__).with_name("classifier_v1.npz")
