@@ -9,8 +9,8 @@ INTRODUCTION = """\
 
 <!-- Made by: python docs/make_configuration.py > docs/configuration.md -->
 
-`-c` takes a YAML file or a preset's name, and `--set KEY=VALUE` wins over it. `somrpm config` prints
-the result with comments, ready to edit.
+`-c` takes a YAML file or a preset's name, and `--set KEY=VALUE` wins over it. `somrpm config`
+prints the result with comments, ready to edit.
 
 ```sh
 somrpm config -c airborne --set som.size=20 > mine.yaml
@@ -52,7 +52,8 @@ def page():
         lines += ["", f"## {section or 'General'}", "", summary.splitlines()[0], ""]
         lines += ["| Key | Default | Values | Meaning |", "|---|---|---|---|"]
         lines += [
-            f"| `{key}` | `{render_value(setting.default)}` | {limits(setting)} | {setting.description} |"
+            f"| `{key}` | `{render_value(setting.default)}` | {limits(setting)} | "
+            f"{setting.description} |"
             for key, setting in settings().items()
             if key.rpartition(".")[0] == section
         ]

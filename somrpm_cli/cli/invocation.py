@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+CHANGED_BY = {"rpm": "recolor", "color": "recolor", "reduction": "classify"}
+
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -70,7 +72,7 @@ class Invocation:
                 and value_of(wanted, key) != value
                 and key != "som.init_weights"
             ):
-                remedy = "recolor" if key.startswith(("rpm.", "color.")) else "train"
+                remedy = CHANGED_BY.get(key.partition(".")[0], "train")
                 fixed = f"only `somrpm {remedy}` can change the model's {key}={render_value(value)}"
                 if key in assigned:
                     raise ConfigError(f"{fixed}.")

@@ -76,7 +76,7 @@ def describe_model(model: Model) -> Facts:
 def describe_preparation(preparation: Preparation) -> Facts:
     axis = preparation.bands.used_axis
     return {
-        **_band_facts(preparation.bands),
+        **band_facts(preparation.bands),
         "axis": axis and axis.values.tolist(),
         "axis_unit": axis and axis.unit,
         "preprocess": [step.name for step in preparation.steps],
@@ -101,8 +101,8 @@ def plan_training(job: Job, cubes: Sequence[Path], pictures: bool) -> Facts:
     )
     return {
         "valid_pixels": chosen.valid_pixels,
-        **_band_facts(chosen.feed.preparation.bands),
-        **_space_facts(scenes, plan, held),
+        **band_facts(chosen.feed.preparation.bands),
+        **space_facts(scenes, plan, held),
     }
 
 
@@ -115,16 +115,16 @@ def plan_applying(job: Job, preparation: Preparation, cube: Path) -> Facts:
     bands = scene.bands.dropping(unused, "not used by the model")
     return {
         "cube": str(cube),
-        **_band_facts(bands),
-        **_space_facts([scene], plan, PICTURE_BYTES * scene.pixels),
+        **band_facts(bands),
+        **space_facts([scene], plan, PICTURE_BYTES * scene.pixels),
     }
 
 
-def _band_facts(bands: BandChoice) -> Facts:
+def band_facts(bands: BandChoice) -> Facts:
     return {"bands": bands.total, "used_bands": len(bands.used), "dropped_bands": bands.dropped()}
 
 
-def _space_facts(scenes: Sequence[Scene], plan: MemoryPlan, held: float) -> Facts:
+def space_facts(scenes: Sequence[Scene], plan: MemoryPlan, held: float) -> Facts:
     cubes = [scene.cube for scene in scenes if scene.cube.decoded]
     decoded = sum(cube.pixels * cube.bands * cube.dtype.itemsize for cube in cubes)
     sizes = {

@@ -19,6 +19,7 @@ from somrpm_cli.prepare.bands import (
     BandChoice,
     excluded_bands,
 )
+from somrpm_cli.prepare.gate import FILL_BANDS
 from somrpm_cli.prepare.matching import BandMatch, brightness
 from somrpm_cli.prepare.noise import neighbour_differences, noisy_bands
 from somrpm_cli.prepare.preparation import Preparation
@@ -31,6 +32,7 @@ from somrpm_cli.shards.scene import Scene, same_axis
 log = logging.getLogger(__name__)
 
 NAMED_CUBES = 20
+FLAT_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def choose_bands(corpus: Corpus, config: Config) -> Prepared:
             bands.used[noisy_bands(pixels, differences, config.bands.min_snr)], NOISY
         )
         prepared = _with_bands(found, bands, config)
+    _warn_of_flat_pixels(prepared.sample, config.input)
     for reason, numbers in bands.dropped().items():
         log.info(
             "Dropped %d of %d bands, %s: %s",
@@ -140,6 +143,20 @@ def _with_bands(found: Survey, bands: BandChoice, config: Config) -> Prepared:
     )  # fmt: skip
     feed = Feed(preparation, BandMatch(bands.used), seed=config.seed)
     return Prepared(feed, found.moments.count, sample)
+
+
+def _warn_of_flat_pixels(sample: Array, config: InputConfig) -> None:
+    """Some products fill their borders with a value that could also be a measurement."""
+    few = sample[:: -(-len(sample) // 2048)]
+    levels = few[(few == few[:, :1]).all(axis=1) & (few[:, 0] != 0), 0]
+    if config.nodata is None and few.shape[1] >= FILL_BANDS and len(levels):
+        values, counts = np.unique(levels, return_counts=True)
+        if counts.max() > max(FLAT_SHARE * len(few), 1):
+            log.warning(
+                "%.0f%% of the pixels are %s in every band, and are used as data. "
+                "If that is fill, set input.nodata to the value that the file stores.",
+                100 * counts.max() / len(few), str(values[counts.argmax()]),
+            )  # fmt: skip
 
 
 def _noise_moments(feed: Feed, scene: Scene, block: Block) -> tuple[Moments, Moments]:

@@ -9,7 +9,7 @@ import numpy as np
 from somrpm_cli.errors import ResourceError
 from somrpm_cli.pipeline.adapting import open_for
 from somrpm_cli.pipeline.describing import Facts
-from somrpm_cli.pipeline.inspecting import _band_facts, _space_facts, plan_applying
+from somrpm_cli.pipeline.inspecting import band_facts, plan_applying, space_facts
 from somrpm_cli.pipeline.job import Job
 from somrpm_cli.pipeline.preparing import choose_bands
 from somrpm_cli.prepare.statistics import sample_size
@@ -58,8 +58,8 @@ def describe_fitting(scene: Scene, job: Job, plan: MemoryPlan, labelled: int, ma
     return {
         "valid_pixels": chosen.valid_pixels,
         "labelled_pixels": labelled,
-        **_band_facts(chosen.feed.preparation.bands),
-        **_space_facts([scene], plan, held),
+        **band_facts(chosen.feed.preparation.bands),
+        **space_facts([scene], plan, held),
     }
 
 
@@ -68,5 +68,5 @@ def describe_mapping(job: Job, classifier: Classifier, cube: Path) -> Facts:
     with Scratch() as scratch:
         scene = open_for(classifier.preparation, cube, job.config, scratch)
         plan = plan_features(scene, job, len(classifier.features), 0)
-        space = _space_facts([scene], plan, scene.pixels)
+        space = space_facts([scene], plan, scene.pixels)
     return plan_applying(job, classifier.preparation, cube) | space

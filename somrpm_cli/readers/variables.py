@@ -65,9 +65,10 @@ def _named(request: Request, variables: list[Variable], key: str, name: str) -> 
     ]
     if len(found) != 1:
         also = ", and there is no such file" if key == "wavelengths" else ""
+        setting = "--label-field" if request.role == "plane" else f"input.{key}"
         raise InputError(
             f"{request.path} has no one numeric variable named '{name}'{also}. "
-            f"Set input.{key} to one of: {_listed(found or variables)}."
+            f"Set {setting} to one of: {_listed(found or variables)}."
         )
     return found[0]
 

@@ -41,7 +41,8 @@ def tiff_tags(raster: Raster) -> list[tuple[int, int, int, Any, bool]]:
             for band, name in enumerate(names, 1):
                 stub.set_band_description(band, _unicode(name))
             for value, name in enumerate(raster.class_names or ()):
-                stub.update_tags(1, **{f"CLASS_{value}": _unicode(name)})
+                if name:
+                    stub.update_tags(1, **{f"CLASS_{value}": _unicode(name)})
         data = file.read()
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         return [

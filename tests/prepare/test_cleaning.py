@@ -198,3 +198,11 @@ def test_a_rounded_extreme_still_marks_gaps(run, tmp_path):
     cube[..., 3] = cube[7, 7, 9] = np.finfo(np.float32).min
     found = cubes.metrics(run(cubes.saved_envi(tmp_path, cube, data_ignore_value="-3.40282e+38")))
     assert (found["pixels"]["valid"], found["pixels"]["spikes"]) == (1199, 0)
+
+
+def test_a_flat_value_that_may_be_fill_is_pointed_out(somrpm, run, tmp_path):
+    cube = cubes.materials()
+    cube[:15] = -0.005
+    result = somrpm("run", cubes.saved(tmp_path, cube), "-o", tmp_path / "out", *cubes.small())
+    assert "50% of the pixels are -0.005 in every band" in result.stderr
+    assert invalid(run(cube, {"input.nodata": -0.005})).sum() == 600

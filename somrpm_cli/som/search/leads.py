@@ -73,8 +73,9 @@ def panels_due(leads: Leads, tile: int, best: Array, panels: int, due: Array) ->
             due[panel] = panel
         return panels
     bounds, own, count = leads.bounds[tile], np.float32(0), 0
-    for neuron in best:
-        own = max(own, leads.moves.of_neurons[neuron])
+    for lane in range(len(best)):
+        move = leads.moves.of_neurons[best[lane]]
+        own = move if move > own else own
     for panel in range(panels):
         bounds[panel] = bounds[panel] * SHRINK - (leads.moves.of_panels[panel] + own)
     for panel in range(panels):

@@ -125,11 +125,11 @@ class SparseRows(NamedTuple):
     def unpack(self, pixel: int, buffer: Array) -> None:
         for k in range(len(buffer)):
             buffer[k] = 0
-        for entry in range(self.starts[pixel], self.starts[pixel + 1]):
+        for entry in range(np.uint64(self.starts[pixel]), np.uint64(self.starts[pixel + 1])):
             buffer[self.columns[entry]] += self.values[entry]
 
     def transfer(self, pixel: int, scales: Array, source: Array, target: Array) -> None:
-        for entry in range(self.starts[pixel], self.starts[pixel + 1]):
+        for entry in range(np.uint64(self.starts[pixel]), np.uint64(self.starts[pixel + 1])):
             k = self.columns[entry]
             amount = np.int64(self.values[entry] * scales[k])
             source[k] -= amount
