@@ -53,7 +53,7 @@ def compare(pixels, size, options):
     config = SomConfig(size=size, epochs=options.epochs)
     start = start_weights(pixels[:: len(pixels) // 2000], config, 0, 1)
     chosen = seconds_of(pixels, start, config, options.threads)
-    storages = [DenseRows] + [SparseRows] * (
+    storages = [DenseRows] + [SparseRows] * bool(
         np.count_nonzero(pixels[::97]) < 0.6 * pixels[::97].size
     )
     heads = [head for head in (0, 8, 16, 32, 64) if head < min(start.shape)]

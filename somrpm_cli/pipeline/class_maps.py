@@ -36,7 +36,6 @@ from somrpm_cli.writers.tables import csv_text
 log = logging.getLogger(__name__)
 
 MAP = "classes"
-LARGEST_NAMED_ID = 1000  # a raster lists a name for every value up to its largest
 
 
 def map_classes(
@@ -70,10 +69,9 @@ def write_map(
     ids = np.array([0, *(each.id for each in classes)])
     ids = ids.astype(np.min_scalar_type(ids.max()))
     colormap, names = None, None
-    if ids.itemsize <= 2:  # no format has a palette for wider values
+    if ids.itemsize <= 2:  # no format has a palette or names for wider values
         colormap = np.zeros((int(ids.max()) + 1, 3), np.uint8)
         colormap[ids] = colour_table(classes)[:, :3]
-    if ids.max() <= LARGEST_NAMED_ID:
         given = {each.id: each.name or f"class {each.id}" for each in classes}
         names = ["unclassified", *(given.get(value, "") for value in range(1, int(ids.max()) + 1))]
     write_raster(

@@ -28,6 +28,7 @@ from somrpm_cli.shards.memory import MemoryPlan
 from somrpm_cli.som.batch import train_batch
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.online import IndexedPixels, train_online
+from somrpm_cli.som.search.probe import MOST_TERMS
 from somrpm_cli.som.search.strategy import Planner
 from somrpm_cli.som.start import start_weights
 from somrpm_cli.writers.checkpoint import Checkpoint, Progress
@@ -100,6 +101,10 @@ def train_som(
     job.stopwatch.lap(read=1)
 
     shape = grid.neurons, sample.shape[1]
+    if shape[1] > MOST_TERMS:
+        raise ConfigError(
+            f"a model takes up to {MOST_TERMS:,} bands; leave some out with bands.exclude."
+        )
     progress = checkpoint and checkpoint.load(shape)
     if progress is None and config.som.init_weights:
         progress = Progress(

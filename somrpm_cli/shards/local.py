@@ -15,7 +15,7 @@ from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.rows import Allocate, Rows
 from somrpm_cli.som.search.span import Span
 from somrpm_cli.som.search.steering import Steering
-from somrpm_cli.som.search.strategy import Planner
+from somrpm_cli.som.search.strategy import Job, Planner
 
 SPAN_PRODUCTS = 2e10  # the most work between returns to Python, where signals are seen
 SPANS_PER_THREAD = 6
@@ -41,7 +41,9 @@ class LocalPixels:
         pixel_bytes = sum(part.nbytes for part in rows)
         largest_head = head_bytes(pixel_bytes, self.count, bands) // (4 * self.count)
         terms = max(part.longest for part in rows)
-        self._steering = Steering(planner, self.count, terms, largest_head)
+        self._steering = Steering(
+            planner, Job(self.count / room.threads, 1, terms, largest_head), self.count
+        )
         share = self.count / room.threads
         length = min(
             share / min(max(share // SHORT_SPAN, 1), SPANS_PER_THREAD),

@@ -29,9 +29,14 @@ class Costs:
         return 12 + 0.08 * self.bands
 
     @property
+    def doubt(self) -> float:
+        """One more float64 distance, with all that leads up to it."""
+        return self.distance + self.fetch / 2 + 2 * PAIR_TEST
+
+    @property
     def planning(self) -> float:
         """Fit and try a basis. This is for all pixels together, and no other thread helps."""
-        return 3e6 + 12 * self.neurons * (self.bands + 500)
+        return 2e6 + 10 * self.neurons * (self.bands + 700) + 3000 * self.bands
 
     def product(self, outputs: float) -> float:
         if self.dense:

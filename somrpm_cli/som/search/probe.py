@@ -37,11 +37,12 @@ from somrpm_cli.som.search.tiles import PANEL, as_panels, padded
 
 SHARE = 1 / 32
 FAR = 1e6
+MOST_TERMS = 1_000_000
 SAFETY = 1.001  # covers the few roundings in working out the bounds themselves
 
 
 def rounding(terms: int) -> float:
-    """Bound the relative error of a float32 sum of up to a million products, inputs rounded too."""
+    """Bound the relative error of a float32 sum of up to MOST_TERMS products, inputs rounded too."""
     return 1.25 * (terms + 8) * 2.0**-24
 
 

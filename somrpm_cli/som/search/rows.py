@@ -18,7 +18,7 @@ fetch = method_of_first("fetch")
 unpack = method_of_first("unpack")
 transfer = method_of_first("transfer")
 
-SPARSE_DENSITY = 0.25
+SPARSE_DENSITY = 0.15
 SPARSE_BANDS = 48
 
 

@@ -54,12 +54,13 @@ class Strategy:
 class Job:
     """What a strategy is wanted for."""
 
-    pixels: int
-    passes: float  # over which a projection pays off
+    pixels: float  # for each thread
+    passes: int  # over which a projection pays off
     terms: int
     largest_head: int
     detailed: bool = False
     share: float = 1.0  # of the neurons, that a pixel is scored against
+    ageing: float = 0.0  # what a pixel will waste in a pass, as a basis falls behind the weights
     projected: Screen | None = None  # the screen whose heads are at hand
     drifted: Array | None = None  # the epoch before's weights: they show how a new basis will age
 
@@ -100,7 +101,7 @@ class Planner:
         ]
         if not hopeful:
             return best
-        screen = self._fit(weights, min(hopeful[-1] + 4, largest))
+        screen = self._fit(weights, min(hopeful[-1] + 4, *weights.shape))
         best = self._better(
             best, screen, weights if job.drifted is None else job.drifted, job, new=True
         )
@@ -119,12 +120,17 @@ class Planner:
 
     def _better(self, best: Plan, screen: Screen, weights: Array, job: Job, new: bool) -> Plan:
         """Return the cheapest plan with this screen, or `best` if that is cheaper."""
-        costs, trial = self.costs(weights), Trial(self._pixels, weights, *screen)
+        costs, trial = (
+            self.costs(weights),
+            Trial(self._pixels[:: 1 + len(weights) // 1024], weights, *screen),
+        )
         for size in HEAD_SIZES:
             cost = self._least_cost(costs, size, job, new)
-            if size > len(screen.basis) or cost >= best.cost:
+            if size > min(len(screen.basis), job.largest_head) or cost >= best.cost:
                 break
-            pair_tests, fetches, distances = trial.doubts(size, job.detailed)
+            pair_tests, fetches, distances = trial.doubts(
+                size, job.detailed, (best.cost - cost) / PAIR_TEST
+            )
             cost += pair_tests * PAIR_TEST + fetches * costs.fetch + distances * costs.distance
             if cost < best.cost:
                 best = Plan(Strategy(self.storage, job.terms, screen, size), cost, distances)
@@ -132,4 +138,4 @@ class Planner:
 
     @staticmethod
     def _least_cost(costs: Costs, head: int, job: Job, new: bool) -> float:
-        return costs.screened(head, job.share) + new * costs.product(head) / job.passes
+        return costs.screened(head, job.share) + job.ageing + new * costs.product(head) / job.passes

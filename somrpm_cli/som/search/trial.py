@@ -26,16 +26,19 @@ class Trial:
         distinct, self._leader_rows = np.unique(self._leaders, return_inverse=True)
         self._products = points[distinct] @ points.T
 
-    def doubts(self, size: int, detailed: bool) -> Doubts:
+    def doubts(self, size: int, detailed: bool, most_tests: float) -> Doubts:
+        """Past `most_tests` pair tests, the rest is not worth working out."""
         pixel_heads, heads = self._pixel_heads[:, :size], self._heads[:, :size]
         reach = 2 * np.sqrt(np.maximum(self._pixel_lengths - (pixel_heads**2).sum(axis=1), 0))
         tails = np.maximum(self._lengths - (heads**2).sum(axis=1), 0)
         scores = self._lengths - (2 * pixel_heads) @ heads.T
         error, count = np.outer(reach, np.sqrt(tails)), len(scores)
         limit = np.partition(scores + error, 1)[:, 1] if detailed else (scores + error).min(axis=1)
-        pixel, neuron = np.nonzero(scores - error <= limit[:, None])
-        if detailed:
-            return Doubts(0, 0, len(pixel) / count - 2)
+        listed = scores - error <= limit[:, None]
+        each = np.count_nonzero(listed) / count
+        if detailed or each > most_tests + 1:
+            return Doubts(0, 0, each - 2) if detailed else Doubts(each, 0, 0)
+        pixel, neuron = np.nonzero(listed)
         leader = self._leaders[pixel]
         shared = self._products[self._leader_rows[pixel], neuron]
         shared -= np.einsum("pk,pk->p", heads[leader], heads[neuron])
