@@ -15,7 +15,7 @@ LINE_EVERY_SECONDS = 20
 
 
 def track(items: Iterable[T], doing: str, total: int, done: int = 0) -> Iterator[T]:
-    if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+    if sys.stderr and sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         from tqdm import tqdm
 
         yield from tqdm(items, doing, total, leave=False, initial=done, delay=BAR_DELAY_SECONDS)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 _last_acts: list[Callable[[], object]] = []
 _held_signals: list[list[int]] = []
 
@@ -34,8 +32,10 @@ def uninterrupted() -> Iterator[None]:
 
 
 def stop_on_signals() -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, _receive)
+    signal.signal(signal.SIGINT, _receive)
+    signal.signal(signal.SIGTERM, _receive)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, _receive)
 
 
 def _receive(number: int, frame: object) -> None:

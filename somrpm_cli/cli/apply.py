@@ -19,6 +19,12 @@ FREE_SETTINGS = (
 @options.output(
     "DIR", "The folder to write. {stem} becomes each cube's name; several cubes need it."
 )
+@click.option(
+    "--summary",
+    type=options.PATH,
+    metavar="FILE",
+    help="A table of the cubes. Default, for several: summary.csv above their folders.",
+)
 @options.settings
 @options.limits
 @options.hardware
@@ -28,6 +34,7 @@ def command(
     cubes: tuple[Path, ...],
     list_file: Path | None,
     output: Path,
+    summary: Path | None,
     dry_run: bool,
     **shared: Any,
 ) -> None:
@@ -42,7 +49,7 @@ def command(
     from somrpm_cli.cli.facts import print_facts
     from somrpm_cli.cli.invocation import Invocation, listed_cubes
     from somrpm_cli.pipeline.adapting import check_calibrations
-    from somrpm_cli.pipeline.batches import for_each_cube
+    from somrpm_cli.pipeline.batches import folders_for, for_each_cube
     from somrpm_cli.pipeline.fingerprint import fingerprint
     from somrpm_cli.pipeline.publishing import provenance
     from somrpm_cli.writers.classifier_archive import holds_classifier, read_classifier
@@ -72,8 +79,9 @@ def command(
         plan, work = partial(plan_applying, job, preparation), partial(apply_model, model)
     check_calibrations(preparation, job.config)
     if dry_run:
+        folders_for(paths, str(output))
         for path in paths:
             print_facts(plan(path))
     else:
         source = provenance(model_path, fingerprint([model_path], 1))
-        for_each_cube(job, partial(work, source), paths, str(output))
+        for_each_cube(job, partial(work, source), paths, str(output), summary)

@@ -6,6 +6,7 @@ import click
 
 from somrpm_cli.cli import options
 from somrpm_cli.cli.reduce import METHODS, feature_options, job_with
+from somrpm_cli.cli.streams import show
 
 log = logging.getLogger(__name__)
 
@@ -77,11 +78,11 @@ def _print_scores(metrics: dict[str, Any]) -> None:
     from somrpm_cli.reduction.accuracy import SCORES, scores_by_split
 
     splits = scores_by_split(metrics["methods"], metrics["split"])
-    click.echo(f"{'split':<13}{'method':<10}{'OA':<17}{'AA':<17}kappa")
+    show(f"{'split':<13}{'method':<10}{'OA':<17}{'AA':<17}kappa")
     for kind, scores in splits.items():
         for method, score in scores.items():
             cells = [_cell(score[name], score.get(f"{name}_std")) for name in SCORES]
-            click.echo(f"{kind:<13}{method:<10}{''.join(cells)}".rstrip())
+            show(f"{kind:<13}{method:<10}{''.join(cells)}".rstrip())
     if "random" in splits:
         log.info("Random pixels flatter: only a score on blocks predicts accuracy on new ground.")
 

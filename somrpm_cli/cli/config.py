@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from somrpm_cli.cli import options
+from somrpm_cli.cli.streams import show
 
 
 @click.command("config")
@@ -17,4 +18,4 @@ def command(**shared: Any) -> None:
     from somrpm_cli.cli.invocation import Invocation
     from somrpm_cli.config.text import render_config
 
-    click.echo(render_config(Invocation(**shared).config()), nl=False)
+    show(render_config(Invocation(**shared).config()).rstrip())

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-import click
+from somrpm_cli.cli.streams import show
 
 SHOWN_ITEMS = 6
 
@@ -15,11 +15,11 @@ def print_facts(facts: dict[str, Any], as_json: bool = False) -> None:
             key: None if isinstance(value, float) and not math.isfinite(value) else value
             for key, value in facts.items()
         }
-        click.echo(json.dumps(finite, allow_nan=False))
+        show(json.dumps(finite, allow_nan=False))
         return
     for key, value in facts.items():
         if key != "config":
-            click.echo(f"{key.replace('_', ' ') + ':':<20}{_text(value, whole=key == 'spectrum')}")
+            show(f"{key.replace('_', ' ') + ':':<20}{_text(value, whole=key == 'spectrum')}")
 
 
 def _text(value: Any, whole: bool = False) -> str:

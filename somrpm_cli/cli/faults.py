@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from somrpm_cli.cli.streams import say
 from somrpm_cli.errors import ResourceError, SomrpmError
 
 
@@ -18,5 +19,5 @@ class Commands(click.Group):
             fault = error
         except MemoryError:
             fault = ResourceError("out of memory. Give --memory a limit that this job really has.")
-        click.echo(f"Error: {fault}", err=True)
+        say(f"Error: {fault}")
         raise click.exceptions.Exit(fault.exit_code)

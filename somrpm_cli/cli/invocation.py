@@ -4,17 +4,17 @@ import logging
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
+from somrpm_cli.cli.streams import say
 from somrpm_cli.config.loading import (
     changed,
     changes_in_options,
     changes_in_text,
     find_config,
+    folder_of,
     typed_path,
 )
 from somrpm_cli.config.schema import Config
@@ -33,7 +33,7 @@ CHANGED_BY = {"rpm": "recolor", "color": "recolor", "reduction": "classify"}
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.title()}: " if record.levelno >= logging.WARNING else ""
-        click.echo(label + record.getMessage(), err=True)
+        say(label + record.getMessage())
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Invocation:
     memory: int | None = None
     device: str = "cpu"
     scheduler: str | None = None
+    read: dict[str, str] = field(default_factory=dict)  # the file may be a pipe, so once only
 
     def __post_init__(self) -> None:
         logger = logging.getLogger("somrpm_cli")
@@ -101,7 +102,9 @@ class Invocation:
 
         path = find_config(self.config_name)
         try:
-            return changes_in_text(read_text(path), path)
+            if self.config_name not in self.read:
+                self.read[self.config_name] = read_text(path)
+            return changes_in_text(self.read[self.config_name], path)
         except InputError as error:
             raise ConfigError(str(error)) from None
 
@@ -115,7 +118,7 @@ def listed_cubes(named: Sequence[Path], list_file: Path | None) -> list[Path]:
         for line in read_text(list_file).split("\n"):
             name = line.strip().strip('"')
             if name and not name.startswith("#"):
-                cubes.append(typed_path(name, list_file.parent))
+                cubes.append(typed_path(name, folder_of(list_file)))
     if not cubes:
         raise ConfigError("name at least one cube, on the command line or with --list.")
     distinct: dict[Path, Path] = {}

@@ -29,6 +29,7 @@ def command(cube: Path, output: Path, dry_run: bool, **shared: Any) -> None:
 
         print_facts(plan_training(job, [cube], pictures=True))
     else:
+        from somrpm_cli.pipeline.batches import folders_for
         from somrpm_cli.pipeline.run import run
 
-        run(job, cube, output)
+        run(job, cube, *folders_for([cube], str(output)))

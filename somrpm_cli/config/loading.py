@@ -58,6 +58,11 @@ def find_config(name: str) -> Path:
     raise ConfigError(f"{name} is neither a file nor a preset ({', '.join(preset_names())}).")
 
 
+def folder_of(file: Path) -> Path:
+    """Return what the paths in a file are relative to: for a pipe, the working folder."""
+    return file.parent if file.is_file() and file.parent != Path("/dev") else Path()
+
+
 def typed_path(text: str, folder: Path) -> Path:
     """Return a path as typed in a file of `folder`, perhaps on Windows."""
     path = folder / os.path.expanduser(text)  # noqa: PTH111
@@ -69,7 +74,7 @@ def changes_in_text(text: str, path: Path) -> Changes:
     tree = _parse(text.replace("\N{NO-BREAK SPACE}", " ").expandtabs(), str(path))
     if not isinstance(tree, dict | None):
         raise ConfigError(f"{path} must hold lines of 'key: value'; `somrpm config` prints them.")
-    return _flattened(tree or {}, "", path.parent)
+    return _flattened(tree or {}, "", folder_of(path))
 
 
 def changes_in_options(options: Iterable[str]) -> Changes:
@@ -118,8 +123,8 @@ def _parse(text: str, source: str) -> Any:
         if "escape" in problem:
             problem += "; write a Windows path in single quotes, or with /"
         raise ConfigError(f"{source}{line}: {problem}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise ConfigError(f"{source} is not YAML: {str(error).splitlines()[0]}.") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        raise ConfigError(f"{source} is not YAML: {str(error).partition(chr(10))[0]}.") from None
     pending, seen = [tree], 0
     while pending:  # aliases can make a few lines stand for endless values
         value, seen = pending.pop(), seen + 1

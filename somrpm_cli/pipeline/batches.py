@@ -58,16 +58,20 @@ def folders_for(cubes: Sequence[Path], pattern: str) -> list[Path]:
     return [Path(pattern.replace(STEM, name)) for name in names]
 
 
-def for_each_cube(job: Job, work: Work, cubes: Sequence[Path], pattern: str) -> None:
+def for_each_cube(
+    job: Job, work: Work, cubes: Sequence[Path], pattern: str, table: Path | None = None
+) -> None:
     """One bad cube does not stop the others; the call then fails at the end."""
     folders = folders_for(cubes, pattern)
     with ExitStack() as stack:
         backend = stack.enter_context(job.backend())
-        if len(cubes) == 1:
+        if len(cubes) == 1 and table is None:
             work(job, backend, cubes[0], folders[0])
             return
         above = Path(pattern.partition(STEM)[0] + "_").parent
-        summary = stack.enter_context(OutputFile(above / SUMMARY, [*cubes, *job.settings_files]))
+        summary = stack.enter_context(
+            OutputFile(table or above / SUMMARY, [*cubes, *job.settings_files])
+        )
         with writing(summary.path):
             summary.stage().touch()
         # A Dask worker has another working folder.

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from somrpm_cli import __version__
 from somrpm_cli.arrays import Array
 from somrpm_cli.config.schema import OutputConfig
 from somrpm_cli.pipeline.adapting import adapt, check_gaps, open_for
@@ -91,8 +90,7 @@ def scene_metrics(
     job: Job, classifier: Classifier, scene: Scene, sizes: Array, threads: int
 ) -> dict[str, Any]:
     return {
-        "version": __version__,
-        "command": job.command,
+        **job.signature,
         "cube": provenance(scene.cube.path, fingerprint(scene.files, threads)),
         "pixels": {"total": scene.pixels, "valid": int(sizes.sum())},
         "bands": band_metrics(classifier.preparation.bands),

@@ -10,10 +10,12 @@ import numpy as np
 from somrpm_cli.errors import ConfigError
 from somrpm_cli.model import MODEL_SECTIONS, Model
 from somrpm_cli.pipeline.adapting import adapt, open_for
+from somrpm_cli.pipeline.canvas import LAYERS
 from somrpm_cli.pipeline.describing import Facts
 from somrpm_cli.pipeline.job import Job
 from somrpm_cli.pipeline.preparing import choose_bands
 from somrpm_cli.pipeline.survey import survey
+from somrpm_cli.pipeline.training import check_settings
 from somrpm_cli.prepare.bands import BandChoice
 from somrpm_cli.prepare.gate import clean
 from somrpm_cli.prepare.preparation import Preparation
@@ -23,7 +25,7 @@ from somrpm_cli.shards.memory import MIB, MemoryPlan, head_bytes, plan_memory
 from somrpm_cli.shards.scene import Scene, open_scenes
 from somrpm_cli.som.search.rows import choose_storage
 
-PICTURE_BYTES = 21  # of each pixel: its neuron, distance, shade and false colour
+PICTURE_BYTES = sum(np.empty(shape, dtype).nbytes for dtype, shape, _ in LAYERS.values())
 
 
 def cube_statistics(job: Job, path: Path, stats: bool, pixel: Sequence[int] | None) -> Facts:
@@ -86,6 +88,7 @@ def describe_preparation(preparation: Preparation) -> Facts:
 
 def plan_training(job: Job, cubes: Sequence[Path], pictures: bool) -> Facts:
     config = job.config
+    check_settings(job)
     with Scratch() as scratch:
         scenes = open_scenes(cubes, config.input, scratch)
         plan = plan_memory(scenes, config, job.resources)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from somrpm_cli import __version__
 from somrpm_cli.config.schema import Config
 from somrpm_cli.errors import ConfigError
 from somrpm_cli.pipeline.stopwatch import Stopwatch
@@ -21,6 +22,11 @@ class Job:
     command: str = ""
     settings_files: tuple[Path, ...] = ()  # inputs too, which no output may replace
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    @property
+    def signature(self) -> dict[str, str]:
+        """Return how every metrics.json begins."""
+        return {"version": __version__, "command": self.command}
 
     @contextmanager
     def backend(self) -> Iterator[Backend]:

@@ -1,5 +1,6 @@
 """The last pass: each pixel's neuron, and all that is counted from that."""
 
+import logging
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,6 +9,7 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.pipeline.canvas import Brush, Canvas, Stroke
+from somrpm_cli.pipeline.survey import log_invalid
 from somrpm_cli.prepare.gate import Tally
 from somrpm_cli.prepare.spikes import without
 from somrpm_cli.prepare.statistics import sums_of_present
@@ -18,6 +20,8 @@ from somrpm_cli.som.quality import Farthest, Fit
 from somrpm_cli.som.search.matcher import Matcher
 from somrpm_cli.som.search.scan import Matches
 
+log = logging.getLogger(__name__)
+
 
 @dataclass
 class Census:
@@ -25,6 +29,7 @@ class Census:
 
     hits: Array
     sums: Array  # of each neuron's pixels, as the SOM sees them; zeros unless they were wanted
+    bands: Array  # those of the cube that were read
     tally: Tally
     farthest: Farthest
     fit: Fit = field(default_factory=Fit)
@@ -35,6 +40,11 @@ class Census:
     @property
     def spikes(self) -> int:
         return self.valid - self.fit.pixels
+
+    def log_left_out(self) -> None:
+        log_invalid(self.tally, self.bands)
+        if self.spikes:
+            log.info("Spikes, coloured but left out of every statistic: %d", self.spikes)
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,13 @@ class Mapper:
         pixels = sum(scene.pixels for scene in corpus.scenes)
         tally = Tally.empty(corpus.scenes[0].cube.bands)
         shape = self.grid.neurons, len(self.feed.preparation.bands.used)
-        census = Census(np.zeros(shape[0], np.int64), np.zeros(shape), tally, Farthest(pixels))
+        census = Census(
+            np.zeros(shape[0], np.int64),
+            np.zeros(shape),
+            self.feed.match.bands,
+            tally,
+            Farthest(pixels),
+        )
         for block, mapped in corpus.map(
             partial(self._map_block, canvas.brush if canvas else None), "Mapping"
         ):

@@ -54,7 +54,9 @@ def choose_bands(corpus: Corpus, config: Config) -> Prepared:
     if not len(bands.used) and EXCLUDED in bands.reasons:
         raise ConfigError("bands.exclude and bands.exclude_ranges leave no band.")
     found = survey(corpus, bands, config.seed)
-    varies = found.moments.high > found.moments.low
+    low, high = found.moments.low, found.moments.high
+    # The mean of equal values may be off in its last digit.
+    varies = high > low + (config.input.bin > 1) * 64 * np.finfo(float).eps * np.abs(low)
     if not varies.any():
         count = found.moments.count
         what = "only one valid pixel" if count == 1 else f"{count:,} valid pixels, all identical"

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from somrpm_cli import __version__
 from somrpm_cli.color.scores import score_picture
 from somrpm_cli.color.shading import fit_shading
 from somrpm_cli.model import Model
@@ -73,14 +72,13 @@ def measure(
         int(np.count_nonzero(distance[start : start + COUNTED_AT_ONCE] > limit))
         for start in range(0, len(distance), COUNTED_AT_ONCE)
     )
-    if census.spikes:
-        log.info("Spikes, coloured but left out of every statistic: %d", census.spikes)
+    census.log_left_out()
     return scene, {
-        "version": __version__,
-        "command": job.command,
+        **job.signature,
         "pixels": {
             "total": len(distance),
             "valid": census.valid,
+            "invalid": census.tally.invalid,
             "spikes": census.spikes,
             "novel": novel,
             "novel_share": novel / census.valid,

@@ -1,9 +1,7 @@
 """Take up a finished run again: its cube, its model and each pixel's neuron."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +10,6 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from somrpm_cli import __version__
 from somrpm_cli.arrays import Array
 from somrpm_cli.errors import ConfigError, InputError
 from somrpm_cli.model import Model
@@ -33,8 +30,7 @@ from somrpm_cli.shards.corpus import Block, Corpus, Feed
 from somrpm_cli.shards.memory import Budget, plan_memory
 from somrpm_cli.shards.scene import Scene
 from somrpm_cli.som.search.rows import Allocate
-from somrpm_cli.writers.files import with_sidecars
-from somrpm_cli.writers.folder import MANIFEST, METRICS, OutputFolder
+from somrpm_cli.writers.folder import METRICS, OutputFolder, is_as_written
 from somrpm_cli.writers.model_archive import read_model
 
 STRIP_PIXELS = 1 << 20
@@ -89,7 +85,7 @@ class ReopenedRun:
 
     def commit(self, folder: OutputFolder, metrics: dict[str, Any]) -> None:
         run = str(self.place.folder.absolute())
-        first = {"version": __version__, "command": self.job.command, "run": run}
+        first = self.job.signature | {"run": run}
         seconds = {"total": self.job.stopwatch.seconds()["total"]}
         folder.commit(first | metrics | self.sources | {"seconds": seconds})
 
@@ -98,7 +94,7 @@ class ReopenedRun:
         """Return (depth, rows, cols): the run's raster if that is as written, else a new search."""
         bmu = self.allocate(self.scene.shape, np.uint16)
         raster = self.place.folder / f"bmu{RASTER_SUFFIXES[self.place.record.config.output.format]}"
-        if _is_as_written(raster):
+        if is_as_written(raster):
             plane = open_plane(raster, self.scratch)
             for z, rows in strips(bmu.shape):
                 first = z * plane.rows
@@ -185,14 +181,3 @@ def _changed(name: str, place: RunPlace, option: str) -> InputError:
         f"{name} has changed since {place.folder} was written, or is another file. "
         f"Run it again, or name the original with {option}."
     )
-
-
-def _is_as_written(raster: Path) -> bool:
-    with suppress(OSError, ValueError, TypeError):
-        written = json.loads(raster.with_name(MANIFEST).read_bytes())
-        for name in with_sidecars(raster.name):
-            with raster.with_name(name).open("rb") as file:
-                if [name, hashlib.file_digest(file, "sha256").hexdigest()] not in written:
-                    return False
-        return True
-    return False

@@ -18,7 +18,7 @@ from somrpm_cli.scratch import Scratch
 from somrpm_cli.shards.memory import Budget, plan_memory
 from somrpm_cli.shards.scene import open_scenes
 from somrpm_cli.writers.checkpoint import Checkpoint
-from somrpm_cli.writers.files import OutputFile
+from somrpm_cli.writers.files import OutputFile, name_key
 from somrpm_cli.writers.folder import OutputFolder
 from somrpm_cli.writers.model_archive import write_model
 
@@ -66,11 +66,13 @@ def train(job: Job, cubes: Sequence[Path], output: Path) -> None:
         )
         key = checkpoint_key(job, fingerprint(files, plan.threads))
         checkpoint = stack.enter_context(
-            Checkpoint(output.with_name(f".{output.name}{CHECKPOINT}"), key)
+            Checkpoint(output.with_name(f"{CHECKPOINT[:-4]}-{name_key(output.name)}.npz"), key)
         )
         corpus = backend.corpus(scenes, plan)
         trained = train_som(job, backend, corpus, plan, checkpoint)
-        som = trained.som(trained.mapper.map(corpus))
+        census = trained.mapper.map(corpus)
+        census.log_left_out()
+        som = trained.som(census)
         _save(file, coloured(config, trained.preparation, som, plan.threads))
 
 

@@ -8,15 +8,16 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.errors import InputError
-from somrpm_cli.prepare.bands import MISSING, BandChoice
-from somrpm_cli.prepare.gate import Tally, clean
+from somrpm_cli.prepare.bands import MISSING, BandChoice, band_numbers
+from somrpm_cli.prepare.gate import ALL_ZERO, GAP, RARE_ZEROS, WITH_DATA, Tally, clean
 from somrpm_cli.prepare.statistics import Lottery, Moments, Sample, sample_size
 from somrpm_cli.shards.corpus import Block, Corpus
 from somrpm_cli.shards.scene import Scene
 
 log = logging.getLogger(__name__)
 
-RARE_ZEROS = 0.05  # of the values of three bands in four; the others may be clipped water bands
+MANY_GAPS = 0.05  # of the pixels that hold data
+NAMED_BANDS = 5
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,16 @@ def survey(corpus: Corpus, bands: BandChoice, seed: int) -> Survey:
         if missing.any():
             bands = bands.dropping(bands.used[missing], MISSING)
             continue
-        if zero_is_fill and not _zeros_are_rare(tallies, bands.used):
+        whole = Tally(*(np.sum(parts, axis=0) for parts in zip(*tallies, strict=True)))
+        if zero_is_fill and whole.zero_share(bands.used) >= RARE_ZEROS:
             zero_is_fill = False
-            if any(tally.pixels[1] for tally in tallies):
+            if whole.pixels[ALL_ZERO]:
                 continue
         break
     if not moments.count:
         raise no_valid_pixel(names(corpus))
     for scene, tally in zip(corpus.scenes, tallies, strict=True):
-        if not tally.pixels[0]:
+        if not tally.pixels[WITH_DATA]:
             log.warning("%s has no valid pixel", scene.cube.path)
     return Survey(bands, zero_is_fill, moments, sample.columns()[0])
 
@@ -88,8 +90,14 @@ def _look(
     return found.tally, Moments.of(found.values), tickets, found.values[drawn]
 
 
-def _zeros_are_rare(tallies: list[Tally], bands: Array) -> bool:
-    pixels = sum(int(tally.pixels[0]) for tally in tallies)
-    zeros = np.sum([tally.zeros[bands] for tally in tallies], axis=0)
-    zeros = zeros[zeros < pixels]  # a band of nothing but zeros is dead, and says nothing
-    return not len(zeros) or bool(np.quantile(zeros, 0.75) < RARE_ZEROS * pixels)
+def log_invalid(tally: Tally, used: Array) -> None:
+    if counts := [f"{count:,} {reason}" for reason, count in tally.invalid.items() if count]:
+        log.info("Invalid pixels: %s", ", ".join(counts).replace("_", "-"))
+    if (share := tally.pixels[GAP] / max(tally.pixels[WITH_DATA], 1)) > MANY_GAPS:
+        gappy = np.intersect1d(np.flatnonzero(tally.missing), used)
+        worst = np.sort(gappy[np.argsort(-tally.missing[gappy], kind="stable")[:NAMED_BANDS]])
+        log.warning(
+            "%.0f%% of the pixels are lost to gaps in single bands, most of all in %s. "
+            "To keep them, leave such bands out with bands.exclude.",
+            100 * share, band_numbers(worst),
+        )  # fmt: skip

@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec import structs
 
-from somrpm_cli import __version__
 from somrpm_cli.arrays import Array
 from somrpm_cli.config.schema import Config, InputConfig
 from somrpm_cli.errors import ConfigError, InputError, SomrpmError
@@ -80,7 +79,7 @@ def sweep(
         names = [TABLE, SHEET, *(name for trial in trials for name in trial.files.values())]
         sharing: dict[str, list[Trial]] = {}
         for trial in trials:
-            sharing.setdefault(checkpoint_key(trial.job, []), []).append(trial)
+            sharing.setdefault(checkpoint_key(trial.job, ""), []).append(trial)
         with OutputFolder(output, [*inputs, *job.settings_files], names) as folder:
             source = provenance(cube, fingerprint(trials[0].scene.files, trials[0].plan.threads))
             for group in sharing.values():
@@ -93,7 +92,7 @@ def sweep(
             folder.write(TABLE, csv_text(rows[0], (row.values() for row in rows)))
             folder.write(SHEET, _sheet(trials))
             folder.commit({
-                "version": __version__, "command": job.command, "cube": source,
+                **job.signature, "cube": source,
                 "trainings": len(sharing), "runs": rows, "seconds": job.stopwatch.seconds(),
             })  # fmt: skip
     log.info("Wrote %s in %.1f s", output, job.stopwatch.seconds()["total"])

@@ -143,6 +143,10 @@ def train_som(
 
 
 def _given_weights(path: Path, grid: Grid, shape: tuple[int, int]) -> Array:
+    if path.suffix.lower() == ".npz":
+        raise ConfigError(
+            "som.init_weights takes a .npy file: save the archive's `weights` as one."
+        )
     with reading(path):
         given = np.lib.format.open_memmap(path, "r")
     if (

@@ -13,6 +13,11 @@ from somrpm_cli.simd import LANES, transpose
 
 FILL_BANDS = 5  # fewer equal values may be chance
 FILL_BELOW = -999
+RARE_ZEROS = 0.05  # of the values of three bands in four; the others may be clipped water bands
+
+# What `Tally.pixels` counts. The last four are the reasons for which a pixel is invalid.
+WITH_DATA, ALL_ZERO, MASKED, NO_DATA, BORDER, GAP = range(6)
+REASONS = {MASKED: "masked", NO_DATA: "no_data", BORDER: "border", GAP: "gap"}
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,13 @@ class Tally(NamedTuple):
 
     missing: Array
     zeros: Array
-    pixels: Array  # two numbers: those that hold data, and those that are 0 throughout
+    pixels: Array  # before binning
 
     @staticmethod
     def empty(bands: int) -> "Tally":
-        return Tally(np.zeros(bands, np.int64), np.zeros(bands, np.int64), np.zeros(2, np.int64))
+        return Tally(
+            np.zeros(bands, np.int64), np.zeros(bands, np.int64), np.zeros(GAP + 1, np.int64)
+        )
 
     def add(self, other: "Tally") -> None:
         for own, more in zip(self, other, strict=True):
@@ -48,7 +55,17 @@ class Tally(NamedTuple):
 
     @property
     def mostly_missing(self) -> Array:
-        return 2 * self.missing > self.pixels[0]
+        return 2 * self.missing > self.pixels[WITH_DATA]
+
+    @property
+    def invalid(self) -> dict[str, int]:
+        return {name: int(self.pixels[reason]) for reason, name in REASONS.items()}
+
+    def zero_share(self, bands: Array) -> float:
+        """Return the figure that RARE_ZEROS is for."""
+        shares = self.zeros[bands] / max(self.pixels[WITH_DATA], 1)
+        shares = shares[shares < 1]  # a band of nothing but zeros is dead, and says nothing
+        return float(np.quantile(shares, 0.75)) if len(shares) else 0.0
 
 
 @dataclass(frozen=True)
@@ -153,6 +170,7 @@ def _find_valid(
     nodata, ceiling = rule.nodata, rule.ceiling
     for pixel in range(len(values)):
         if not valid[pixel]:
+            tally.pixels[MASKED] += 1
             continue
         spectrum = values[pixel]
         equal, level = 0, nodata
@@ -164,20 +182,23 @@ def _find_valid(
                     break
                 equal, level = equal + 1, value
         if equal > 0 and level == 0:
-            tally.pixels[1] += 1
+            tally.pixels[ALL_ZERO] += 1
             fill = rule.zero_is_nodata or (rule.zero_is_fill and equal >= rule.fill_count)
         else:
             fill = equal >= rule.fill_count and (level <= FILL_BELOW or level == rule.largest)
         if fill or equal == 0:
+            declared = equal == 0 or (level == 0 and rule.zero_is_nodata)
+            tally.pixels[NO_DATA if declared else BORDER] += 1
             valid[pixel] = False
             continue
-        tally.pixels[0] += 1
+        tally.pixels[WITH_DATA] += 1
         gaps = np.int32(0)
         for k in range(len(spectrum)):
             missing = (not abs(spectrum[k]) < ceiling) | (spectrum[k] == nodata)
             gaps = np.int32(gaps | (required[k] & missing))
             zeros[k] += spectrum[k] == 0
         if gaps:
+            tally.pixels[GAP] += 1
             valid[pixel] = False
             for k in range(len(spectrum)):
                 tally.missing[k] += not abs(spectrum[k]) < ceiling or spectrum[k] == nodata

@@ -67,6 +67,8 @@ class Preparation:
         return pixels
 
     def pivoted(self, sample: Array) -> "Preparation":
+        if self._ending[0] and sample.dtype == np.float32:  # the steps have rounded already
+            return self
         few = self.preprocessed(sample[:: -(-len(sample) // 1024)], self._ending[0])
         far = np.abs(few[0]) > FAR_OFFSET * few.std(axis=0, dtype=np.float64)
         return replace(self, pivot=np.where(far, few[0], 0.0).astype(float) if far.any() else None)

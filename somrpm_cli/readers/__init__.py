@@ -21,6 +21,7 @@ __all__ = ["open_cube", "open_cubes", "open_plane", "open_reference", "read_lege
 log = logging.getLogger(__name__)
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+BARE_ARRAYS = ("npy", "npz", "matlab", "hdf5")
 MASS_BIN_SETTINGS = ("mass_bin_width", "mass_bin_unit", "mass_bins")
 
 
@@ -69,9 +70,15 @@ def open_plane(path: Path, scratch: Scratch, variable: str | None = None) -> Cub
     return bands_as_slices(_open([request])[0])
 
 
-def open_reference(path: Path, scratch: Scratch) -> Cube:
-    """Open a dark or white capture: a cube, one line (cols x bands), or one spectrum."""
-    request = Request(path, InputConfig(), scratch, "reference")
+def open_reference(path: Path, scratch: Scratch, axes: str | None = None) -> Cube:
+    """Open a dark or white capture: a cube, one line (cols x bands), or one spectrum.
+
+    A bare 3-D array has the `axes` of the cube that it belongs to.
+    """
+    frame = (axes or "").lower().replace("z", "")
+    bare = sorted(frame) == sorted("yxb") and format_of(path) in BARE_ARRAYS
+    config = InputConfig(axes=frame if bare else None)
+    request = Request(path, config, scratch, "reference")
     if format_of(path) == "envi" and (
         path.suffix.lower() in TEXT_SUFFIXES or (header_beside(path) is None and is_text(path))
     ):

@@ -171,9 +171,10 @@ def _binned(request: Request, spectra: _Spectra, axis: SpectralAxis) -> Source:
 
 def _cube(request: Request, spectra: _Spectra, bins: SpectralAxis | None) -> Cube:
     (depth, rows, cols), pixels = _grid(spectra.xml, spectra.index)
-    axis = spectra.common_axis or bins
+    # One point of a profile is no match for the sum over a bin.
+    axis = bins if bins and bins.widths is not None else spectra.common_axis or bins
     assert axis is not None
-    if spectra.common_axis:
+    if axis is spectra.common_axis:
         kind, table = "imzML (continuous)", _continuous(request, spectra)
     else:
         kind, table = "imzML (processed)", _binned(request, spectra, axis)
@@ -204,11 +205,11 @@ def _cube(request: Request, spectra: _Spectra, bins: SpectralAxis | None) -> Cub
 
 
 def read_all(requests: Sequence[Request], bins: SpectralAxis | None = None) -> list[Cube]:
-    """Processed files share `bins`, or else bins chosen over all of them."""
+    """Files share `bins`, or else bins chosen over all of them if any is processed."""
     opened = [_open(request) for request in requests]
     processed = [spectra for spectra in opened if spectra.common_axis is None]
     if processed and bins is None:
-        peaks = itertools.chain.from_iterable(spectra.all_peaks() for spectra in processed)
+        peaks = itertools.chain.from_iterable(spectra.all_peaks() for spectra in opened)
         bins = choose_bins(peaks, requests[0].config)
     if processed and bins is not None and bins.unit != "m/z":
         raise InputError(

@@ -77,8 +77,10 @@ def finished(cube: Cube, request: Request) -> Cube:
     names = cube.band_names
     usable = names is not None and len(names) == cube.bands and any(names)
     cube = replace(cube, band_names=names if usable else None)
+    axis_file = request.config.wavelengths if request.axis_variable is None else None
     cube = replace(
         cube,
+        files=(*cube.files, Path(axis_file)) if axis_file else cube.files,
         nodata=_nodata(cube, request.config.nodata),
         axis=_axis(cube, request),
         gain=_per_band(cube.gain, 1, "gain", cube),

@@ -17,7 +17,7 @@ from somrpm_cli.som.fixed_point import scales_for
 from somrpm_cli.som.search.rows import Allocate, Rows, Storage
 from somrpm_cli.som.search.sparse import SparseRows
 
-ROUNDING = 4 * np.finfo(np.float32).eps  # what preprocessing can make of equal pixels
+ROUNDING = 16 * np.finfo(np.float32).eps  # what preprocessing can make of equal pixels
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ class Extent:
         if not (self.high > self.low + ROUNDING * peaks).any():
             raise InputError(
                 "all training pixels are identical after preprocessing, so there is nothing to "
-                "colour. Leave out the step of `preprocess` that erases their differences."
+                "colour. Leave out the step of `preprocess` that erases their differences, "
+                "or raise som.max_pixels."
             )
         return scales_for(self.count, peaks)
 

@@ -76,7 +76,9 @@ class Scene:
                 kept = self.marked(plane, z, rows)[: stop - start, : cube.cols] == wanted
                 mask = kept if mask is None else mask & kept
         dark, white = (
-            _physical(capture, start, stop) if capture and line is None else line
+            _physical(capture, start % capture.lines, (stop - 1) % capture.lines + 1)
+            if capture and line is None
+            else line
             for capture, line in zip((self.dark, self.white), self._reference_lines, strict=True)
         )
         return Stored(
@@ -97,10 +99,10 @@ class Scene:
 
     @cached_property
     def _reference_lines(self) -> list[Array | None]:
-        """Return the mean scan line of each capture that is not a full frame."""
-        frame = (self.cube.lines, self.cube.cols)
+        """Return the mean scan line of each capture that is not a full frame, or one a slice."""
+        frames = ((self.cube.lines, self.cube.cols), (self.cube.rows, self.cube.cols))
         return [
-            _mean_line(capture) if capture and (capture.lines, capture.cols) != frame else None
+            _mean_line(capture) if capture and (capture.lines, capture.cols) not in frames else None
             for capture in (self.dark, self.white)
         ]
 
@@ -132,13 +134,16 @@ def open_scenes(
     scratch: Scratch,
     mass_axis: SpectralAxis | None = None,
 ) -> list[Scene]:
-    cubes = open_cubes(paths, config, scratch, mass_axis)
+    distinct: dict[frozenset[Path], Cube] = {}
+    for cube in open_cubes(paths, config, scratch, mass_axis):  # `*` names both header and data
+        distinct.setdefault(frozenset(file.resolve() for file in cube.files), cube)
+    cubes = list(distinct.values())
     masks = [
         open_plane(Path(name), scratch) if name else None
         for name in (config.keep_mask, config.drop_mask)
     ]
     captures = [
-        open_reference(Path(name), scratch) if name else None
+        open_reference(Path(name), scratch, config.axes) if name else None
         for name in (config.dark, config.white)
     ]
     scenes = [Scene(cube, config, *masks, *captures) for cube in cubes]

@@ -16,13 +16,17 @@ def with_sidecars(name: str) -> list[str]:
     return [name, f"{stem}.hdr"] if suffix.lower() in ENVI_SUFFIXES else [name]
 
 
+def name_key(name: str) -> str:
+    """Return a short stand-in for a file's name, which may be too long to add anything to."""
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+
+
 class OutputFile(Staging):
     """A context in which one file is replaced whole, or not at all."""
 
     def __init__(self, path: Path, inputs: Iterable[Path]) -> None:
         names = with_sidecars(path.name)
-        key = hashlib.sha256(os.fsencode(names[-1])).hexdigest()[:16]
-        super().__init__(path, path.parent, f"-{key}", inputs, names)
+        super().__init__(path, path.parent, f"-{name_key(names[-1])}", inputs, names)
 
     def _check_header(self, header: Path) -> None:
         super()._check_header(header)

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from somrpm_cli.stopping import uninterrupted
+from somrpm_cli.writers.files import with_sidecars
 from somrpm_cli.writers.staging import Staging, writing
 
 METRICS = "metrics.json"
@@ -42,6 +43,22 @@ def _digest(path: Path) -> str | None:
     return None
 
 
+def _records(folder: Path) -> list[Record]:
+    try:
+        listed = json.loads((folder / MANIFEST).read_bytes())
+        records = dict.fromkeys(msgspec.convert(listed, list[Record]))
+        return [record for record in records if "\0" not in record[0]]
+    except (OSError, ValueError, msgspec.ValidationError):
+        return []  # with no readable record, nothing counts as ours
+
+
+def is_as_written(output: Path) -> bool:
+    """Tell whether an output in a job's folder, and its header, are still what we wrote."""
+    records = _records(output.parent)
+    names = with_sidecars(output.name)
+    return all((name, _digest(output.with_name(name))) in records for name in names)
+
+
 class OutputFolder(Staging):
     """A context in which a folder's outputs are replaced together, or not at all."""
 
@@ -63,7 +80,7 @@ class OutputFolder(Staging):
         with writing(self.path):
             names = self._staged_names()
             ours = [(name, _digest(self._staging / name) or "") for name in names]
-            earlier = self._earlier_records()
+            earlier = [each for each in _records(self.path) if self._is_inside(each[0])]
             left_over = [
                 (name, digest)
                 for name, digest in earlier
@@ -91,18 +108,6 @@ class OutputFolder(Staging):
         for name, digest in ours:
             if (name, digest) not in earlier:
                 self._warn_of_sidecars(name)
-
-    def _earlier_records(self) -> list[Record]:
-        try:
-            listed = json.loads((self.path / MANIFEST).read_bytes())
-            records = msgspec.convert(listed, list[Record])
-            return [
-                record
-                for record in dict.fromkeys(records)
-                if "\0" not in record[0] and self._is_inside(record[0])
-            ]
-        except (OSError, ValueError, msgspec.ValidationError):
-            return []  # with no readable record, nothing counts as ours
 
     def _is_unchanged_or_gone(self, name: str, digest: str) -> bool:
         return not os.path.lexists(self.path / name) or _digest(self.path / name) == digest

@@ -84,6 +84,8 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("- seed", "key: value"),
         ("seed: !!python/object/apply:os.getpid []", "constructor"),
         ('input:\n  dark: "C:\\users\\dark.hdr"', "Windows path"),
+        ("seed: !!bool x", "not YAML"),
+        ("seed: !!timestamp x", "not YAML"),
         ("seed: [1", "line 1"),
         ("seed: " + "[" * 5000, "not YAML"),
         (BOMB, "100,000"),

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import cubes
 import numpy as np
@@ -49,6 +50,11 @@ FAULTS = {
         3,
         "identical",
     ),
+    "only brightness differs": (
+        cube_of(cubes.materials(bands=1) * cubes.materials(1, 1), {"preprocess": "tic"}),
+        3,
+        "identical",
+    ),
     "beyond float32": (cube_of(cubes.materials().astype(float) * 1e60), 3, "too large"),
     "mask of another size": (with_array("input.keep_mask", np.ones((40, 30))), 3, "40 x 30"),
     "mask of nothing": (with_array("input.keep_mask", np.zeros((30, 40))), 3, "masks"),
@@ -83,9 +89,11 @@ def test_an_unwritable_folder_is_found_before_training(somrpm, sample, tmp_path)
 
 def test_no_input_is_replaced(run, somrpm, tmp_path):
     cube = cubes.saved_envi(tmp_path, cubes.materials(), "bmu")
-    folder = run(cube)
+    folder, axis = run(cube), tmp_path / "axis.txt"
+    np.savetxt(axis, 400 + np.arange(24))
     before = cubes.contents(tmp_path)
     for arguments in (
+        ["train", cube, "-o", axis, "--set", f"input.wavelengths={axis}"],
         ["train", cube, "-o", tmp_path / "bmu.img"],
         ["train", cube, "-o", cube],
         ["run", cube, "-o", tmp_path, "--set", "output.format=envi"],
@@ -128,12 +136,13 @@ def test_a_full_disk(run, tmp_path):
 def start_training(cube, folder, settings=LONG):
     """Return a job that is in the middle of its epochs."""
     arguments = cubes.command("run", cube, "-o", folder, "-v", *cubes.small(settings))
-    job = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    hear = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    job = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=hear)
     assert any(line.startswith("epoch 5:") for line in job.stderr)
     return job
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_stopped_job_resumes_to_the_same_bytes(run, somrpm, tmp_path, number):
     cube = cubes.saved(tmp_path, cubes.materials())
     folder = run(cube)
@@ -263,3 +272,20 @@ def test_defaults_follow_what_the_job_was_given(
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(os, "environ", environment)
     assert (runtime.default_threads(), runtime.default_memory()) == (threads, mebibytes << 20)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
+def test_a_lost_log_loses_nothing_but_lost_data_is_an_error(tmp_path):
+    arguments = "run", cubes.saved(tmp_path, cubes.materials()), "-o", tmp_path / "{stem}"
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        assert subprocess.call(cubes.command(*arguments, *cubes.small()), stderr=full) == 0
+        assert subprocess.call(cubes.command("config"), stdout=full, stderr=full) == 4
+    assert cubes.metrics(tmp_path / "cube")["pixels"]["valid"] == 1200
+
+
+def test_a_piped_configuration_is_read_once(tmp_path):
+    path = cubes.saved(tmp_path, cubes.materials())
+    result = cubes.process(
+        "info", path, "--stats", "--json", "-c", "/dev/stdin", input="input: {bin: 2}"
+    )
+    assert '"valid_pixels": 300' in result.stdout

@@ -267,3 +267,36 @@ def test_foreign_newer_and_absurd_archives(somrpm, sample, tmp_path):
     for name, words in (expected | {"absent": "No such file"}).items():
         result = somrpm("apply", tmp_path / f"{name}.npz", sample, "-o", tmp_path / "out")
         assert result.exit_code == 3 and words in result.stderr
+
+
+def test_a_brighter_cube_is_no_heap_of_spikes_when_preprocessing_removes_the_scale(
+    run, somrpm, tmp_path
+):
+    trained = run(cubes.materials(), {"preprocess": ["tic"]})
+    bright = cubes.saved(tmp_path, cubes.materials() * 2**14, "bright.npy")
+    somrpm("apply", trained / "model.npz", bright, "-o", tmp_path / "out", *cubes.small())
+    for part in ("pixels", "som", "color"):
+        assert cubes.metrics(tmp_path / "out")[part] == cubes.metrics(trained)[part]
+
+
+def test_each_cube_decides_whether_its_empty_pixels_are_data(run, somrpm, tmp_path):
+    low = cubes.counts()
+    high = low + np.uint16(1)
+    low[:10] = high[:10] = 0
+    for source, target, valid in ((high, low, 1200), (low, high, 800)):
+        model = run(source) / "model.npz"
+        somrpm(
+            "apply", model, cubes.saved(tmp_path, target), "-o", tmp_path / "out", *cubes.small()
+        )
+        assert cubes.metrics(tmp_path / "out")["pixels"]["valid"] == valid
+
+
+def test_a_cube_named_by_header_and_by_data_trains_once(somrpm, trained, tmp_path):
+    somrpm("train", *tmp_path.glob("first.*"), "-o", tmp_path / "model.npz", *cubes.small())
+    assert (tmp_path / "model.npz").read_bytes() == (trained / "model.npz").read_bytes()
+
+
+def test_a_summary_of_ones_own(somrpm, trained, tmp_path):
+    options = "-o", tmp_path / "{stem}", "--summary", tmp_path / "task-3.csv", *cubes.small()
+    somrpm("apply", trained / "model.npz", tmp_path / "first.hdr", *options)
+    assert len((tmp_path / "task-3.csv").read_text().splitlines()) == 2

@@ -206,3 +206,29 @@ def test_a_flat_value_that_may_be_fill_is_pointed_out(somrpm, run, tmp_path):
     result = somrpm("run", cubes.saved(tmp_path, cube), "-o", tmp_path / "out", *cubes.small())
     assert "50% of the pixels are -0.005 in every band" in result.stderr
     assert invalid(run(cube, {"input.nodata": -0.005})).sum() == 600
+
+
+def test_one_frame_corrects_every_slice_and_has_the_cubes_axes(run, tmp_path):
+    volume = np.stack([cubes.materials(24, 24, seed=seed) for seed in range(2)], axis=2)
+    white = np.random.default_rng(0).uniform(1000, 2000, (24, 24, 24))
+    settings = {"input.white": cubes.saved(tmp_path, white.transpose(2, 0, 1), "white.npy")}
+    found = run(volume.transpose(3, 2, 0, 1), settings | {"input.axes": "bzyx"})
+    expected = run((volume / white[:, :, None]).astype(np.float32))
+    np.testing.assert_allclose(model(found), model(expected), rtol=1e-6)
+
+
+def test_invalid_pixels_are_counted_by_their_reason(somrpm, tmp_path):
+    cube, mask = cubes.materials(), np.zeros((30, 40))
+    mask[0], cube[1:3], cube[3:6], cube[6:10, :, 16] = 1, np.nan, -9999, np.inf
+    options = cubes.small({"input.drop_mask": cubes.saved(tmp_path, mask, "mask.npy")})
+    log = somrpm("run", cubes.saved(tmp_path, cube), "-o", tmp_path / "out", *options).stderr
+    expected = {"masked": 40, "no_data": 80, "border": 120, "gap": 160}
+    assert cubes.metrics(tmp_path / "out")["pixels"]["invalid"] == expected
+    assert "120 border" in log and "most of all in 17" in log
+
+
+def test_a_constant_band_stays_constant_when_binned(run):
+    cube = cubes.materials(40, 40).astype(float)
+    cube[..., 1] = 0.1
+    found = cubes.metrics(run(cube, {"input.bin": 3}))
+    assert [item["band"] for item in found["bands"]["dropped"]] == [2]

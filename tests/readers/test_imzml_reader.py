@@ -105,3 +105,13 @@ def test_bins_are_chosen_over_all_cubes_and_can_be_given(tmp_path, scratch):
 def test_absurdly_narrow_bins_are_refused(opened):
     with pytest.raises(ConfigError, match="mass_bin_width"):
         opened({"x.imzML": peaks({100: 1}, {100: 1, 900: 1})}, mass_bin_width=1e-6)
+
+
+def test_a_continuous_file_is_summed_into_the_bins_of_processed_ones(tmp_path, scratch):
+    profile = {499.999: 1, 500.0: 6, 500.001: 2}
+    first = write_files(tmp_path, {"a.imzML": peaks(profile, {700: 1})})
+    spectrum = (list(profile), list(profile.values()), (1, 1))
+    second = write_files(tmp_path, {"b.imzML": imzml([spectrum], "continuous")})
+    one, two = open_cubes([first, second], InputConfig(), scratch)
+    applied = open_cube(second, InputConfig(), scratch, one.axis)
+    assert [cube.read(0, 1)[0, 0].tolist() for cube in (one, two, applied)] == [[9, 0]] * 3

@@ -42,7 +42,7 @@ SAFETY = 1.001  # covers the few roundings in working out the bounds themselves
 
 
 def rounding(terms: int) -> float:
-    """Bound the relative error of a float32 sum of up to MOST_TERMS products, inputs rounded too."""
+    """Bound the relative error of a float32 sum of at most MOST_TERMS rounded products."""
     return 1.25 * (terms + 8) * 2.0**-24
 
 
