@@ -122,6 +122,8 @@ def _parse(text: str, source: str) -> Any:
         problem = f"{error.problem}"
         if "escape" in problem:
             problem += "; write a Windows path in single quotes, or with /"
+        elif "block" in problem:
+            problem += "; check the indentation, and do not mix tabs with spaces"
         raise ConfigError(f"{source}{line}: {problem}.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         raise ConfigError(f"{source} is not YAML: {str(error).partition(chr(10))[0]}.") from None
@@ -171,6 +173,12 @@ def _tidied(key: str, value: Any, folder: Path) -> Any:
     setting = settings()[key]
     if isinstance(setting.default, tuple) and not isinstance(value, list):
         value = [] if value is None else [value]
+    if spelling := {choice.lower(): choice for choice in setting.choices}:
+        items = value if isinstance(value, list) else [value]
+        items = [
+            spelling.get(item.lower(), item) if isinstance(item, str) else item for item in items
+        ]
+        return items if isinstance(value, list) else items[0]
     if key == "input.nodata" and value is not True:
         return value
     if isinstance(value, float) and not math.isfinite(value):

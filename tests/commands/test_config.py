@@ -52,7 +52,7 @@ def test_set_wins_and_paths_are_relative_to_their_file(somrpm, tmp_path, monkeyp
     options = cubes.sets(
         {"som.size": 4, "input.white": "plot #1: [a].hdr", "input.variable": "007"}
     )
-    found = resolved(somrpm, "-c", "conf/mine.yaml", *options, "--set", "preprocess=sqrt")
+    found = resolved(somrpm, "-c", "conf/mine.yaml", *options, "--set", "preprocess=SQRT")
     assert (found["som"]["size"], found["preprocess"]) == (4, ["sqrt"])
     assert found["input"]["dark"] == str(tmp_path / "conf/refs/dark.hdr")
     assert found["input"]["white"] == str(tmp_path / "plot #1: [a].hdr")
@@ -86,6 +86,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ('input:\n  dark: "C:\\users\\dark.hdr"', "Windows path"),
         ("seed: !!bool x", "not YAML"),
         ("seed: !!timestamp x", "not YAML"),
+        ("som:\n  size: 4\n  init:\n\t\tx: 1\n\ty: 2", "tabs"),
         ("seed: [1", "line 1"),
         ("seed: " + "[" * 5000, "not YAML"),
         (BOMB, "100,000"),
