@@ -76,6 +76,7 @@ def settings(size, epochs, neighborhood="gaussian", topology="hexagonal", sigma=
     )  # fmt: skip
 
 
+@pytest.mark.stress
 @pytest.mark.skipif(not HAS_CARD, reason="no CUDA card: the other tests run the kernels on the CPU")
 @pytest.mark.parametrize("kind", ["smooth", "counts"])
 def test_a_full_card_gives_the_neurons_of_the_cpu(cuda, kind):
