@@ -21,7 +21,7 @@ from somrpm_cli.prepare.bands import (
 )
 from somrpm_cli.prepare.gate import FILL_BANDS
 from somrpm_cli.prepare.matching import BandMatch, brightness
-from somrpm_cli.prepare.noise import neighbour_differences, noisy_bands
+from somrpm_cli.prepare.noise import neighbour_differences, noisy_bands, usable_rows
 from somrpm_cli.prepare.preparation import Preparation
 from somrpm_cli.prepare.spikes import SpikeRule, without
 from somrpm_cli.prepare.statistics import Moments
@@ -163,9 +163,8 @@ def _warn_of_flat_pixels(sample: Array, config: InputConfig) -> None:
 
 def _noise_moments(feed: Feed, scene: Scene, block: Block) -> tuple[Moments, Moments]:
     found, spikes = feed.read(scene, block)
-    usable, values = found.valid.copy(), without(found.values, spikes)
-    usable[found.valid] = ~spikes
-    return Moments.of(values), neighbour_differences(usable, values)
+    differences = neighbour_differences(usable_rows(found.valid, spikes), found.values)
+    return Moments.of(without(found.values, spikes)), differences
 
 
 def _count(feed: Feed, scene: Scene, block: Block) -> int:

@@ -12,6 +12,7 @@ from somrpm_cli.errors import InputError
 from somrpm_cli.pipeline.features import places_in, scan_features
 from somrpm_cli.pipeline.labels import SPARED, Labels
 from somrpm_cli.pipeline.preparing import prepare
+from somrpm_cli.prepare.noise import side_by_side, usable_rows
 from somrpm_cli.prepare.statistics import Lottery, Sample, sample_size
 from somrpm_cli.reduction.classifier import Extractor, PixelClass, default_colour
 from somrpm_cli.reduction.methods import fit_projection, load_libraries
@@ -131,11 +132,10 @@ def _gather(
         return np.empty(0, bool), none, drawn
     found, spikes = feed.read(scene, block)
     pixels = feed.preparation.pixels(found.values)
-    index = np.full(found.valid.shape, -1)
-    index[found.valid] = np.where(spikes, -1, np.arange(len(pixels)))
+    index = usable_rows(found.valid, spikes)
     if lottery is not None:
-        left = index[:, :-1][(index[:, :-1] >= 0) & (index[:, 1:] >= 0)]
+        left, right = side_by_side(index)
         chosen, tickets = lottery.draw(block.number, len(left))
-        drawn = tickets, pixels[left[chosen] + 1] - pixels[left[chosen]]
+        drawn = tickets, pixels[right[chosen]] - pixels[left[chosen]]
     rows = index.reshape(-1)[places]
     return rows >= 0, pixels[rows[rows >= 0]], drawn

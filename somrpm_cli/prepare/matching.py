@@ -42,21 +42,21 @@ def match_bands(model: BandChoice, cube: BandChoice, config: BandsConfig) -> Ban
         return BandMatch(found)
     wanted = None if model.used_axis is None else model.used_axis.nanometres
     if wanted is None or cube.used_axis is None or cube.used_axis.nanometres is None:
-        raise lacks(model, lacking, "Train without them (bands.exclude), or on this cube too.")
+        raise _lacks(model, lacking, "Train without them (bands.exclude), or on this cube too.")
     if not config.resample:
-        raise lacks(
+        raise _lacks(
             model, lacking, "Set bands.resample=true, or train without them (bands.exclude)."
         )
     assert model.used_axis is not None
     matrix = _resampling(cube.used_axis, model.used_axis)
     matrix[:, ~lacking] = cube.used[:, None] == found[~lacking]
     if (uncovered := matrix.sum(axis=0) == 0).any():
-        raise lacks(model, uncovered, "No band overlaps them: train without them (bands.exclude).")
+        raise _lacks(model, uncovered, "No band overlaps them: train without them (bands.exclude).")
     needed = matrix.any(axis=1)
     return BandMatch(cube.used[needed], matrix[needed])
 
 
-def lacks(model: BandChoice, which: Array, remedy: str) -> InputError:
+def _lacks(model: BandChoice, which: Array, remedy: str) -> InputError:
     bands = model.used[which]
     listed = ", ".join(map(model.label, bands[:NAMED_BANDS])) + ", ..." * (len(bands) > NAMED_BANDS)
     return InputError(f"it lacks {len(bands)} of the model's bands ({listed}). {remedy}")

@@ -8,15 +8,26 @@ from somrpm_cli.prepare.statistics import Moments
 SHARE_OF_GOOD_BANDS = 0.25
 
 
-def neighbour_differences(usable: Array, values: Array) -> Moments:
-    """`usable` is (lines, cols), and `values` holds its true pixels."""
-    index = np.full(usable.shape, -1)
-    index[usable] = np.arange(len(values))
-    moments = Moments.of(values[:0])
-    for first, second in ((index[:, :-1], index[:, 1:]), (index[:-1], index[1:])):
-        both = (first >= 0) & (second >= 0)
-        moments += Moments.of(values[first[both]] - values[second[both]])
-    return moments
+def usable_rows(valid: Array, spikes: Array) -> Array:
+    """Return (lines, cols): each pixel's row among the valid ones; -1 if invalid or a spike."""
+    rows = np.full(valid.shape, -1)
+    rows[valid] = np.where(spikes, -1, np.arange(len(spikes)))
+    return rows
+
+
+def side_by_side(rows: Array) -> tuple[Array, Array]:
+    """Return the usable pixels that have a usable one to their right, and those."""
+    left, right = rows[:, :-1], rows[:, 1:]
+    both = (left >= 0) & (right >= 0)
+    return left[both], right[both]
+
+
+def neighbour_differences(rows: Array, values: Array) -> Moments:
+    """Along lines and across them. `rows` is from `usable_rows`."""
+    along, across = (
+        Moments.of(values[a] - values[b]) for a, b in map(side_by_side, (rows, rows.T))
+    )
+    return along + across
 
 
 def noisy_bands(pixels: Moments, differences: Moments, min_snr: float) -> Array:
