@@ -49,10 +49,14 @@ def train(pixels, size, epochs):
         size=size, epochs=epochs, topology="hexagonal", neighborhood="gaussian",
         sigma_max=0.2, sigma_min=0.05, sigma_decay="cosine",
     )  # fmt: skip
-    ranges = list(map_in_order(value_range, np.array_split(pixels, threads), threads))
-    scales = scales_for(len(pixels), np.abs(ranges).max(axis=(0, 1)))
     store = Store(*pixels.shape, neurons, threads, np.empty)
-    store.add(pixels)
+
+    def load(block):
+        store.add(block)
+        return value_range(block)
+
+    ranges = list(map_in_order(load, np.array_split(pixels, threads), threads))
+    scales = scales_for(len(pixels), np.abs(ranges).max(axis=(0, 1)))
     held = CardPixels(store, scales, neurons)
     start = pixels[np.random.default_rng(0).integers(len(pixels), size=neurons)].astype(float)
     *_, weights = train_batch(held, start, config)

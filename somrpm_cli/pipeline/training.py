@@ -3,6 +3,7 @@
 import json
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -133,13 +134,17 @@ def train_som(
         else:
             epochs = train_batch(pixels, weights, config.som, done, plan.threads)
         for epoch, moved in enumerate(track(epochs, "Training", config.som.epochs, done), done + 1):
-            weights, errors = backend.on_host(moved), curves.follow(epoch, moved)
+            weights, errors = moved, curves.follow(epoch, moved)
             if checkpoint is not None:
-                checkpoint.update(Progress(weights, errors))
-    weights, errors = weights + preparation.origin, curves.finished()
+                checkpoint.update(partial(_progress, backend, weights, errors))
+    weights, errors = backend.on_host(weights) + preparation.origin, curves.finished()
     job.stopwatch.lap(som=1)
     matcher = backend.matcher(weights - preparation.origin, sample, valid)
     return Trained(weights, errors, Mapper(feed, grid, matcher, wants_sums=True))
+
+
+def _progress(backend: Backend, weights: Array, errors: Array) -> Progress:
+    return Progress(backend.on_host(weights), errors)
 
 
 def _start(config: Config, preparation: Preparation, sample: Array, threads: int) -> Array:

@@ -8,14 +8,16 @@ from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 
+import cupy
+
 from somrpm_cli.arrays import Array
 from somrpm_cli.scratch import Scratch
 from somrpm_cli.shards.backend import Backend
-from somrpm_cli.shards.corpus import Corpus, Feed
+from somrpm_cli.shards.corpus import Block, Corpus, Feed
 from somrpm_cli.shards.loading import Extent, pack
 from somrpm_cli.shards.memory import Budget, MemoryPlan
+from somrpm_cli.shards.scene import Scene
 from somrpm_cli.som.batch import Pixels
-from somrpm_cli.som.cuda.device import download
 from somrpm_cli.som.cuda.matching import CardCurveSample, CardMatcher
 from somrpm_cli.som.cuda.pixels import CardPixels, Store
 from somrpm_cli.som.grid import Grid
@@ -37,7 +39,8 @@ class CardBackend(Backend):
         with Scratch() as scratch:
             bands, allocate = len(feed.preparation.origin), Budget(plan.spare, scratch).allocate
             store = Store(most, bands, neurons, plan.threads, allocate)
-            extent = reduce(add, _load(corpus, feed, store))
+            loaded = corpus.map(partial(_load, feed, store), "Loading")
+            extent = reduce(add, (part for _, part in loaded))
             if streamed := store.count - len(store.resident):
                 log.info("%s pixels do not fit on the card, and are streamed", f"{streamed:,}")
             yield CardPixels(store, extent.scales(), neurons), extent
@@ -46,14 +49,14 @@ class CardBackend(Backend):
         return CardCurveSample(sample, grid, seed)
 
     def on_host(self, weights: Array) -> Array:
-        return download(weights)
+        return cupy.asnumpy(weights)
 
     def matcher(self, weights: Array, sample: Array, pixels: int) -> Matcher:
         return CardMatcher(weights)
 
 
-def _load(corpus: Corpus, feed: Feed, store: Store) -> Iterator[Extent]:
-    for _, (rows, extent) in corpus.map(partial(pack, feed, DenseRows), "Loading"):
-        started = time.perf_counter()
-        store.add(rows.values)
-        yield replace(extent, packing=extent.packing + time.perf_counter() - started)
+def _load(feed: Feed, store: Store, scene: Scene, block: Block) -> Extent:
+    rows, extent = pack(feed, DenseRows, scene, block)
+    started = time.thread_time()
+    store.add(rows.values)
+    return replace(extent, packing=extent.packing + time.thread_time() - started)

@@ -14,7 +14,7 @@ from somrpm_cli.errors import InputError, SomrpmError
 from somrpm_cli.shards.cluster_crew import MOST_LOSSES, Crew, Member, kept_dying, message
 from somrpm_cli.shards.corpus import Block, Corpus
 from somrpm_cli.shards.loading import Extent
-from somrpm_cli.som.fixed_point import as_floats
+from somrpm_cli.som.fixed_point import units_of
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class ClusterPixels:
         self._scales = self.extent.scales()
 
     def sums(self, weights: Array) -> Array:
-        return as_floats(self._persisting(lambda: self._totals(weights)), self._scales)
+        return self._persisting(lambda: self._totals(weights)) * units_of(self._scales)
 
     def unload(self) -> None:
         with suppress(_Lost):

@@ -10,7 +10,7 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.runtime import even_parts, share_out
 from somrpm_cli.shards.memory import head_bytes
 from somrpm_cli.simd import TILE
-from somrpm_cli.som.fixed_point import merge_as_floats
+from somrpm_cli.som.fixed_point import merge_as_floats, units_of
 from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Allocate, Rows
@@ -46,7 +46,7 @@ class LocalPixels:
         self, rows: Sequence[Rows], scales: Array, planner: Planner, neurons: int, room: Room
     ) -> None:
         self.count, bands = sum(part.pixels for part in rows), len(scales)
-        self._rows, self._scales = rows, scales
+        self._rows, self._scales, self._units = rows, scales, units_of(scales)
         pixel_bytes = sum(part.nbytes for part in rows)
         largest_head = head_bytes(pixel_bytes, self.count, bands) // (2 * self.count)
         terms = max(part.longest for part in rows)
@@ -66,7 +66,7 @@ class LocalPixels:
         sums = np.empty((len(weights), len(self._scales) + 1))
 
         def merge(neurons: slice) -> None:
-            merge_as_floats(self._totals, neurons.start, self._scales, sums[neurons])
+            merge_as_floats(self._totals, neurons.start, self._units, sums[neurons])
 
         parts = even_parts(len(sums), max(MERGED_AT_ONCE // len(self._scales), 1))
         share_out(merge, parts, self._threads)

@@ -38,15 +38,23 @@ def train_batch(
 
 
 def _updated(weights: Array, sums: Array, spread: Spread, threads: int) -> Array:
-    counts, sums = spread(sums[:, -1:]), sums[:, :-1]
-    reached = counts >= np.finfo(np.float64).tiny
-    counts, moved = np.where(reached, counts, 1.0), np.empty_like(sums)
+    if type(sums) is not np.ndarray:  # a card takes longer to launch a step than to do it
+        pulled = spread(sums)
+        return _means(pulled[:, :-1], pulled[:, -1:], np.asarray(weights, like=sums))
+    counts, moved = spread(sums[:, -1:]), np.empty(weights.shape)
 
     def move(bands: slice) -> None:
-        moved[:, bands] = spread(sums[:, bands]) / counts
+        moved[:, bands] = _means(spread(sums[:, bands]), counts, weights[:, bands])
 
-    neurons, bands = sums.shape
-    on_host = type(sums) is np.ndarray
-    width = max(PART_VALUES // neurons, LEAST_PART_BANDS) if on_host else bands
-    share_out(move, even_parts(bands, width), threads)
-    return moved if reached.all() else np.where(reached, moved, np.asarray(weights, like=moved))
+    neurons, bands = weights.shape
+    share_out(move, even_parts(bands, max(PART_VALUES // neurons, LEAST_PART_BANDS)), threads)
+    return moved
+
+
+def _means(sums: Array, counts: Array, weights: Array) -> Array:
+    """A neuron that no pixel reaches keeps its weights."""
+    reached = counts >= np.finfo(np.float64).tiny
+    if type(reached) is np.ndarray and reached.all():  # asking a card would wait for it
+        return sums / counts
+    with np.errstate(all="ignore"):
+        return np.where(reached, sums / counts, weights)

@@ -37,14 +37,14 @@ def move_changed(
         held[index] = best[index]
 
 
-def as_floats(totals: Array, scales: Array) -> Array:
-    """Return (neurons, bands + 1): each neuron's sums in the pixels' units, and last its count."""
-    return totals * np.asarray(np.append(1 / scales, 1.0), like=totals)
+def units_of(scales: Array) -> Array:
+    """Return what turns totals into sums in the pixels' units, and last their count."""
+    return np.append(1 / scales, 1.0)
 
 
 @bare_kernel
-def merge_as_floats(totals: Array, first: int, scales: Array, sums: Array) -> None:
-    """Do `as_floats` on the sum of the threads' totals, from neuron `first` on, in one pass."""
+def merge_as_floats(totals: Array, first: int, units: Array, sums: Array) -> None:
+    """Add up the threads' totals from neuron `first` on, and multiply them by `units`."""
     for j in range(len(sums)):
         row, own = sums[j], sums[j].view(np.int64)
         for k in range(len(row)):
@@ -52,6 +52,5 @@ def merge_as_floats(totals: Array, first: int, scales: Array, sums: Array) -> No
         for thread in range(1, len(totals)):
             for k in range(len(row)):
                 own[k] += totals[thread, first + j, k]
-        for k in range(len(scales)):
-            row[k] = own[k] / scales[k]
-        row[-1] = own[-1]
+        for k in range(len(row)):
+            row[k] = own[k] * units[k]

@@ -45,8 +45,8 @@ class Neighbourhood:
 
         if type(like) is not np.ndarray and len(like) <= WHOLE_MATRIX_NEURONS:
             if self._distances is None:
-                each = np.arange(len(like))
-                self._distances = np.asarray(self._grid.distance(each[:, None], each), like=like)
+                each = np.asarray(np.arange(len(like)), like=like)
+                self._distances = self._grid.distance(each[:, None], each)
             return partial(matmul, pull(self._config, epoch, self._distances))
         if self._config.neighborhood == "gaussian":
             return partial(_by_axes, weigh(self._across), weigh(self._down))

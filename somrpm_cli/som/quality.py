@@ -44,18 +44,22 @@ class Fit:
         return self.folds / self.pixels if self.pixels else math.nan
 
 
+def curve_pixels(sample: Array, seed: int) -> Array:
+    return sample[np.random.default_rng(seed).permutation(len(sample))[:CURVE_PIXELS]]
+
+
 class CurveSample:
     """A fixed few pixels, on which the errors are followed from epoch to epoch."""
 
     def __init__(self, sample: Array, grid: Grid, seed: int) -> None:
-        drawn = np.random.default_rng(seed).permutation(len(sample))[:CURVE_PIXELS]
         storage = choose_storage(sample)
-        self._grid, self._rows = grid, storage.of(sample[drawn])
+        self._grid, self._rows = grid, storage.of(curve_pixels(sample, seed))
         self._strategy = Strategy(storage, self._rows.longest)
 
-    def errors(self, weights: Array) -> tuple[float, float]:
-        fit = Fit.of(Matcher(weights, self._strategy).match_rows(self._rows), self._grid)
-        return fit.quantization_error, fit.topographic_error
+    def measure(self, weights: Array) -> Errand[Fit]:
+        return Errand(
+            lambda: Fit.of(Matcher(weights, self._strategy).match_rows(self._rows), self._grid)
+        )
 
 
 class Curves:
@@ -64,7 +68,7 @@ class Curves:
     def __init__(self, sample: CurveSample, epochs: int) -> None:
         self._sample = sample
         self._errors = np.full((epochs, 2), np.nan)
-        self._measuring = Errand(lambda: None)
+        self._pending: dict[int, Errand[Fit]] = {}
 
     def resume(self, errors: Array, weights: Array) -> None:
         """Go on from what `follow` returned for these weights."""
@@ -73,16 +77,15 @@ class Curves:
 
     def follow(self, epoch: int, weights: Array) -> Array:
         """Start on an epoch's errors. Return all up to it, of which the last may still be NaN."""
-
-        def measure() -> None:
-            self._errors[epoch - 1] = self._sample.errors(weights)
-
-        self._measuring.result()
-        self._measuring = Errand(measure)
-        return self._errors[:epoch]
+        measuring = self._sample.measure(weights)
+        errors = self.finished()
+        self._pending = {epoch: measuring}
+        return errors[:epoch]
 
     def finished(self) -> Array:
-        self._measuring.result()
+        for epoch, measuring in self._pending.items():
+            fit = measuring.result()
+            self._errors[epoch - 1] = fit.quantization_error, fit.topographic_error
         return self._errors
 
 

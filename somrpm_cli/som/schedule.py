@@ -36,4 +36,4 @@ def pull(config: SomConfig, epoch: int, distances: Array) -> Array:
     relative = distances / radius(config, epoch)
     if config.neighborhood == "triangle":
         return np.maximum(1 - relative, 0)
-    return np.exp(-(relative**2) / 2)
+    return np.exp(relative * relative * -0.5)

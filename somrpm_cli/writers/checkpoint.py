@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +33,7 @@ class Checkpoint:
 
     def __init__(self, path: Path, key: str) -> None:
         self._path, self._key = path, key
-        self._latest: Progress | None = None
+        self._latest: Callable[[], Progress] | None = None
         self._saved_at = time.monotonic()
         self._guard = ExitStack()
 
@@ -44,7 +45,8 @@ class Checkpoint:
                 return Progress(archive.array("weights", shape), errors)
         return None
 
-    def update(self, progress: Progress) -> None:
+    def update(self, progress: Callable[[], Progress]) -> None:
+        """`progress` is called only to save it, as it may have to wait for a card."""
         self._latest = progress
         if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
             try:
@@ -55,7 +57,8 @@ class Checkpoint:
 
     def _save(self) -> None:
         if self._latest is not None:
-            arrays = {"weights": self._latest.weights, "errors": self._latest.errors.copy()}
+            latest = self._latest()
+            arrays = {"weights": latest.weights, "errors": latest.errors.copy()}
             with uninterrupted(), OutputFile(self._path, ()) as file:
                 write_archive(file.stage(), "checkpoint", self._key, arrays)
                 file.commit()

@@ -165,7 +165,7 @@ def test_only_a_checkpoint_of_the_same_job_is_used(somrpm, tmp_path, monkeypatch
 
     def die_after_four_epochs(self, progress):
         update(self, progress)
-        if len(progress.errors) == 4:
+        if len(progress().errors) == 4:
             raise MemoryError
 
     with monkeypatch.context() as patch:

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <cstring>
 #include <functional>
 #include <utility>
@@ -24,8 +25,8 @@
 using std::max;
 using std::min;
 
-struct alignas(16) float4 { float x, y, z, w; };
-static struct { unsigned x; } threadIdx, blockIdx, blockDim;
+struct alignas(16) int4 { int x, y, z, w; };
+static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 
 namespace fibres {
 
@@ -91,6 +92,7 @@ template <class... Parameters>
 int launch(void (*kernel)(Parameters...), int blocks, int threads, void** arguments) {
     body = [=] { call(kernel, arguments, std::index_sequence_for<Parameters...>()); };
     blockDim.x = threads;
+    gridDim.x = blocks;
     bool sound = true;
 #ifdef __SSE__
     const unsigned mode = _mm_getcsr();
@@ -122,8 +124,14 @@ T __shfl_xor_sync(unsigned mask, T value, int lanes) {
     return slots[threadIdx.x ^ lanes];
 }
 
-inline unsigned long long atomicAdd(unsigned long long* place, unsigned long long amount) {
+template <class T>
+T atomicAdd(T* place, T amount) {
     return std::exchange(*place, *place + amount);
+}
+
+inline int __dp4a(int a, int b, int sum) {
+    for (int shift = 0; shift < 32; shift += 8) sum += (int8_t)(a >> shift) * (int8_t)(b >> shift);
+    return sum;
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

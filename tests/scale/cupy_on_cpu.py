@@ -20,7 +20,7 @@ import numpy as np
 
 C_TYPES = {
     "float": "f4", "double": "f8", "int": "i4", "long long": "i8", "u64": "u8",
-    "unsigned short": "u2", "Verdict": "u1",
+    "unsigned short": "u2", "Verdict": "u1", "Brick": "i1", "Gauge": "f4", "Case": "i4",
 }  # fmt: skip
 COMPILE = "g++ -std=c++17 -O2 -march=native -ffp-contract=fast -U_FORTIFY_SOURCE -shared -fPIC"
 
@@ -45,7 +45,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc, method, *inputs):
         assert method == "__call__"
-        return ndarray(ufunc(*map(_inside, inputs)))
+        result = ufunc(*map(_inside, inputs))
+        return tuple(map(ndarray, result)) if ufunc.nout > 1 else ndarray(result)
 
     def __array_function__(self, function, types, arguments, options):
         if function.__name__ == "asarray":
@@ -69,11 +70,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def reshape(self, *shape):
         return ndarray(self._values.reshape(*shape))
 
-    def all(self):
-        return ndarray(self._values.all())
-
-    def get(self, out=None):
-        counts["wait"] += 1
+    def get(self, out=None, blocking=True):
+        counts["wait"] += blocking
         out = np.empty(self.shape, self.dtype) if out is None else out
         assert (out.shape, out.dtype) == (self.shape, self.dtype)
         out[...] = self._values
@@ -153,7 +151,7 @@ class RawModule:
     def get_function(self, name):
         def launch(grid, block, arguments):
             assert 0 < grid[0] < 2**31
-            pairs = zip(arguments, self._kernels[name].split(","), strict=True)
+            pairs = zip(arguments, self._kernels[name].replace(" __restrict__", "").split(","), strict=True)
             values = [_argument(*pair) for pair in pairs]
             places = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
             with _one_at_a_time:
@@ -167,9 +165,10 @@ def get_default_memory_pool():
     return SimpleNamespace(free_bytes=lambda: 0)
 
 
+_event = SimpleNamespace(synchronize=lambda: counts.update(["event"]))
 cuda = SimpleNamespace(
     runtime=SimpleNamespace(memGetInfo=lambda: (card.free, card.free)),
     memory=SimpleNamespace(OutOfMemoryError=type("OutOfMemoryError", (MemoryError,), {})),
     compiler=SimpleNamespace(CompileException=type("CompileException", (Exception,), {})),
-    get_current_stream=lambda: SimpleNamespace(synchronize=lambda: counts.update(["wait"])),
+    get_current_stream=lambda: SimpleNamespace(record=lambda: _event),
 )

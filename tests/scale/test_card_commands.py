@@ -24,7 +24,6 @@ def cube(tmp_path, monkeypatch):
 
 
 def test_train_and_apply(somrpm, cuda, cube, tmp_path, monkeypatch):
-    monkeypatch.setattr(cuda.pixels, "SCREENED_PRODUCT", 0)
     assert somrpm("train", cube, "-o", "cpu.npz", *SMALL).exit_code == 0
     assert somrpm("apply", "cpu.npz", cube, "-o", "cpu", *BARE).exit_code == 0
     monkeypatch.setattr("somrpm_cli.som.search.matcher.Matcher.match_rows", None)

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 from any_card import HAS_CARD, cuda_fixture, emulated_only, leave_room_for  # noqa: F401
 
+from somrpm_cli.runtime import map_in_order
 from somrpm_cli.som.batch import train_batch
-from somrpm_cli.som.fixed_point import as_floats, scales_for
+from somrpm_cli.som.fixed_point import scales_for, units_of
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.quality import CurveSample
 from somrpm_cli.som.search.matcher import Matcher
@@ -64,8 +65,7 @@ def scene(kind, count, bands, neurons):
 def on_card(cuda, pixels, neurons, threads=1):
     scales = scales_for(len(pixels), np.abs(pixels).max(axis=0))
     store = cuda.pixels.Store(len(pixels) + 9, pixels.shape[1], neurons, threads, np.empty)
-    for block in np.split(pixels, [0, 1, len(pixels) // 3]):
-        store.add(block)
+    list(map_in_order(store.add, np.split(pixels, [0, 1, len(pixels) // 3]), threads))
     return cuda.pixels.CardPixels(store, scales, neurons), scales, store
 
 
@@ -108,46 +108,57 @@ def test_a_block_without_pixels(cuda):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("way", ["whole", "screened", "screened in vain", "streamed", "no room"])
+@pytest.mark.parametrize("way", ["resident", "streamed", "no room"])
 def test_sums_are_exact_as_the_weights_move(cuda, monkeypatch, kind, way):
     pixels, weights = scene(kind, 400, 100, 40)
-    if way != "whole":
-        monkeypatch.setattr(cuda.pixels, "SCREENED_PRODUCT", 0)
-        monkeypatch.setattr(cuda.search, "LOOK_COST", 10**9 if "vain" in way else 1)
-    if way in ("streamed", "no room"):
+    if way != "resident":
         leave_room_for(cuda, monkeypatch, 70_000 * (way == "streamed"))
     held, scales, store = on_card(cuda, pixels, 40, threads=2)
     assert (0 < len(store.resident) < 400, not len(store.resident)) == (
         way == "streamed", way == "no room",
     )  # fmt: skip
-    others = np.roll(weights, 1, axis=1)  # far from the basis that is in use by then
+    others = np.roll(weights, 1, axis=1)
     for moved in (weights[::-1], others, weights, others):
         expected = oracle_totals(pixels, moved, scales)
         np.testing.assert_array_equal(held.totals(moved).get(), expected)
 
 
-@pytest.mark.parametrize("screened", [False, True])
-def test_the_bounds_decide_nearly_all_smooth_pixels(cuda, screened):
-    pixels, weights = scene("smooth", 1000, 100, 64)
-    cupy, search = cuda.search.cupy, cuda.search.Search(weights, 64, screened)
-    rows, heads = cupy.asarray(pixels), None
+@pytest.mark.parametrize("kind", ["smooth", "noise", "offset", "tiny", "huge"])
+def test_the_bounds_decide_nearly_all_pixels(cuda, kind):
+    pixels, weights = scene(kind, 1000, 100, 64)
+    cupy, search = cuda.search.cupy, cuda.search.Search(weights, 64)
     search.aim(weights)
-    if screened:
-        heads = cuda.search.Heads(cupy.empty((1000, 32), np.float32), cupy.empty(1000, np.float32))
-        search.project(rows, heads)
-        rows = cupy.zeros(pixels.shape, np.float32)  # so that only the heads can tell
-    best = search.shortlist(rows, heads, False).best.get()
-    assert (best == squared_distances(pixels, weights).argmin(axis=1)).mean() > 0.9
+    best = squared_distances(pixels, weights).argmin(axis=1).astype(np.uint16)
+    *_, cases = search.shortlist(search.digits(cupy.asarray(pixels)), cupy.asarray(best))
+    assert cases.get()[0] < 50
 
 
-def test_a_screen_that_fails_gives_way_to_the_spectra(cuda):
-    pixels, weights = scene("noise", 500, 200, 64)
-    cupy, search = cuda.search.cupy, cuda.search.Search(weights[:, ::-1], 64, True)
-    rows = cupy.asarray(pixels)
-    heads = cuda.search.Heads(cupy.empty((500, 32), np.float32), cupy.empty(500, np.float32))
-    search.aim(weights)
-    search.project(rows, heads)
-    assert (search.shortlist(rows, heads, False).best.get() < 64).mean() > 0.9
+@pytest.mark.parametrize("rounded", ["pixel", "neurons"])
+@pytest.mark.parametrize("bands", [33, 200])
+def test_roundings_that_all_favour_the_wrong_neuron(cuda, monkeypatch, rounded, bands):
+    """Steps are 1. Every value loses nearly half a step, and the right neuron wins by a hair."""
+    monkeypatch.setattr(cuda.search, "_frame", lambda points: (np.zeros(bands), 1.0))
+    top, signs = 32639, np.random.default_rng(bands).choice([-1.0, 1.0], bands - 2)
+    if rounded == "pixel":
+        pixel, neuron = 0.499 * signs, 3000 * signs
+    else:
+        pixel, neuron = 3000 * signs, 0.499 * signs
+    pixel = np.r_[top, 100, pixel].astype(np.float32)
+    lead = 4 * pixel[2:] @ neuron  # which the digits do not see
+    # The second band gives all but a thousandth of that lead back, in whole steps.
+    back = np.floor(np.sqrt(0.999 * lead))
+    weights = np.array([np.r_[top, 100, -neuron], np.r_[top, 100 - back, neuron]])
+    assert squared_distances(pixel[None], weights).argmin() == 1
+    held = on_card(cuda, np.tile(pixel, (3, 1)), 2)[0]
+    assert held.totals(weights).get()[:, -1].tolist() == [0, 3, 0]
+
+
+@pytest.mark.parametrize("bands", [65_536, 140_000])
+def test_the_digits_of_many_bands_do_not_overflow(cuda, monkeypatch, bands):
+    monkeypatch.setattr(cuda.search, "_frame", lambda points: (np.zeros(bands), 1.0))
+    weights = np.outer([-1, 1, 0.5], np.full(bands, 32639.0))
+    found = cuda.matching.CardMatcher(weights).match(weights.astype(np.float32))
+    assert (found.best.tolist(), found.second.tolist()) == ([0, 1, 2], [2, 2, 1])
 
 
 @pytest.mark.parametrize(
@@ -164,16 +175,15 @@ def test_a_screen_that_fails_gives_way_to_the_spectra(cuda):
 def test_the_batch_loop_runs_on_the_card(cuda, config):
     pixels, start = scene("smooth", 100, 9, config.size**2)
     held, scales, _ = on_card(cuda, pixels, len(start))
-    oracle = SimpleNamespace(
-        sums=lambda w: as_floats(oracle_totals(pixels, w, scales)[:-1], scales)
-    )
+    oracle = SimpleNamespace(sums=lambda w: oracle_totals(pixels, w, scales)[:-1] * units_of(scales))
     grid, epochs = Grid.of(config), list(train_batch(held, start, config))
     curves = cuda.matching.CardCurveSample(pixels, grid, 0)
     for done, weights in enumerate(epochs):
         before = epochs[done - 1].get() if done else start
         expected = next(train_batch(oracle, before, config, done))
-        np.testing.assert_allclose(cuda.device.download(weights), expected, rtol=1e-9)
-        assert curves.errors(weights) == CurveSample(pixels, grid, 0).errors(weights.get())
+        np.testing.assert_allclose(weights.get(), expected, rtol=1e-9)
+        on_host = CurveSample(pixels, grid, 0).measure(weights.get())
+        assert curves.measure(weights).result() == on_host.result()
     *_, again = train_batch(on_card(cuda, pixels, len(start))[0], start, config)
     assert again.get().tobytes() == epochs[-1].get().tobytes()
 
@@ -187,17 +197,18 @@ def test_the_benchmark_trains_and_checks(cuda, monkeypatch):
 
 
 @emulated_only
-def test_an_epoch_takes_six_launches_and_one_wait(cuda, monkeypatch):
-    monkeypatch.setattr(cuda.pixels, "SCREENED_PRODUCT", 0)
+def test_an_epoch_takes_four_launches_and_never_waits(cuda):
     pixels, start = scene("smooth", 300, 100, 36)
     for epoch, _ in enumerate(train_batch(on_card(cuda, pixels, 36)[0], start, settings(6, 6))):
         if epoch == 4:
             cupy_on_cpu.counts.clear()
-    assert cupy_on_cpu.counts == dict(lay_out=1, score=2, shortlist=2, move_changed=1, wait=1)  # noqa: C408
+    assert cupy_on_cpu.counts == dict.fromkeys(
+        ["digitise_neurons", "score", "shortlist", "move_changed"], 1
+    )
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
 def test_the_kernels_compile_into_registers(cuda, tmp_path, architecture):
     (tmp_path / "all.cu").write_text(cuda.device.source())
     options = f"-cubin -arch={architecture} -ftz=true -Werror all-warnings -Xptxas -v all.cu"

@@ -66,7 +66,7 @@ def stations_left(cluster):
 
 
 def after_each_epoch(monkeypatch, act):
-    monkeypatch.setattr(Checkpoint, "update", lambda _, progress: act(len(progress.errors)))
+    monkeypatch.setattr(Checkpoint, "update", lambda _, progress: act(len(progress().errors)))
 
 
 def assert_refused(result, code, *words):

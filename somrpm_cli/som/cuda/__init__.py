@@ -1,5 +1,5 @@
 """The exact search and the sums on a CUDA card, with nothing but NumPy, numba and CuPy.
 
-`score.cu` rules neurons out by the float32 bounds of `search.probe`, and `settle.cu` compares the
-rest by the float64 distance of `search.scan`. So a card finds the same neurons as the CPU.
+`score.cu` rules neurons out by a product of 16-bit integers, whose error `digits.cu` bounds.
+`settle.cu` compares the rest by the CPU's float64 distance, so a card finds the CPU's neurons.
 """

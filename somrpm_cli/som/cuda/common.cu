@@ -1,10 +1,10 @@
-// The head of the one module that all .cu files form. device.py defines the capitalised sizes and
-// the constants of the bounds.
+// The head of the one module that all .cu files form. device.py defines the capitalised sizes.
 
 typedef unsigned long long u64;
 
 #define INF __int_as_float(0x7f800000)
-#define IN_DOUBT 65535
+#define WARP 32
+#define WHOLE_WARP 0xffffffffu
 
 // What the scores of one panel of neurons say about one pixel.
 struct __align__(16) Verdict {
@@ -14,18 +14,20 @@ struct __align__(16) Verdict {
     unsigned rivals;   // a bit for each neuron that the panel's others do not rule out
 };
 
+// A pixel that must be looked at again, or that changes neuron.
+struct __align__(16) Case {
+    int pixel;
+    int best;           // or -1 if that is in doubt
+    float limit;        // the score that a rival must reach
+    unsigned regions;   // a bit for each run of `region_panels` panels that holds a rival
+};
+
+__device__ inline int parts(int count, int size) { return (count + size - 1) / size; }
+
+__device__ inline int region_panels(int neurons) { return parts(neurons, 32 * PANEL); }
+
 __device__ inline long long thread_number() {
     return (long long)blockIdx.x * blockDim.x + threadIdx.x;
-}
-
-// A team is WIDE neighbouring threads, half a warp, which always take the same branches.
-__device__ inline unsigned team_mask() { return 0xffffu << (threadIdx.x & WIDE); }
-
-// Gives every thread of a team the sum, in the order of the CPU's `total`.
-__device__ inline double team_total(double value) {
-    for (int half = WIDE / 2; half; half /= 2)
-        value = __dadd_rn(value, __shfl_xor_sync(team_mask(), value, half));
-    return value;
 }
 
 // CuPy compiles with -ftz=true, under which a cast would turn a subnormal value into zero.
@@ -34,3 +36,5 @@ __device__ inline double widened(float value) {
     if (size == 0 || size >= 0x800000) return value;
     return (bits < 0 ? -size : size) * 1.4012984643248171e-45;  // 2^-149
 }
+
+__device__ inline double widened(double value) { return value; }

@@ -1,5 +1,6 @@
 """Compiling and launching the kernels, and copying to and from the card."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,23 +12,28 @@ import numpy as np
 from somrpm_cli.arrays import Array
 from somrpm_cli.runtime import map_in_order
 from somrpm_cli.simd import WIDE
-from somrpm_cli.som.search.probe import FAR, SAFETY, SHARE, rounding
 
 OnCard = Any  # a C-contiguous cupy.ndarray
 
 THREADS = 128  # of a block
-TILE = 2 * THREADS  # pixels that a block scores
-PANEL = HEAD = 32  # neurons that it scores them against, a bit each in a word; and components
-WHOLE_MARGIN = SHARE**2 * 1.1  # with no tail, only |y|^2 can be off, and by less than a tenth
-PIECE_BYTES = 4 << 20
-SOURCES = ("common.cu", "probe.cu", "score.cu", "settle.cu")
+WARP = 32
+BRICK_ROWS, BRICK_BANDS = 16, 32  # what one tensor instruction takes
+PANEL = 32  # neurons that a warp scores, a bit each in a word
+WARP_PIXELS = 32  # and the pixels that it scores them for
+TILE_WARPS = 2  # neighbours that share a panel
+TENSOR_ARCHITECTURE = 800  # older cards lack the instruction, and multiply four bytes at a time
+RESIDENT_BLOCKS = 3
+UNROLL = 1
+PIECE_BYTES = 8 << 20
+SOURCES = ("common.cu", "digits.cu", "score.cu", "settle.cu")
 
 
 def source() -> str:
     constants = {
-        "THREADS": THREADS, "TILE": TILE, "PANEL": PANEL, "HEAD": HEAD, "WIDE": WIDE,
-        "FAR": FAR, "SAFETY": SAFETY, "SHARE": SHARE, "HEAD_ROUNDING": rounding(HEAD),
-        "WHOLE_MARGIN": f"{WHOLE_MARGIN}f",
+        "THREADS": THREADS, "BRICK_ROWS": BRICK_ROWS, "BRICK_BANDS": BRICK_BANDS, "PANEL": PANEL,
+        "WARP_PIXELS": WARP_PIXELS, "TILE_WARPS": TILE_WARPS, "WIDE": WIDE,
+        "TENSOR_ARCHITECTURE": TENSOR_ARCHITECTURE, "RESIDENT_BLOCKS": RESIDENT_BLOCKS,
+        "UNROLL_BY": UNROLL,
     }  # fmt: skip
     lines = [f"#define {name} {value}" for name, value in constants.items()]
     return "\n".join(lines + [Path(__file__).with_name(name).read_text() for name in SOURCES])
@@ -43,13 +49,13 @@ def kernel(name: str) -> Any:
     return _module().get_function(name)
 
 
-def launch(name: str, blocks: int, *arguments: Any) -> None:
+def launch(name: str, threads: int, *arguments: Any) -> None:
     """None goes as a null pointer, and a Python integer as `int`. Other scalars are NumPy's."""
     typed = tuple(
         np.intp(0) if each is None else np.int32(each) if isinstance(each, int) else each
         for each in arguments
     )
-    kernel(name)((blocks,), (THREADS,), typed)
+    kernel(name)((parts(threads, THREADS),), (THREADS,), typed)
 
 
 def parts(count: int, size: int) -> int:
@@ -69,11 +75,19 @@ def upload(target: OnCard, pixels: Array, threads: int = 1) -> None:
         locked = cupyx.empty_pinned(piece.shape, np.float32)
         locked[...] = piece
         target[start : start + len(piece)].set(locked)
-        cupy.cuda.get_current_stream().synchronize()  # before the pool hands `locked` out again
+        cupy.cuda.get_current_stream().record().synchronize()  # before `locked` is used again
 
     for _ in map_in_order(copy, range(0, len(pixels), step), threads if len(pixels) > step else 1):
         pass
 
 
-def download(array: OnCard) -> Array:
-    return array.get(out=cupyx.empty_pinned(array.shape, array.dtype))
+def download_later(array: OnCard) -> Callable[[], Array]:
+    """Queue the copy. Return what waits for it, and not for work that is queued after it."""
+    copy = array.get(out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
+    copied = cupy.cuda.get_current_stream().record()
+
+    def wait() -> Array:
+        copied.synchronize()
+        return copy
+
+    return wait

@@ -4,10 +4,11 @@ import cupy
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.som.cuda.device import OnCard, launch, upload
-from somrpm_cli.som.cuda.search import Search, span_pixels, teams
+from somrpm_cli.runtime import Errand
+from somrpm_cli.som.cuda.device import OnCard, download_later, upload
+from somrpm_cli.som.cuda.search import Search, spans
 from somrpm_cli.som.grid import Grid
-from somrpm_cli.som.quality import CURVE_PIXELS, CurveSample, Fit
+from somrpm_cli.som.quality import CurveSample, Fit, curve_pixels
 from somrpm_cli.som.search.matcher import Matcher
 from somrpm_cli.som.search.settle import Matches
 
@@ -18,14 +19,9 @@ def _on_card(pixels: Array) -> OnCard:
     return rows
 
 
-def _match(search: Search, rows: OnCard) -> Matches:
-    matches, step = np.empty((3, len(rows))), span_pixels(search.neurons)
-    for start in range(0, len(rows), step):
-        span = rows[start : start + step]
-        found, out = search.shortlist(span, None, True), cupy.empty((3, len(span)), np.float64)
-        launch("match", teams(len(span)), *search.settling(span, found), out)
-        matches[:, start : start + step] = out.get()
-    return Matches(matches[0].astype(np.uint16), matches[1].astype(np.uint16), matches[2])
+def _as_matches(table: Array) -> Matches:
+    best, second, distance = table.T
+    return Matches(best.astype(np.uint16), second.astype(np.uint16), distance.copy())
 
 
 class CardMatcher(Matcher):
@@ -36,15 +32,20 @@ class CardMatcher(Matcher):
         self._search.aim(weights)
 
     def match(self, pixels: Array) -> Matches:
-        return _match(self._search, _on_card(pixels))
+        table = np.empty((len(pixels), 3))
+        for span in spans(len(pixels), self._search.neurons):
+            rows = _on_card(pixels[span])
+            table[span] = download_later(self._search.match(rows, self._search.digits(rows)))()
+        return _as_matches(table)
 
 
 class CardCurveSample(CurveSample):
     def __init__(self, sample: Array, grid: Grid, seed: int) -> None:
-        drawn = sample[np.random.default_rng(seed).permutation(len(sample))[:CURVE_PIXELS]]
+        drawn = curve_pixels(sample, seed)
         self._grid, self._drawn, self._search = grid, _on_card(drawn), Search(drawn, grid.neurons)
+        self._digits = self._search.digits(self._drawn)
 
-    def errors(self, weights: OnCard) -> tuple[float, float]:
+    def measure(self, weights: OnCard) -> Errand[Fit]:
         self._search.aim(weights)
-        fit = Fit.of(_match(self._search, self._drawn), self._grid)
-        return fit.quantization_error, fit.topographic_error
+        table = download_later(self._search.match(self._drawn, self._digits))
+        return Errand(lambda: Fit.of(_as_matches(table()), self._grid))

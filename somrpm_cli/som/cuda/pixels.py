@@ -1,22 +1,22 @@
 """Training pixels on the card. Those that do not fit cross the bus again in each epoch."""
 
+import threading
 from collections.abc import Iterator
 
 import cupy
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.som.cuda.device import HEAD, PANEL, OnCard, free_bytes, launch, parts, upload
-from somrpm_cli.som.cuda.search import WORK_BYTES, Heads, Search, span_pixels, teams
-from somrpm_cli.som.fixed_point import as_floats
+from somrpm_cli.som.cuda.device import OnCard, free_bytes, upload
+from somrpm_cli.som.cuda.search import RECORD_BYTES, WORK_BYTES, Digits, Search, digit_bytes, spans
+from somrpm_cli.som.fixed_point import units_of
 from somrpm_cli.som.search.rows import Allocate
 
 CARD_SHARE = 0.9  # of the free memory
 STREAM_BYTES = 64 << 20
 WEIGHT_COPIES = 12
-SCREENED_BANDS = 3 * HEAD
-SCREENED_PRODUCT = 5e9  # multiplications in an epoch, from which a basis should repay its fitting
-LONGEST_PLAN = 16  # epochs
+
+Span = tuple[OnCard, Digits, OnCard]  # pixels, their digits, and the neurons that hold them
 
 
 class Store:
@@ -25,21 +25,27 @@ class Store:
     def __init__(self, most: int, bands: int, neurons: int, threads: int, allocate: Allocate):
         self._threads, self._allocate = threads, allocate
         reserved = 2 * (WORK_BYTES + STREAM_BYTES + most) + WEIGHT_COPIES * 8 * neurons * bands
-        pixel_bytes = 4 * (bands + (HEAD + 1) * (bands >= SCREENED_BANDS))
+        pixel_bytes = 4 * bands + digit_bytes(bands) + RECORD_BYTES
         fitting = max(0, int(CARD_SHARE * free_bytes() - reserved) // pixel_bytes)
         self._room = cupy.empty((min(most, fitting), bands), np.float32)
-        self._part_pixels = max(1, STREAM_BYTES // (4 * bands))
+        self._part_pixels = max(1, STREAM_BYTES // pixel_bytes)
         self._parts: list[Array] = []
         self._most, self.count = most, 0
+        self._lock = threading.Lock()
 
     @property
     def resident(self) -> OnCard:
         return self._room[: self.count]
 
     def add(self, pixels: Array) -> None:
-        if fitting := len(target := self._room[self.count : self.count + len(pixels)]):
-            upload(target, pixels[:fitting], self._threads)
-        pixels, self.count = pixels[fitting:], self.count + fitting
+        """Many threads may add at once: the order of the pixels changes no sum."""
+        with self._lock:
+            fitting = len(target := self._room[self.count : self.count + len(pixels)])
+            self.count += fitting
+            self._keep_on_host(pixels[fitting:])
+        upload(target, pixels[:fitting])
+
+    def _keep_on_host(self, pixels: Array) -> None:
         while len(pixels):
             filled = (self.count - len(self._room)) % self._part_pixels
             if not filled:
@@ -62,50 +68,27 @@ class CardPixels:
     """Keeps each neuron's sum between epochs, and moves only the pixels that change neuron."""
 
     def __init__(self, store: Store, scales: Array, neurons: int) -> None:
-        self._store, self._scales, self._card_scales = store, scales, cupy.asarray(scales)
+        self._store = store
+        self._scales, self._units = cupy.asarray(scales), cupy.asarray(units_of(scales))
         self._held = cupy.full(store.count, neurons, np.uint16)
         self._totals = cupy.zeros((neurons + 1, len(scales) + 1), np.int64)
-        pixels, bands = store.resident.shape
-        product = pixels * bands * parts(neurons, PANEL) * PANEL
-        self._worth_screening = bands >= SCREENED_BANDS and product > SCREENED_PRODUCT
-        self._heads: Heads | None = None
-        self._epoch = self._next_plan = 0
+        self._resident: list[Span] | None = None
 
     def sums(self, weights: Array | OnCard) -> OnCard:
-        return as_floats(self.totals(weights)[:-1], self._scales)
+        return self.totals(weights)[:-1] * self._units
 
     def totals(self, weights: Array | OnCard) -> OnCard:
-        if self._epoch == self._next_plan:
-            self._plan(cupy.asnumpy(weights))
-        self._epoch += 1
+        if self._resident is None:
+            self._search = Search(cupy.asnumpy(weights), len(weights))
+            self._resident = list(self._spans(0, self._store.resident))
         self._search.aim(weights)
-        self._move(0, self._store.resident, self._heads)
+        for span in self._resident:
+            self._search.move_changed(*span, self._scales, self._totals)
         for first, rows in self._store.streamed():
-            self._move(first, rows, None)
+            for span in self._spans(first, rows):
+                self._search.move_changed(*span, self._scales, self._totals)
         return self._totals
 
-    def _plan(self, weights: Array) -> None:
-        """Fit the search to the weights. They move most at first, so plans start short."""
-        self._next_plan += min(max(self._epoch, 1), LONGEST_PLAN)
-        screened = self._worth_screening and self._next_plan > self._epoch + 1
-        self._search = Search(weights, len(weights), screened)
-        if screened:
-            rows = self._store.resident
-            self._heads = self._heads or Heads(
-                cupy.empty((len(rows), HEAD), np.float32), cupy.empty(len(rows), np.float32)
-            )
-            for span in self._spans(len(rows)):
-                self._search.project(rows[span], Heads(*(part[span] for part in self._heads)))
-
-    def _spans(self, pixels: int) -> list[slice]:
-        step = span_pixels(self._search.neurons)
-        return [slice(start, start + step) for start in range(0, pixels, step)]
-
-    def _move(self, first: int, rows: OnCard, heads: Heads | None) -> None:
-        for span in self._spans(len(rows)):
-            own, own_heads = rows[span], heads and Heads(*(part[span] for part in heads))
-            found = self._search.shortlist(own, own_heads, False)
-            launch(
-                "move_changed", teams(len(own)), *self._search.settling(own, found), found.best,
-                self._held[first + span.start :], self._card_scales, self._totals,
-            )  # fmt: skip
+    def _spans(self, first: int, rows: OnCard) -> Iterator[Span]:
+        for span in spans(len(rows), self._search.neurons):
+            yield rows[span], self._search.digits(rows[span]), self._held[first + span.start :]

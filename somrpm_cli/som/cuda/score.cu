@@ -1,153 +1,155 @@
-// The float32 product, with the bounds tested while the scores are still in registers.
+// The integer product, with the bounds of digits.cu tested while it is still in registers.
 
-#define OWN (TILE / THREADS)  // pixels a thread
-#define STEP 32               // values of a pixel in shared memory at once: a warp reads them
+#define STACK (WARP_PIXELS / BRICK_ROWS)  // bricks of pixels that a warp holds
+#define OCTETS (PANEL / 8)
+constexpr int UNROLL = UNROLL_BY;
 
-// Adds (rows - centre) * scale times one panel to `sums`, and the squares to `squares`, for this
-// thread's pixels of the tile that starts at `first`. All threads of the block must call it.
-__device__ __forceinline__ void multiply(
-    const float* __restrict__ rows, int pixels, int width, int first, const float* centre,
-    float scale, const float* __restrict__ panel, float (&sums)[OWN][PANEL], float (&squares)[OWN]
+// Adds the product of 16 pixels and one half of a brick of neurons. Thread 4 r + c gets those of
+// pixel r, and then pixel r + 8, with neurons 2 c and 2 c + 1.
+__device__ __forceinline__ void multiply_add(
+    const Brick& pixels, const Brick& neurons, int half, int (&sums)[4]
 ) {
-    __shared__ float tile[TILE][STEP + 1];  // an odd length, so that a column spans all banks
-    __shared__ float4 factors[STEP * PANEL / 4];
-    const int column = threadIdx.x % STEP;
-    for (int start = 0; start < width; start += STEP) {
-        const int steps = min(STEP, width - start), band = min(start + column, width - 1);
-        const float origin = centre ? centre[band] : 0.0f;
-        __syncthreads();
-#pragma unroll 16
-        for (int turn = 0; turn < TILE * STEP / THREADS; turn++) {
-            const int row = turn * (THREADS / STEP) + threadIdx.x / STEP;
-            const long long pixel = min(first + row, pixels - 1);
-            tile[row][column] = (rows[pixel * width + band] - origin) * scale;
+    const int lane = threadIdx.x % WARP;
+#if __CUDA_ARCH__ >= TENSOR_ARCHITECTURE
+    const int4 a = pixels.words[lane], b = neurons.words[lane];
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(half ? b.z : b.x), "r"(half ? b.w : b.y));
+#else
+#pragma unroll
+    for (int turn = 0; turn < 8; turn++) {
+        const int side = turn / 4;
+        const int4 a = pixels.words[lane / 4 * 4 + turn % 4], b = neurons.words[lane % 4 * 8 + turn];
+        const int early = half ? b.z : b.x, late = half ? b.w : b.y;
+        sums[side] = __dp4a(a.x, early, __dp4a(a.z, late, sums[side]));
+        sums[2 + side] = __dp4a(a.y, early, __dp4a(a.w, late, sums[2 + side]));
+    }
+#endif
+}
+
+__device__ inline float quad_least(float value) {
+    value = fminf(value, __shfl_xor_sync(WHOLE_WARP, value, 1));
+    return fminf(value, __shfl_xor_sync(WHOLE_WARP, value, 2));
+}
+
+// Four threads hold a pixel's bounds for one panel, two neurons of each octet a thread.
+__device__ __forceinline__ Verdict judge(
+    const float (&lower)[2 * OCTETS], const float (&upper)[2 * OCTETS], float margin, int detailed
+) {
+    float least = INF, most = INF, next_most = INF;
+#pragma unroll
+    for (int j = 0; j < 2 * OCTETS; j++) least = fminf(least, lower[j]);
+    if (detailed) {
+#pragma unroll
+        for (int j = 0; j < 2 * OCTETS; j++) {
+            next_most = fminf(next_most, fmaxf(most, upper[j]));
+            most = fminf(most, upper[j]);
         }
-        for (int i = threadIdx.x; i < steps * PANEL / 4; i += THREADS)
-            factors[i] = ((const float4*)panel)[start * (PANEL / 4) + i];
-        __syncthreads();
-#pragma unroll 4
-        for (int k = 0; k < steps; k++) {
+        for (int other = 1; other < 4; other *= 2) {
+            const float theirs = __shfl_xor_sync(WHOLE_WARP, most, other);
+            next_most = fminf(next_most, __shfl_xor_sync(WHOLE_WARP, next_most, other));
+            next_most = fminf(next_most, fmaxf(most, theirs));
+            most = fminf(most, theirs);
+        }
+    } else {
 #pragma unroll
-            for (int own = 0; own < OWN; own++) {
-                const float value = tile[own * THREADS + threadIdx.x][k];
-                squares[own] = fmaf(value, value, squares[own]);
+        for (int j = 0; j < 2 * OCTETS; j++) most = fminf(most, upper[j]);
+        most = quad_least(most);
+    }
+    // The pixel's margin is the same on both sides of every comparison.
+    Verdict verdict = {quad_least(least), most + 2 * margin, next_most + 2 * margin, 0};
+    const float limit = detailed ? verdict.next_most : verdict.most;
 #pragma unroll
-                for (int j = 0; j < PANEL; j += 4) {
-                    const float4 four = factors[k * (PANEL / 4) + j / 4];
-                    sums[own][j] = fmaf(value, four.x, sums[own][j]);
-                    sums[own][j + 1] = fmaf(value, four.y, sums[own][j + 1]);
-                    sums[own][j + 2] = fmaf(value, four.z, sums[own][j + 2]);
-                    sums[own][j + 3] = fmaf(value, four.w, sums[own][j + 3]);
-                }
+    for (int j = 0; j < 2 * OCTETS; j++)
+        if (lower[j] <= limit) verdict.rivals |= 1u << (j / 2 * 8 + j % 2);
+    verdict.rivals <<= threadIdx.x % 4 * 2;
+    verdict.rivals |= __shfl_xor_sync(WHOLE_WARP, verdict.rivals, 1);
+    verdict.rivals |= __shfl_xor_sync(WHOLE_WARP, verdict.rivals, 2);
+    return verdict;
+}
+
+// A warp takes WARP_PIXELS pixels and a panel. Neighbouring warps share one or the other, and find
+// it in the cache. `verdicts` is (panels, pixels). Beyond the last neuron, squares are infinite.
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) score(
+    const Brick* __restrict__ pixel_bricks, const Gauge* __restrict__ pixel_gauges, int pixels,
+    const Brick* __restrict__ neuron_bricks, const Gauge* __restrict__ neuron_gauges, int neurons,
+    int bands, int detailed, Verdict* verdicts, int* case_count
+) {
+    if (thread_number() == 0) *case_count = 0;
+    const int warp = thread_number() / WARP, lane = threadIdx.x % WARP;
+    const int panels = parts(neurons, PANEL), panel = warp / TILE_WARPS % panels;
+    const int first = (warp / TILE_WARPS / panels * TILE_WARPS + warp % TILE_WARPS) * WARP_PIXELS;
+    if (first >= pixels) return;
+
+    const int stride = 2 * parts(bands, BRICK_BANDS);
+    const Brick* own = pixel_bricks + (long long)(first / BRICK_ROWS) * stride;
+    const Brick* theirs = neuron_bricks + (long long)panel * (PANEL / BRICK_ROWS) * stride;
+    int high[STACK][OCTETS][4] = {}, mixed[STACK][OCTETS][4] = {}, low[STACK][OCTETS][4] = {};
+#pragma unroll UNROLL
+    for (int k = 0; k < stride; k += 2) {
+#pragma unroll
+        for (int i = 0; i < STACK; i++) {
+#pragma unroll
+            for (int j = 0; j < OCTETS; j++) {
+                const Brick *a = own + i * stride + k, *b = theirs + j / 2 * stride + k;
+                multiply_add(a[0], b[0], j % 2, high[i][j]);
+                multiply_add(a[0], b[1], j % 2, mixed[i][j]);
+                multiply_add(a[1], b[1], j % 2, low[i][j]);
+                multiply_add(a[1], b[0], j % 2, mixed[i][j]);
             }
         }
     }
-}
 
-__device__ inline float reach_of(float square, float tail, float margin) {
-    return square < (float)(FAR * FAR) ? sqrtf(fmaf(square + 1.0f, margin, tail)) : INF;
-}
-
-// A whole search that follows a screened one runs only if that left too many distances to take.
-__device__ inline bool needless(const u64* screened_looks, long long bearable) {
-    return screened_looks && *screened_looks <= (u64)bearable;
-}
-
-// A block a tile. `basis` is one panel, as HEAD equals PANEL.
-extern "C" __global__ void __launch_bounds__(THREADS) project(
-    const float* rows, int pixels, int bands, const float* centre, float scale, const float* basis,
-    float margin, float* heads, float* reaches
-) {
-    float sums[OWN][PANEL] = {}, squares[OWN] = {};
-    multiply(rows, pixels, bands, blockIdx.x * TILE, centre, scale, basis, sums, squares);
+    Gauge against[2 * OCTETS];
 #pragma unroll
-    for (int own = 0; own < OWN; own++) {
-        const long long pixel = blockIdx.x * TILE + own * THREADS + threadIdx.x;
-        if (pixel >= pixels) continue;
-        float explained = 0;
+    for (int j = 0; j < 2 * OCTETS; j++)
+        against[j] = neuron_gauges[panel * PANEL + j / 2 * 8 + lane % 4 * 2 + j % 2];
 #pragma unroll
-        for (int h = 0; h < HEAD; h++) {
-            heads[pixel * HEAD + h] = sums[own][h];
-            explained = fmaf(sums[own][h], sums[own][h], explained);
+    for (int row = 0; row < 2 * STACK; row++) {
+        const int pixel = first + 8 * row + lane / 4, i = row / 2;
+        const Gauge gauge = pixel_gauges[min(pixel, pixels - 1)];
+        float lower[2 * OCTETS], upper[2 * OCTETS];
+#pragma unroll
+        for (int j = 0; j < 2 * OCTETS; j++) {
+            const int at = row % 2 * 2 + j % 2, rest = mixed[i][j / 2][at] + (low[i][j / 2][at] >> 8);
+            const float product = fmaf(high[i][j / 2][at], 256, rest);  // q.p / 256
+            const float steps = gauge.step * against[j].step;
+            const float guess = fmaf(-512 * steps, product, against[j].square);
+            const float error = fmaf(steps, gauge.bulk + against[j].bulk, against[j].margin);
+            lower[j] = guess - error;
+            upper[j] = guess + error;
         }
-        reaches[pixel] = reach_of(squares[own], squares[own] - explained, margin);
-    }
-}
-
-// A block for each tile and panel. A tile's blocks are neighbours, so they find it in the cache.
-// `rows` are spectra, or else heads with their `reaches` and no `centre`.
-// `verdicts` is (panels, pixels). `lengths` is infinite beyond the last neuron.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) score(
-    const float* rows, int pixels, int width, const float* centre, float scale,
-    const float* reaches, const float* panels, const float* slacks, const float* lengths,
-    int neurons, int detailed, Verdict* verdicts, const u64* screened_looks, long long bearable
-) {
-    if (needless(screened_looks, bearable)) return;
-    const int panel_count = (neurons + PANEL - 1) / PANEL;
-    const int panel = blockIdx.x % panel_count, first = blockIdx.x / panel_count * TILE;
-    float sums[OWN][PANEL], squares[OWN] = {};
-#pragma unroll
-    for (int j = 0; j < PANEL; j++) {
-#pragma unroll
-        for (int own = 0; own < OWN; own++) sums[own][j] = lengths[panel * PANEL + j];
-    }
-    const float* factors = panels + (long long)panel * width * PANEL;
-    multiply(rows, pixels, width, first, centre, scale, factors, sums, squares);
-
-#pragma unroll
-    for (int own = 0; own < OWN; own++) {
-        const int pixel = first + own * THREADS + threadIdx.x;
-        if (pixel >= pixels) continue;
-        const float reach = reaches ? reaches[pixel] : reach_of(squares[own], 0, WHOLE_MARGIN);
-        Verdict verdict = {INF, INF, INF, 0};
-#pragma unroll
-        for (int j = 0; j < PANEL; j++) {
-            // fminf and fmaxf turn NaN into the infinity that keeps the neuron in.
-            const float slack = slacks[panel * PANEL + j];
-            const float most = fminf(fmaf(reach, slack, sums[own][j]), INF);
-            sums[own][j] = fmaxf(fmaf(-reach, slack, sums[own][j]), -INF);
-            verdict.least = fminf(verdict.least, sums[own][j]);
-            verdict.next_most = fminf(verdict.next_most, fmaxf(verdict.most, most));
-            verdict.most = fminf(verdict.most, most);
-        }
-        const float limit = detailed ? verdict.next_most : verdict.most;
-#pragma unroll
-        for (int j = 0; j < PANEL; j++) verdict.rivals |= (unsigned)(sums[own][j] <= limit) << j;
+        Verdict verdict = judge(lower, upper, gauge.margin, detailed);
         verdict.rivals &= 0xffffffffu >> max((panel + 1) * PANEL - neurons, 0);
-        verdicts[(long long)panel * pixels + pixel] = verdict;
+        if (lane % 4 == 0 && pixel < pixels) verdicts[(long long)panel * pixels + pixel] = verdict;
     }
 }
 
-// A thread a pixel: its one possible neuron, or IN_DOUBT and the score that a rival must reach.
-// Adds the distances that remain to be taken to `looks`, unless that is null.
+// A thread a pixel. Lists, in any order, all pixels but those that provably stay with the neuron
+// that `held` them. Where `held` is null, the second best is wanted too.
 extern "C" __global__ void shortlist(
-    const Verdict* verdicts, int pixels, int neurons, int detailed, unsigned short* best,
-    float* limits, u64* looks, const u64* screened_looks, long long bearable
+    const Verdict* __restrict__ verdicts, int pixels, int neurons, const unsigned short* held,
+    Case* cases, int* case_count
 ) {
-    if (needless(screened_looks, bearable)) return;
-    const long long pixel = thread_number();
-    const int panel_count = (neurons + PANEL - 1) / PANEL;
-    int count = 0;
-    if (pixel < pixels) {
-        float most = INF, next_most = INF;
-        for (int panel = 0; panel < panel_count; panel++) {
-            const Verdict verdict = verdicts[(long long)panel * pixels + pixel];
-            next_most = fminf(fminf(next_most, verdict.next_most), fmaxf(most, verdict.most));
-            most = fminf(most, verdict.most);
-        }
-        const float limit = detailed ? next_most : most;
-        int rival = 0;
-        for (int panel = 0; panel < panel_count; panel++) {
-            const Verdict verdict = verdicts[(long long)panel * pixels + pixel];
-            if (verdict.least > limit || !verdict.rivals) continue;
-            count += __popc(verdict.rivals);
-            rival = panel * PANEL + __ffs(verdict.rivals) - 1;
-        }
-        best[pixel] = count == 1 && !detailed ? rival : IN_DOUBT;
-        limits[pixel] = limit;
+    const int pixel = thread_number(), panels = parts(neurons, PANEL), run = region_panels(neurons);
+    if (pixel >= pixels) return;
+    float most = INF, next_most = INF;
+#pragma unroll 8
+    for (int panel = 0; panel < panels; panel++) {
+        const Verdict verdict = verdicts[(long long)panel * pixels + pixel];
+        next_most = fminf(fminf(next_most, verdict.next_most), fmaxf(most, verdict.most));
+        most = fminf(most, verdict.most);
     }
-    if (!looks) return;
-    if (count == 1) count = 0;
-    for (int half = 16; half; half /= 2) count += __shfl_xor_sync(0xffffffffu, count, half);
-    if (threadIdx.x % 32 == 0 && count) atomicAdd(looks, (u64)count);
+    Case found = {pixel, -1, held ? most : next_most, 0};
+    int rivals = 0;
+#pragma unroll 8
+    for (int panel = 0; panel < panels; panel++) {
+        const Verdict verdict = verdicts[(long long)panel * pixels + pixel];
+        if (verdict.least > found.limit || !verdict.rivals) continue;
+        rivals += __popc(verdict.rivals);
+        found.best = rivals > 1 ? -1 : panel * PANEL + __ffs(verdict.rivals) - 1;
+        found.regions |= 1u << panel / run;
+    }
+    if (!held || held[pixel] != found.best) cases[atomicAdd(case_count, 1)] = found;
 }

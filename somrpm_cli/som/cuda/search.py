@@ -1,5 +1,6 @@
 """One set of weights on the card, and the launches that find the neurons of some pixels."""
 
+import math
 from typing import NamedTuple
 
 import cupy
@@ -7,116 +8,105 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.simd import WIDE
-from somrpm_cli.som.cuda.device import HEAD, PANEL, THREADS, TILE, OnCard, launch, parts
-from somrpm_cli.som.search.probe import Frame, rounding, tail_margin
-from somrpm_cli.som.search.screen import leading_directions
+from somrpm_cli.som.cuda.device import (
+    BRICK_BANDS,
+    PANEL,
+    TILE_WARPS,
+    WARP,
+    WARP_PIXELS,
+    OnCard,
+    launch,
+    parts,
+)
 
-VERDICT_BYTES = 16
-WORK_BYTES = 512 << 20  # for the verdicts of one span of pixels
-LOOK_COST = 48  # float32 scores that take as long as one float64 distance; an estimate
-BASIS_NEURONS = 128
-# The card takes subnormal float32 values for zero. Up to this scale, the bounds cover that.
-SCALES = (2.0**-60, 2.0**60)
-
-
-class Heads(NamedTuple):
-    values: OnCard  # (pixels, HEAD)
-    reaches: OnCard
-
-
-class Shortlist(NamedTuple):
-    verdicts: OnCard  # (panels, pixels) of score.cu's Verdict
-    limits: OnCard
-    best: OnCard
+RECORD_BYTES = 16  # of a Gauge, a Verdict and a Case
+WORK_BYTES = 512 << 20  # for the verdicts and cases of one span of pixels
+FRAME_POINTS = 128
+MOST_TEAMS = 1 << 15  # enough to fill a card
+NO_NEURON = (1, 0, 0, np.inf)  # a Gauge
 
 
-def span_pixels(neurons: int) -> int:
-    return max(1, WORK_BYTES // (VERDICT_BYTES * parts(neurons, PANEL) + 32))
+class Digits(NamedTuple):
+    """Rows as digits.cu writes them."""
+
+    bricks: OnCard
+    gauges: OnCard
 
 
-def teams(pixels: int) -> int:
-    """Return the blocks that give each pixel a team of threads."""
-    return parts(pixels * WIDE, THREADS)
+def digit_bytes(bands: int) -> int:
+    """Return what the digits of one row take, without its gauge."""
+    return 2 * BRICK_BANDS * parts(bands, BRICK_BANDS)
+
+
+def spans(pixels: int, neurons: int) -> list[slice]:
+    step = max(1, WORK_BYTES // (RECORD_BYTES * (parts(neurons, PANEL) + 1)))
+    return [slice(start, start + step) for start in range(0, pixels, step)]
+
+
+def _frame(points: Array) -> tuple[Array, float]:
+    """Return a centre and a scale for most of the points. A few hot ones spoil neither."""
+    few = np.array(points[:: parts(len(points), FRAME_POINTS)], np.float64)
+    tame = few[np.argsort(np.abs(few).max(axis=1))[: len(few) - len(few) // 8]]
+    centre = tame.mean(axis=0)
+    return centre, 2.0 ** -min(max(math.frexp(np.abs(tame - centre).max())[1], -200), 200)
 
 
 class Search:
-    """Good for any weights, and quick for those near `points`, to which its frame is fitted."""
+    """Good for any pixels and weights, and quick for those near `points`."""
 
-    def __init__(self, points: Array, neurons: int, screened: bool = False) -> None:
+    def __init__(self, points: Array, neurons: int) -> None:
         self.neurons, self.bands = neurons, points.shape[1]
-        few = np.array(points[:: parts(len(points), BASIS_NEURONS)], np.float64)
-        frame = Frame.around(few, centred=True)
-        # A subnormal centre would be zero for some kernels only.
-        centre = np.where(np.abs(frame.centre) < np.finfo(np.float32).tiny, 0, frame.centre)
-        self._centre = cupy.asarray(centre.astype(np.float32))
-        self._scale = float(np.clip(frame.scale, *SCALES))
-        panels = parts(neurons, PANEL)
-        self._lengths = cupy.asarray(np.full(panels * PANEL, np.inf, np.float32))
-        self._whole = self._buffers(panels, self.bands)
-        self._basis = self._basis_panel = None
-        self._screen: tuple[OnCard, OnCard] = (None, None)
-        if screened:
-            basis, rank = np.zeros((HEAD, self.bands)), min(HEAD, *few.shape)
-            basis[:rank] = leading_directions((few - centre) * self._scale, rank)
-            self._basis = cupy.asarray(basis)
-            self._basis_panel = cupy.asarray(np.ascontiguousarray(basis.T, np.float32))
-            self._screen = self._buffers(panels, HEAD)
-        self.weights: OnCard = None
-
-    @staticmethod
-    def _buffers(panels: int, width: int) -> tuple[OnCard, OnCard]:
-        """Return the panels and the slacks."""
-        return cupy.zeros((panels, width, PANEL), np.float32), cupy.zeros(
-            panels * PANEL, np.float32
+        centre, scale = _frame(points)
+        self._frame = cupy.asarray(centre), np.float64(scale)
+        slots = parts(neurons, PANEL) * PANEL
+        self._neurons = Digits(
+            cupy.zeros((slots, digit_bytes(self.bands)), np.int8),
+            cupy.asarray(np.full((slots, 4), NO_NEURON, np.float32)),
         )
+        self._weights: OnCard = None
 
     def aim(self, weights: Array | OnCard) -> None:
-        self.weights = cupy.asarray(weights, np.float64, "C")
-        launch(
-            "lay_out", self.neurons, self.weights, self.bands, self._centre,
-            np.float64(self._scale), np.float64(rounding(self.bands)), self._lengths, *self._whole,
-            self._basis, *self._screen,
-        )  # fmt: skip
+        self._weights = cupy.asarray(weights, np.float64, "C")
+        self._digitise("digitise_neurons", self._weights, self._neurons)
 
-    def project(self, rows: OnCard, heads: Heads) -> None:
-        launch(
-            "project", parts(len(rows), TILE), rows, len(rows), self.bands, self._centre,
-            np.float32(self._scale), self._basis_panel, np.float32(tail_margin(self.bands, HEAD)),
-            *heads,
-        )  # fmt: skip
-
-    def shortlist(self, rows: OnCard, heads: Heads | None, detailed: bool) -> Shortlist:
-        """Screen by the heads, if any. If that leaves too much in doubt, score the spectra too.
-
-        The card decides that by itself, so nothing here waits for it.
-        """
-        pixels, panels = len(rows), parts(self.neurons, PANEL)
-        found = Shortlist(
-            cupy.empty((panels, pixels, VERDICT_BYTES), np.uint8),
-            cupy.empty(pixels, np.float32),
-            cupy.empty(pixels, np.uint16),
+    def digits(self, rows: OnCard) -> Digits:
+        slots = parts(len(rows), WARP_PIXELS) * WARP_PIXELS
+        digits = Digits(
+            cupy.empty((slots, digit_bytes(self.bands)), np.int8),
+            cupy.empty((len(rows), 4), np.float32),
         )
-        bearable = np.int64(pixels * panels * PANEL // LOOK_COST)
+        self._digitise("digitise_pixels", rows, digits)
+        return digits
 
-        def run(scored: tuple[object, ...], looks: OnCard, screened_looks: OnCard) -> None:
-            launch(
-                "score", parts(pixels, TILE) * panels, *scored, self._lengths, self.neurons,
-                detailed, found.verdicts, screened_looks, bearable,
-            )  # fmt: skip
-            launch(
-                "shortlist", parts(pixels, THREADS), found.verdicts, pixels, self.neurons, detailed,
-                found.best, found.limits, looks, screened_looks, bearable,
-            )  # fmt: skip
+    def _digitise(self, kernel: str, rows: OnCard, digits: Digits) -> None:
+        launch(kernel, len(rows) * WARP, rows, len(rows), self.bands, *self._frame, *digits)
 
-        looks = None
-        if heads is not None:
-            looks = cupy.zeros(1, np.uint64)
-            screened = heads.values, pixels, HEAD, None, np.float32(1), heads.reaches
-            run((*screened, *self._screen), looks, None)
-        whole = rows, pixels, self.bands, self._centre, np.float32(self._scale), None
-        run((*whole, *self._whole), None, looks)
-        return found
+    def move_changed(
+        self, rows: OnCard, digits: Digits, held: OnCard, scales: OnCard, totals: OnCard
+    ) -> None:
+        self._settle("move_changed", rows, self.shortlist(digits, held), held, scales, totals)
 
-    def settling(self, rows: OnCard, found: Shortlist) -> tuple[object, ...]:
-        """Return the arguments with which the kernels of settle.cu begin."""
-        return rows, len(rows), self.bands, self.weights, self.neurons, found.verdicts, found.limits
+    def match(self, rows: OnCard, digits: Digits) -> OnCard:
+        """Return (pixels, 3): the best neuron, the second, and the distance to the best."""
+        matches = cupy.empty((len(rows), 3), np.float64)
+        self._settle("match", rows, self.shortlist(digits, None), matches)
+        return matches
+
+    def shortlist(self, digits: Digits, held: OnCard | None) -> tuple[OnCard, OnCard, OnCard]:
+        """Return the verdicts, the cases, and their count. Nothing here waits for the card."""
+        pixels, panels = len(digits.gauges), parts(self.neurons, PANEL)
+        verdicts = cupy.empty((panels, pixels, RECORD_BYTES), np.uint8)
+        cases, count = cupy.empty((pixels, 4), np.int32), cupy.empty(1, np.int32)
+        warps = parts(pixels, WARP_PIXELS * TILE_WARPS) * TILE_WARPS * panels
+        launch(
+            "score", warps * WARP, *digits, pixels, *self._neurons, self.neurons, self.bands,
+            held is None, verdicts, count,
+        )  # fmt: skip
+        launch("shortlist", pixels, verdicts, pixels, self.neurons, held, cases, count)
+        return verdicts, cases, count
+
+    def _settle(self, kernel: str, rows: OnCard, found: tuple[OnCard, ...], *rest: OnCard) -> None:
+        launch(
+            kernel, min(len(rows), MOST_TEAMS) * WIDE, rows, len(rows), self.bands, self._weights,
+            self.neurons, *found, *rest,
+        )  # fmt: skip
