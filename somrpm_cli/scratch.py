@@ -5,6 +5,7 @@ import mmap
 import os
 import tempfile
 import threading
+from contextlib import suppress
 from typing import IO, Self
 from weakref import WeakSet
 
@@ -15,6 +16,7 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.errors import ResourceError
 
 SMALLEST_ARENA = 1 << 24
+HUGE_PAGE = 1 << 21
 
 _mappings: WeakSet[mmap.mmap] = WeakSet()
 _mappings_lock = threading.Lock()
@@ -69,15 +71,18 @@ class Scratch:
         pages = (size // mmap.ALLOCATIONGRANULARITY + 1) * mmap.ALLOCATIONGRANULARITY
         if self._used + pages > len(self._arena):
             start = self._arena_start + len(self._arena)
-            length = max(pages, start, SMALLEST_ARENA)
+            length = max(pages + -pages % HUGE_PAGE, start, SMALLEST_ARENA)
             os.ftruncate(descriptor, start + length)
             mapping = mmap.mmap(descriptor, length, offset=start)
+            with suppress(AttributeError, OSError):  # where there are huge pages, they fill faster
+                mapping.madvise(mmap.MADV_HUGEPAGE)
             self._arena = np.frombuffer(mapping, np.uint8)
             with _mappings_lock:
                 _mappings.add(mapping)
             self._arena_start, self._used = start, 0
         if hasattr(os, "posix_fallocate"):
-            # Writing to a mapped hole on a full disk would kill us with SIGBUS.
-            os.posix_fallocate(descriptor, self._arena_start + self._used, pages)
+            # On a full disk, writing to a huge page with a hole in it would kill us with SIGBUS.
+            rest = -(self._used + pages) % HUGE_PAGE
+            os.posix_fallocate(descriptor, self._arena_start + self._used, pages + rest)
         self._used += pages
         return self._arena[self._used - pages :][:size]
