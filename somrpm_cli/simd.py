@@ -225,6 +225,12 @@ def store_shared(builder: Any, data: Any, index: Any, value: Any) -> None:
     builder.store_atomic(value, builder.gep(data, [index]), "monotonic", 8)
 
 
+@_operation(types.int64, None, types.int64)
+def claim(builder: Any, data: Any, count: Any) -> Any:
+    """Add to an int64 that threads share, and return what it was."""
+    return builder.atomic_rmw("add", data, count, "monotonic")
+
+
 @_operation(_WIDE_VECTOR, None, types.intp)
 def load_wide(builder: Any, data: Any, index: Any) -> Any:
     vector = builder.load(_vector_at(builder, data, index, WIDE), align=4)

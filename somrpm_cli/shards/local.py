@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +10,17 @@ import numpy as np
 from somrpm_cli.arrays import Array
 from somrpm_cli.runtime import even_parts, share_out
 from somrpm_cli.shards.memory import head_bytes
-from somrpm_cli.simd import TILE
 from somrpm_cli.som.fixed_point import merge_as_floats, units_of
-from somrpm_cli.som.search.buffers import Workspace
+from somrpm_cli.som.search.buffers import CHUNK, Workspace
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Allocate, Rows
 from somrpm_cli.som.search.scan import Effort
 from somrpm_cli.som.search.span import Shard, Span
 from somrpm_cli.som.search.steering import Steering
-from somrpm_cli.som.search.tiles import padded
+from somrpm_cli.som.search.tiles import CACHE_LINE
 
 SPAN_PRODUCTS = 2e10  # the most work between returns to Python, where signals are seen
-LEAST_SPAN_WORK = 4e5  # pixels x (neurons + 64); in less, Python's share grows
+LEAST_THREAD_WORK = 4e5  # pixels x (neurons + 64); in less, Python's share grows
 MERGED_AT_ONCE = 1 << 17  # values
 
 
@@ -52,12 +52,14 @@ class LocalPixels:
         terms = max(part.longest for part in rows)
         self._steering = Steering(planner, Job(self.count / room.threads, 1, terms, largest_head))
         self._shards = [Shard(part, neurons, room.allocate) for part in rows]
-        shortest, longest = LEAST_SPAN_WORK / (neurons + 64), SPAN_PRODUCTS / neurons / bands
+        longest = max(int(SPAN_PRODUCTS / neurons / bands), CHUNK)
         self._spans = [
-            Span(*stretch, neurons, largest_head, room.allocate)
-            for stretch in _dwindling(self._shards, room.threads, shortest, longest)
+            Span(shard, part, neurons, largest_head, room.allocate)
+            for shard in self._shards
+            for part in even_parts(shard.rows.pixels, longest)
         ]
-        self._threads = min(room.threads, len(self._spans))
+        self._span_pixels = np.array([span.pixels for span in self._spans])
+        self._threads = min(room.threads, int(self.count * (neurons + 64) / LEAST_THREAD_WORK) + 1)
         self._totals = np.zeros((self._threads, neurons + 1, bands + 1), np.int64)
         self._desks = [_Desk(own, Workspace.of(neurons, bands)) for own in self._totals]
 
@@ -82,13 +84,20 @@ class LocalPixels:
         if (slots := orders.slots) is not None:
             share_out(lambda shard: shard.regroup(slots), self._shards, self._threads)
 
-        def update(span: Span) -> Effort:
-            desk = self._desks.pop()
-            effort = span.update(orders, self._scales, *desk)
-            self._desks.append(desk)
-            return effort
+        claimed = np.zeros((len(self._spans), CACHE_LINE // 8), np.int64)
+        untouched, efforts = iter(range(len(self._spans))), list[Effort]()
 
-        efforts = share_out(update, self._spans, self._threads)
+        def least_advanced() -> Iterator[int]:
+            while (left := self._span_pixels - claimed[:, 0]).max() > 0:
+                yield int(left.argmax())
+
+        def work(desk: _Desk) -> None:
+            """Take whole spans while there are any, and then help the others with theirs."""
+            for index in chain(untouched, least_advanced()):
+                span = self._spans[index]
+                efforts.append(span.update(orders, claimed[index], self._scales, *desk))
+
+        share_out(work, self._desks, self._threads)
         self._steering.record(
             Effort(*(sum(part) / self.count for part in zip(*efforts, strict=True)))
         )
@@ -101,17 +110,3 @@ class LocalPixels:
             rows, own = self._rows[owner], owners == owner
             spectra[own] = rows.take(pixels[own] - (ends[owner] - rows.pixels))
         return spectra
-
-
-def _dwindling(
-    shards: Sequence[Shard], threads: int, shortest: float, longest: float
-) -> Iterator[tuple[Shard, slice]]:
-    """Cut the shards into ever shorter stretches, so that the threads end together."""
-    left = sum(shard.rows.pixels for shard in shards)
-    for shard in shards:
-        start, end = 0, shard.rows.pixels
-        while start < end:
-            fair = left / (2 * threads - 1)
-            length = min(padded(int(min(max(fair, shortest), longest)) + 1, TILE), end - start)
-            yield shard, slice(start, start + length)
-            start, left = start + length, left - length

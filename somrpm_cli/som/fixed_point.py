@@ -4,37 +4,11 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.jit import bare_kernel
-from somrpm_cli.som.search.rows import Rows, fetch, transfer
-
-LOOK_AHEAD = 6
 
 
 def scales_for(pixels: int, peaks: Array) -> Array:
     """Return each band's power of two at which a sum of all pixels just stays below 2^62."""
     return np.ldexp(1.0, 62 - pixels.bit_length() - np.frexp(peaks.astype(np.float64))[1])
-
-
-@bare_kernel
-def move_changed(
-    rows: Rows, order: Array, held: Array, best: Array, changed: Array, scales: Array, totals: Array
-) -> None:
-    """Move pixels from the neurons that `held` them to their `best` ones.
-
-    These follow `order`, which lists the pixels; `changed` is only a buffer.
-    `totals` has a row a neuron, with the count in its last column, and a last row for "none yet".
-    """
-    count = 0
-    for index in range(len(held)):
-        changed[count] = index
-        count += held[index] != best[index]
-    for step in range(count):
-        fetch(rows, order[changed[min(step + LOOK_AHEAD, count - 1)]])
-        index = changed[step]
-        source, target = totals[held[index]], totals[best[index]]
-        transfer(rows, order[index], scales, source, target)
-        source[-1] -= 1
-        target[-1] += 1
-        held[index] = best[index]
 
 
 def units_of(scales: Array) -> Array:

@@ -9,6 +9,7 @@ from somrpm_cli.simd import TILE
 from somrpm_cli.som.search.tiles import NARROWEST_PANEL, PANEL, aligned
 
 QUEUE_LENGTH = 128
+CHUNK = 1024  # pixels that a thread takes on at a time
 
 
 class Workspace(NamedTuple):
@@ -24,6 +25,7 @@ class Workspace(NamedTuple):
     lanes: Array
     listed: Array  # (neurons + 1, 2): a neuron, and the lanes that could not rule it out
     queue: Array  # the doubtful pixels, each as its place, a count, and that many neurons
+    changed: Array  # the places of those that change neuron
 
     @staticmethod
     def of(neurons: int, bands: int) -> "Workspace":
@@ -40,4 +42,5 @@ class Workspace(NamedTuple):
             lanes=aligned(TILE),
             listed=aligned(neurons + 1, 2, dtype=np.int64),
             queue=aligned(QUEUE_LENGTH + TILE * (neurons + 2), dtype=np.int64),
+            changed=aligned(CHUNK, dtype=np.int64),
         )

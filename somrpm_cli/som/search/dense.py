@@ -65,6 +65,11 @@ class DenseRows(NamedTuple):
 
     # The methods below are compiled into kernels.
 
+    def project(
+        self, rows: "DenseRows", order: Array, first: int, onto: Product, work: Workspace
+    ) -> None:
+        """Whole spectra are scored as they are."""
+
     def multiply(
         self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
     ) -> tuple[Vector, Vector]:

@@ -3,12 +3,10 @@
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.som.search.buffers import Workspace
-from somrpm_cli.som.search.leads import NO_LEADS
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Rows
-from somrpm_cli.som.search.scan import scan
-from somrpm_cli.som.search.screen import Heads, project
+from somrpm_cli.som.search.scan import scan_once
+from somrpm_cli.som.search.screen import Heads
 from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.strategy import Strategy
 
@@ -19,7 +17,7 @@ class Matcher:
     def __init__(self, weights: Array, strategy: Strategy) -> None:
         self._strategy = strategy
         self._probe = strategy.probe(weights, np.arange(len(weights)))
-        self._projection = strategy.screen and strategy.projection()
+        self._projection = strategy.projection()
 
     @staticmethod
     def planned(weights: Array, planner: Planner, pixels: int) -> "Matcher":
@@ -31,14 +29,7 @@ class Matcher:
         return self.match_rows(self._strategy.storage.of(pixels))
 
     def match_rows(self, rows: Rows) -> Matches:
-        work, order = (
-            Workspace.of(*self._probe.weights.shape),
-            np.arange(rows.pixels, dtype=np.int32),
-        )
-        scored: Rows | Heads = rows
-        if self._projection is not None:
-            scored = Heads.room(rows.pixels, self._projection.outputs, np.empty)
-            project(rows, order, self._projection, scored, work)
-        matches = Matches.empty(rows.pixels, detailed=True)
-        scan(rows, scored, order, self._probe, NO_LEADS, matches, work)
+        head, matches = self._projection.outputs, Matches.empty(rows.pixels, detailed=True)
+        scored = Heads.room(rows.pixels, head, np.empty) if head else rows
+        scan_once(rows, scored, self._projection, self._probe, matches)
         return matches

@@ -91,7 +91,7 @@ class Planner:
         costs, new = self.costs(weights), screen is not job.projected
         widest = Strategy(self.storage, job.terms, screen, len(screen.basis))
         probe = widest.probe(weights, np.arange(len(weights)))
-        trial = Trial(self._rows, widest.projection(), weights, job.detailed)
+        trial = Trial(self._rows, widest.projection(), job.detailed)
         doubting = 0.0  # it only grows as the head shrinks
         for size in reversed([size for size in HEAD_SIZES if size <= widest.head]):
             least = _least_cost(costs, size, job, new)

@@ -96,6 +96,11 @@ class Product(NamedTuple):
         return Product(frame, panels, filled, len(bias))
 
 
+NO_PRODUCT = Product.of(
+    Frame(np.empty(0, np.float32), 1.0), np.empty((0, 0, 0), np.float32), np.empty(0)
+)
+
+
 class Probe(NamedTuple):
     """The neurons stand in slots, panel by panel. All but `weights` is in the slots' order."""
 

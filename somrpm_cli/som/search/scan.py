@@ -6,12 +6,13 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.jit import bare_kernel
-from somrpm_cli.simd import TILE, lowest_lane, prefetch, store
-from somrpm_cli.som.search.buffers import QUEUE_LENGTH, Workspace
-from somrpm_cli.som.search.leads import Leads, panels_due, renew
-from somrpm_cli.som.search.probe import Probe, reach_of
+from somrpm_cli.simd import TILE, claim, lowest_lane, prefetch, store
+from somrpm_cli.som.search.buffers import CHUNK, QUEUE_LENGTH, Workspace
+from somrpm_cli.som.search.leads import NO_LEADS, Leads, panels_due, renew
+from somrpm_cli.som.search.ledger import NO_LEDGER, Ledger, move_changed
+from somrpm_cli.som.search.probe import Probe, Product, reach_of
 from somrpm_cli.som.search.rows import Rows, fetch, multiply
-from somrpm_cli.som.search.screen import Heads
+from somrpm_cli.som.search.screen import Heads, project
 from somrpm_cli.som.search.settle import Matches, enqueue, settle
 from somrpm_cli.som.search.shortlist import limit_of, narrow_by_pairs, shortlist, survivors
 from somrpm_cli.som.search.tiles import CACHE_LINE
@@ -26,50 +27,72 @@ class Effort(NamedTuple):
     distances: float
 
 
+class Stretch(NamedTuple):
+    """Pixels to search. Threads that scan the same stretch share it out among themselves."""
+
+    rows: Rows
+    order: Array  # lists the pixels; all that is kept for them follows it
+    scored: Rows | Heads
+    projection: Product  # which fills in the heads first, unless it has no outputs
+    claimed: Array  # int64: its first value counts the pixels that some thread has taken on
+
+
 @bare_kernel
 def scan(
-    rows: Rows,
-    scored: Rows | Heads,
-    order: Array,
-    probe: Probe,
-    leads: Leads,
-    out: Matches,
-    work: Workspace,
+    stretch: Stretch, probe: Probe, leads: Leads, out: Matches, ledger: Ledger, work: Workspace
 ) -> tuple[int, int, int, int]:
-    """Match the pixels listed in `order`. Return the counts of an `Effort`."""
+    """Match the pixels, and move them while they are in the cache. Return an `Effort`'s counts."""
+    rows, order, scored = stretch.rows, stretch.order, stretch.scored
     detailed, screened = len(out.second) > 0, probe.heads.shape[1] > 0
     panels = pair_tests = doubts = distances = queued = 0
-    for first in range(0, len(order), TILE):
-        for ahead in range(first + 2 * TILE, first + 3 * TILE, CACHE_LINE // 4):
-            prefetch(order, ahead)
-            prefetch(out.best, ahead)
-        best = out.best[first : first + TILE]
-        count = panels_due(leads, first // TILE, best, len(probe.product.panels), work.panels)
-        due, panels = work.panels[:count], panels + count * len(best)
+    start = claim(stretch.claimed, CHUNK)
+    while start < len(order):
+        stop = min(start + CHUNK, len(order))
+        for first in range(start, stop, TILE):
+            for ahead in range(first + 2 * TILE, first + 3 * TILE, CACHE_LINE // 4):
+                prefetch(order, ahead)
+                prefetch(out.best, ahead)
+            if stretch.projection.outputs:
+                project(scored, rows, order, first, stretch.projection, work)
+            best = out.best[first : first + TILE]
+            count = panels_due(leads, first // TILE, best, len(probe.product.panels), work.panels)
+            due, panels = work.panels[:count], panels + count * len(best)
 
-        lengths, tails = multiply(scored, order, first, probe.product, due, work)
-        reach = reach_of(lengths, tails, probe.margin)
-        limit = limit_of(reach, due, probe, detailed, work)
-        listed = work.listed[: shortlist(reach, limit, due, probe, work)]
-        if len(leads.bounds):
-            renew(leads.bounds[first // TILE], due, lengths, limit, probe, work)
-        neurons, doubtful = survivors(listed, probe)
-        if doubtful and screened and not detailed:
-            pair_tests += narrow_by_pairs(listed, doubtful, reach, limit, probe, work)
+            lengths, tails = multiply(scored, order, first, probe.product, due, work)
+            reach = reach_of(lengths, tails, probe.margin)
+            limit = limit_of(reach, due, probe, detailed, work)
+            listed = work.listed[: shortlist(reach, limit, due, probe, work)]
+            if len(leads.bounds):
+                renew(leads.bounds[first // TILE], due, lengths, limit, probe, work)
             neurons, doubtful = survivors(listed, probe)
-        store(work.lanes, 0, neurons)
-        for lane in range(len(best)):
-            best[lane] = np.int32(work.lanes[lane])
+            if doubtful and screened and not detailed:
+                pair_tests += narrow_by_pairs(listed, doubtful, reach, limit, probe, work)
+                neurons, doubtful = survivors(listed, probe)
+            store(work.lanes, 0, neurons)
+            for lane in range(len(best)):
+                best[lane] = np.int32(work.lanes[lane])
 
-        doubtful &= (1 << len(best)) - 1
-        while doubtful:
-            lane = lowest_lane(doubtful)
-            doubtful &= doubtful - 1
-            doubts += 1
-            fetch(rows, order[first + lane])
-            queued = enqueue(first + lane, lane, listed, work.queue, queued)
-        # Wait for a full queue: by then the first spectra have arrived from memory.
-        if queued >= QUEUE_LENGTH or first + TILE >= len(order):
-            distances += settle(rows, order, queued, probe, out, work)
-            queued = 0
+            doubtful &= (1 << len(best)) - 1
+            while doubtful:
+                lane = lowest_lane(doubtful)
+                doubtful &= doubtful - 1
+                doubts += 1
+                fetch(rows, order[first + lane])
+                queued = enqueue(first + lane, lane, listed, work.queue, queued)
+            # Wait for a full queue: by then the first spectra have arrived from memory.
+            if queued >= QUEUE_LENGTH or first + TILE >= stop:
+                distances += settle(rows, order, queued, probe, out, work)
+                queued = 0
+        move_changed(rows, order, start, stop, out.best, ledger, work.changed)
+        start = claim(stretch.claimed, CHUNK)
     return panels, pair_tests, doubts, distances
+
+
+def scan_once(
+    rows: Rows, scored: Rows | Heads, projection: Product, probe: Probe, out: Matches
+) -> Effort:
+    """Match as many of the first pixels as `out` holds, and remember nothing but their heads."""
+    order = np.arange(len(out.best), dtype=np.int32)
+    stretch = Stretch(rows, order, scored, projection, np.zeros(1, np.int64))
+    work = Workspace.of(*probe.weights.shape)
+    return Effort(*scan(stretch, probe, NO_LEADS, out, NO_LEDGER, work))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.jit import bare_kernel, kernel_part
+from somrpm_cli.jit import kernel_part, method_of_first
 from somrpm_cli.simd import (
     TILE,
     Vector,
@@ -28,6 +28,8 @@ from somrpm_cli.som.search.tiles import CACHE_LINE, aligned, multiply_tile
 STEPS = 28_000
 STORAGE_TERMS = 256
 
+project = method_of_first("project")
+
 
 class Heads(NamedTuple):
     """Each pixel's leading components, in 16 bits. A probe may use fewer than there are."""
@@ -49,10 +51,23 @@ class Heads(NamedTuple):
         components = self.components.reshape(-1)[: tiles * head * TILE]
         return Heads(components.reshape(tiles, head, TILE), self.lengths)
 
+    # The methods below are compiled into kernels.
+
+    def project(self, rows: Rows, order: Array, first: int, onto: Product, work: Workspace) -> None:
+        """Fill in the tile of pixels from order[first] on."""
+        every = work.panels[: len(onto.panels)]
+        for panel in range(len(every)):
+            every[panel] = panel
+        lengths = multiply(rows, order, first, onto, every, work)[0]
+        store(self.lengths, first, lengths)
+        stored, steps = self.components[first // TILE], splat(1.0) / _step(lengths)
+        for k in range(len(stored)):
+            store_rounded(stored, k * TILE, load(work.scores, k * TILE) * steps)
+
     def multiply(
         self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
     ) -> tuple[Vector, Vector]:
-        """As for dense rows. The tiles already lie in `order`. Compiled into kernels."""
+        """As for dense rows. The tiles already lie in `order`."""
         stored, head = self.components[first // TILE], product.panels.shape[1]
         for place in range(2 * stored.size, 2 * stored.size + head * TILE, CACHE_LINE // 2):
             prefetch(stored, place)
@@ -80,17 +95,3 @@ def leading_directions(points: Array, count: int) -> Array:
     columns = np.linalg.qr(points.T @ (points @ mixed.T))[0]
     scores = points @ columns
     return np.ascontiguousarray((columns @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]).T)
-
-
-@bare_kernel
-def project(rows: Rows, order: Array, onto: Product, heads: Heads, work: Workspace) -> None:
-    """Fill `heads` with the pixels listed in `order`."""
-    every = work.panels[: len(onto.panels)]
-    for panel in range(len(every)):
-        every[panel] = panel
-    for first in range(0, len(order), TILE):
-        lengths = multiply(rows, order, first, onto, every, work)[0]
-        store(heads.lengths, first, lengths)
-        stored, steps = heads.components[first // TILE], splat(1.0) / _step(lengths)
-        for k in range(len(stored)):
-            store_rounded(stored, k * TILE, load(work.scores, k * TILE) * steps)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.som.fixed_point import move_changed
 from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.leads import Leads, Moves
+from somrpm_cli.som.search.ledger import Ledger
 from somrpm_cli.som.search.probe import Probe, Product
 from somrpm_cli.som.search.rows import Allocate, Rows
-from somrpm_cli.som.search.scan import Effort, scan
-from somrpm_cli.som.search.screen import Heads, project
+from somrpm_cli.som.search.scan import Effort, Stretch, scan
+from somrpm_cli.som.search.screen import Heads
 from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.tiles import NARROWEST_PANEL
 
@@ -23,7 +23,7 @@ class Orders:
     probe: Probe
     moves: Moves
     slots: Array | None  # of each neuron, if the shards are to regroup; the moves are then infinite
-    projection: Product | None  # if the heads must be made anew
+    projection: Product  # with no outputs, unless the heads must be made anew
 
 
 class Shard:
@@ -43,7 +43,7 @@ class Shard:
 
 
 class Span:
-    """A stretch of a shard's order: what a thread takes on at a time."""
+    """A stretch of a shard's order: what one call of the kernel searches."""
 
     def __init__(
         self, shard: Shard, part: slice, neurons: int, largest_head: int, allocate: Allocate
@@ -54,16 +54,16 @@ class Span:
         tiles = len(self._head_room.lengths)
         self._bounds = allocate((tiles, neurons // NARROWEST_PANEL + 1), np.float32)
         self._scored: Rows | Heads = shard.rows
+        self.pixels = len(self._order)
 
-    def update(self, orders: Orders, scales: Array, totals: Array, work: Workspace) -> Effort:
-        """Search, and move the changed pixels in `totals`."""
-        rows, order, held, best = self._rows, self._order, self._held, self._matches.best
+    def update(
+        self, orders: Orders, claimed: Array, scales: Array, totals: Array, work: Workspace
+    ) -> Effort:
+        """Search, and move the changed pixels in `totals`. Several threads may do so at once."""
         if not orders.probe.heads.shape[1]:
-            self._scored = rows
-        elif orders.projection is not None:
+            self._scored = self._rows
+        elif orders.projection.outputs:
             self._scored = self._head_room.narrowed(orders.projection.outputs)
-            project(rows, order, orders.projection, self._scored, work)
-        leads = Leads(self._bounds, orders.moves)
-        effort = scan(rows, self._scored, order, orders.probe, leads, self._matches, work)
-        move_changed(rows, order, held, best, np.empty(len(held), np.int64), scales, totals)
-        return Effort(*effort)
+        stretch = Stretch(self._rows, self._order, self._scored, orders.projection, claimed)
+        leads, ledger = Leads(self._bounds, orders.moves), Ledger(self._held, scales, totals)
+        return Effort(*scan(stretch, orders.probe, leads, self._matches, ledger, work))

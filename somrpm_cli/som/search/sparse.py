@@ -93,6 +93,11 @@ class SparseRows(NamedTuple):
 
     # The methods below are compiled into kernels.
 
+    def project(
+        self, rows: "SparseRows", order: Array, first: int, onto: Product, work: Workspace
+    ) -> None:
+        """Whole spectra are scored as they are."""
+
     def multiply(
         self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
     ) -> tuple[Vector, Vector]:

@@ -11,7 +11,7 @@ from somrpm_cli.som.search.costs import Costs
 from somrpm_cli.som.search.leads import Moves
 from somrpm_cli.som.search.lineup import line_up
 from somrpm_cli.som.search.planner import HEAD_SIZES, Job, Plan, Planner
-from somrpm_cli.som.search.probe import Probe
+from somrpm_cli.som.search.probe import NO_PRODUCT, Probe
 from somrpm_cli.som.search.scan import Effort
 from somrpm_cli.som.search.span import Orders
 from somrpm_cli.som.search.strategy import Strategy
@@ -43,7 +43,7 @@ class Steering:
             self._planning = self._plan_if_due(epoch, weights)
         if self._planning is not None:
             self._adopt(self._planning.result(), self._planner.costs(weights))
-        strategy, projection = self._plan.strategy, None
+        strategy, projection = self._plan.strategy, NO_PRODUCT
         regroup = epoch == self._next_regrouping
         if strategy.screen and (regroup or strategy.screen is not screen):
             projection, self._projected_at = strategy.projection(), epoch

@@ -7,7 +7,7 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.som.search.dense import DenseRows
-from somrpm_cli.som.search.probe import Frame, Probe, Product, head_probe, whole_probe
+from somrpm_cli.som.search.probe import NO_PRODUCT, Frame, Probe, Product, head_probe, whole_probe
 from somrpm_cli.som.search.rows import Storage
 from somrpm_cli.som.search.screen import STORAGE_TERMS
 from somrpm_cli.som.search.tiles import PANEL
@@ -50,6 +50,7 @@ class Strategy:
         )
 
     def projection(self) -> Product:
-        assert self.screen is not None
+        if self.screen is None:
+            return NO_PRODUCT
         frame, basis = self.screen
         return Product.of(frame, self.storage.panels(basis, 1.0, frame.scale), np.zeros(len(basis)))
