@@ -76,7 +76,7 @@ def seconds_of(pixels, start, config, threads, storage=None, head=None, limit=np
 def compare(pixels, size, options):
     """Return the least seconds of the choice and of the best forced strategy, and that one."""
     config = SomConfig(size=size, epochs=options.epochs)
-    start = start_weights(pixels[:: len(pixels) // 2000], config, 0, 1)
+    start = start_weights(pixels[:: len(pixels) // 2000], config, 0)
     measure = partial(seconds_of, pixels, start, config, options.threads)
     storages = [SparseRows] * bool(density(pixels) < 0.6) + [DenseRows]
     forced, chosen = {}, measure()

@@ -37,7 +37,7 @@ def main():
         one, two, beside = in_turns(repeats, *measures)
         gains.append(one / two)
         figures = f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x", f"{2 * one / beside:.2f}x"
-        name = case.name + f", 768,000 x 963, {case.epochs} epochs" * bool(case.shape)
+        name = case.name + ", the toolbox's example" * (case is TOOLBOX_EXAMPLE)
         print_row(name, f"{case.size} x {case.size}", *figures)
     print(f"\nGeometric mean: {geometric_mean(gains):.2f}x (target {TARGET}x)")
     sys.exit("The target was missed." if geometric_mean(gains) < TARGET else 0)

@@ -95,6 +95,14 @@ def map_in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -
             future.cancel()
 
 
+def beside(function: Callable[[], R], threads: int) -> Callable[[], R]:
+    """Start `function` on a thread of `map_in_order`. Return what waits for its result."""
+    if threads > 1:
+        return _pool(threads).submit(function).result
+    result = function()
+    return lambda: result
+
+
 def even_parts(count: int, longest: int) -> list[slice]:
     parts = -(-count // longest)
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]

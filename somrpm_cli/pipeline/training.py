@@ -2,10 +2,11 @@
 
 import json
 import logging
+import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -23,6 +24,7 @@ from somrpm_cli.prepare.preparation import LARGEST, Preparation
 from somrpm_cli.progress import track
 from somrpm_cli.readers.faults import reading
 from somrpm_cli.rpm.distances import check_metric
+from somrpm_cli.runtime import beside
 from somrpm_cli.shards.backend import Backend
 from somrpm_cli.shards.corpus import Corpus
 from somrpm_cli.shards.memory import MemoryPlan
@@ -108,15 +110,16 @@ def train_som(
         raise ConfigError(
             f"a model takes up to {MOST_TERMS:,} bands; leave some out with bands.exclude."
         )
-    progress = checkpoint.load(shape) if checkpoint else None
-    if progress is None:
-        progress = Progress(_start(config, preparation, sample, plan.threads), np.empty((0, 2)))
+    progress = (checkpoint.load(shape) if checkpoint else None) or _given_start(
+        config, preparation, shape
+    )
     planner = Planner(sample)
-    curves = Curves(backend.curve_sample(sample, grid, config.seed), config.som.epochs)
     job.stopwatch.lap(som=1)
 
+    starting = beside(partial(_set_out, backend, config, sample, progress), plan.threads)
     with backend.training_pixels(corpus, feed, planner, grid.neurons, plan) as (pixels, extent):
-        job.stopwatch.lap(read=extent.reading, som=extent.packing)
+        weights, done, curves, seconds = starting()
+        job.stopwatch.lap(read=extent.reading, som=extent.packing + seconds)
         log.info(
             "Training %d x %d neurons on %s pixels of %d bands",
             grid.size,
@@ -124,9 +127,6 @@ def train_som(
             f"{extent.count:,}",
             shape[1],
         )
-        weights, done = progress.weights, len(progress.errors)
-        if done:
-            curves.resume(progress.errors, weights)
         if config.som.training == "online":
             epochs = train_online(
                 cast(IndexedPixels, pixels), weights, config.som, config.seed, done
@@ -147,12 +147,29 @@ def _progress(backend: Backend, weights: Array, errors: Array) -> Progress:
     return Progress(backend.on_host(weights), errors)
 
 
-def _start(config: Config, preparation: Preparation, sample: Array, threads: int) -> Array:
+class _Outset(NamedTuple):
+    weights: Array
+    done: int  # epochs
+    curves: Curves
+    seconds: float  # of work
+
+
+def _set_out(backend: Backend, config: Config, sample: Array, given: Progress | None) -> _Outset:
+    """Do what needs only the sample, and can so be done while the pixels are loaded."""
+    started = time.thread_time()
+    progress = given or Progress(start_weights(sample, config.som, config.seed), np.empty((0, 2)))
+    measured = backend.curve_sample(sample, Grid.of(config.som), config.seed)
+    curves = Curves(measured, config.som.epochs, progress.errors, progress.weights)
+    return _Outset(progress.weights, len(progress.errors), curves, time.thread_time() - started)
+
+
+def _given_start(
+    config: Config, preparation: Preparation, shape: tuple[int, int]
+) -> Progress | None:
     if not config.som.init_weights:
-        return start_weights(sample, config.som, config.seed, threads)
-    grid = Grid.of(config.som)
-    given = _given_weights(Path(config.som.init_weights), grid, (grid.neurons, sample.shape[1]))
-    return given - preparation.origin
+        return None
+    given = _given_weights(Path(config.som.init_weights), Grid.of(config.som), shape)
+    return Progress(given - preparation.origin, np.empty((0, 2)))
 
 
 def _given_weights(path: Path, grid: Grid, shape: tuple[int, int]) -> Array:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 PART_VALUES = 1 << 16  # fits a core's cache; fixed, so that rounding does not depend on the threads
 LEAST_PART_BANDS = 64
+TINY = np.finfo(np.float64).tiny
 
 
 class Pixels(Protocol):
@@ -38,23 +39,28 @@ def train_batch(
 
 
 def _updated(weights: Array, sums: Array, spread: Spread, threads: int) -> Array:
-    if type(sums) is not np.ndarray:  # a card takes longer to launch a step than to do it
-        pulled = spread(sums)
-        return _means(pulled[:, :-1], pulled[:, -1:], np.asarray(weights, like=sums))
-    counts, moved = spread(sums[:, -1:]), np.empty(weights.shape)
-
-    def move(bands: slice) -> None:
-        moved[:, bands] = _means(spread(sums[:, bands]), counts, weights[:, bands])
-
-    neurons, bands = weights.shape
-    share_out(move, even_parts(bands, max(PART_VALUES // neurons, LEAST_PART_BANDS)), threads)
-    return moved
-
-
-def _means(sums: Array, counts: Array, weights: Array) -> Array:
     """A neuron that no pixel reaches keeps its weights."""
-    reached = counts >= np.finfo(np.float64).tiny
-    if type(reached) is np.ndarray and reached.all():  # asking a card would wait for it
-        return sums / counts
-    with np.errstate(all="ignore"):
-        return np.where(reached, sums / counts, weights)
+    on_host = type(sums) is np.ndarray
+    if on_host:
+        counts = spread(sums[:, -1:])
+        moved = _means_in_parts(sums[:, :-1], counts, spread, threads)
+    else:  # a card takes longer to launch a step than to do it
+        pulled = spread(sums)
+        counts = pulled[:, -1:]
+        with np.errstate(all="ignore"):
+            moved = pulled[:, :-1] / counts
+    reached = counts >= TINY
+    if on_host and reached.all():  # asking a card would wait for it
+        return moved
+    return np.where(reached, moved, np.asarray(weights, like=moved))
+
+
+def _means_in_parts(sums: Array, counts: Array, spread: Spread, threads: int) -> Array:
+    means, counts = np.empty(sums.shape), np.where(counts >= TINY, counts, 1.0)
+
+    def fill(bands: slice) -> None:
+        np.divide(spread(sums[:, bands]), counts, out=means[:, bands])
+
+    neurons, bands = sums.shape
+    share_out(fill, even_parts(bands, max(PART_VALUES // neurons, LEAST_PART_BANDS)), threads)
+    return means

@@ -65,28 +65,26 @@ class CurveSample:
 class Curves:
     """QE and TE after each epoch. They are measured beside the next epoch, which needs neither."""
 
-    def __init__(self, sample: CurveSample, epochs: int) -> None:
+    def __init__(self, sample: CurveSample, epochs: int, errors: Array, weights: Array) -> None:
+        """Go on from what `follow` returned for these weights: no errors, if they are the start."""
         self._sample = sample
-        self._errors = np.full((epochs, 2), np.nan)
-        self._pending: dict[int, Errand[Fit]] = {}
-
-    def resume(self, errors: Array, weights: Array) -> None:
-        """Go on from what `follow` returned for these weights."""
-        self._errors[: len(errors)] = errors
-        self.follow(len(errors), weights)
+        self._errors = np.full((epochs + 1, 2), np.nan)  # the first row is the start's
+        self._errors[1 : len(errors) + 1] = errors
+        self._pending = len(errors), sample.measure(weights)
+        self.finished()  # which loads the search's kernel, too
 
     def follow(self, epoch: int, weights: Array) -> Array:
         """Start on an epoch's errors. Return all up to it, of which the last may still be NaN."""
         measuring = self._sample.measure(weights)
         errors = self.finished()
-        self._pending = {epoch: measuring}
+        self._pending = epoch, measuring
         return errors[:epoch]
 
     def finished(self) -> Array:
-        for epoch, measuring in self._pending.items():
-            fit = measuring.result()
-            self._errors[epoch - 1] = fit.quantization_error, fit.topographic_error
-        return self._errors
+        epoch, measuring = self._pending
+        fit = measuring.result()
+        self._errors[epoch] = fit.quantization_error, fit.topographic_error
+        return self._errors[1:]
 
 
 @dataclass

@@ -8,29 +8,28 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import map_in_order
 
 if TYPE_CHECKING:
     from somrpm_cli.config.schema import SomConfig
 
-BLOCK_ROWS = 1024  # fixed, so that the sums do not depend on the threads
+BLOCK_ROWS = 1024
 KRYLOV_FROM = 400  # bands; with fewer, a full decomposition is as quick
 KRYLOV_BLOCK, KRYLOV_CHECK = 4, 8
 MISSING_VARIANCE = 1e-14  # of the first component's: what is left is rounding
 
 
-def start_weights(sample: Array, config: SomConfig, seed: int, threads: int) -> Array:
+def start_weights(sample: Array, config: SomConfig, seed: int) -> Array:
     neurons = config.size**2
     if config.init == "random":
         drawn = np.random.default_rng(seed).permutation(len(sample))
         return sample[np.resize(drawn, neurons)].astype(np.float64)
     mean = sample.mean(axis=0, dtype=np.float64)
-    first, second = _leading_components(sample, mean, threads)
+    first, second = _leading_components(sample, mean)
     steps = np.linspace(-1, 1, config.size)
     return (mean + steps[:, None, None] * first + steps[:, None] * second).reshape(neurons, -1)
 
 
-def _leading_components(sample: Array, mean: Array, threads: int) -> Array:
+def _leading_components(sample: Array, mean: Array) -> Array:
     """Return two rows: each leading component times its standard deviation."""
     count, bands = sample.shape
     wide = bands > count  # then the pixels' Gram matrix is the smaller, with the same eigenvalues
@@ -44,7 +43,7 @@ def _leading_components(sample: Array, mean: Array, threads: int) -> Array:
         return block.T @ block
 
     starts = range(0, max(count, bands), BLOCK_ROWS)
-    values, vectors = _leading_eigenvectors(sum(map_in_order(gram, starts, threads), np.zeros(())))
+    values, vectors = _leading_eigenvectors(sum(map(gram, starts), np.zeros(())))
     present = values > MISSING_VARIANCE * values[0]
     values, vectors = values[present], vectors[:, present]
     scaled = np.vstack([part(s) @ vectors for s in starts]) if wide else vectors * np.sqrt(values)

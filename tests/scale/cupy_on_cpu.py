@@ -151,7 +151,9 @@ class RawModule:
     def get_function(self, name):
         def launch(grid, block, arguments):
             assert 0 < grid[0] < 2**31
-            pairs = zip(arguments, self._kernels[name].replace(" __restrict__", "").split(","), strict=True)
+            pairs = zip(
+                arguments, self._kernels[name].replace(" __restrict__", "").split(","), strict=True
+            )
             values = [_argument(*pair) for pair in pairs]
             places = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
             with _one_at_a_time:

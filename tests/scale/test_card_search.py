@@ -175,7 +175,9 @@ def test_the_digits_of_many_bands_do_not_overflow(cuda, monkeypatch, bands):
 def test_the_batch_loop_runs_on_the_card(cuda, config):
     pixels, start = scene("smooth", 100, 9, config.size**2)
     held, scales, _ = on_card(cuda, pixels, len(start))
-    oracle = SimpleNamespace(sums=lambda w: oracle_totals(pixels, w, scales)[:-1] * units_of(scales))
+    oracle = SimpleNamespace(
+        sums=lambda w: oracle_totals(pixels, w, scales)[:-1] * units_of(scales)
+    )
     grid, epochs = Grid.of(config), list(train_batch(held, start, config))
     curves = cuda.matching.CardCurveSample(pixels, grid, 0)
     for done, weights in enumerate(epochs):
