@@ -115,6 +115,23 @@ def memory(options):
         print_row(f"{gigabytes} GB", limit, f"{done.peak_megabytes:.0f}", *seconds)
 
 
+def scaling(options):
+    """The seed sets the map's course, and so how many pixels change neuron: take several."""
+    print_header("Seed", "0.8 GB, in memory (s)", "8 GB, in the scratch file (s)")
+
+    def training(gigabytes, seed):
+        settings = *sets({"seed": seed}), *only(), "--memory", "2G"
+        timed(SOMRPM, "run", large_cube(gigabytes), "-o", OUT, *settings)
+        return metrics(OUT)["seconds"]["som"]
+
+    rounds = []
+    for seed in range(5):
+        rounds.append([training(gigabytes, seed) for gigabytes in (0.8, 8)])
+        print_row(seed, *(f"{seconds:.1f}" for seconds in rounds[-1]))
+    small, large = np.sum(rounds, axis=0)
+    print(f"\nTen times the pixels take {large / small:.1f}x the time (target: at most 11x)")
+
+
 def commands(options):
     print_header("Command", "Sample, first run", "Sample", "Airborne scene, 314,368 x 200")
     run, other = WORK / "run", WORK / "other"
@@ -166,7 +183,7 @@ def commands(options):
 
 
 def main():
-    tables = {table.__name__: table for table in (yardsticks, memory, commands)}
+    tables = {table.__name__: table for table in (yardsticks, memory, scaling, commands)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--peers", type=Path, default=PEERS, help="the Python that has fastersom")

@@ -109,14 +109,18 @@ def even_parts(count: int, longest: int) -> list[slice]:
 
 
 class Errand(Generic[R]):
-    """Work that can wait for this thread's next `share_out`, and is else done when it is asked for.
+    """Work that waits for this thread's next `start_errands`, or else until it is asked for.
 
     Python's threads only hinder each other, so it is best done while the others are in kernels.
     """
 
     def __init__(self, function: Callable[[], R]) -> None:
-        self.result = cache(function)
+        self._function, self._lock = cache(function), threading.Lock()
         _waiting.errands.add(self)
+
+    def result(self) -> R:
+        with self._lock:
+            return self._function()
 
 
 class _Waiting(threading.local):
@@ -125,6 +129,13 @@ class _Waiting(threading.local):
 
 
 _waiting = _Waiting()
+
+
+def start_errands(threads: int) -> None:
+    if threads > 1 and _waiting.errands:
+        for errand in _waiting.errands:
+            _pool(threads - 1).submit(errand.result)
+        _waiting.errands.clear()
 
 
 def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
@@ -137,11 +148,10 @@ def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> l
         for item in left:
             results.append(function(item))
 
-    pool = _pool(threads - 1)
-    errands = [pool.submit(errand.result) for errand in _waiting.errands]
-    _waiting.errands.clear()
-    helpers = [pool.submit(work) for _ in range(1, min(threads, len(items)))]
+    start_errands(threads)
+    helpers = [_pool(threads - 1).submit(work) for _ in range(1, min(threads, len(items)))]
     work()
-    for task in (*errands, *(helper for helper in helpers if not helper.cancel())):
-        task.result()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
     return results

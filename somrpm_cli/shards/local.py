@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import even_parts, share_out
+from somrpm_cli.runtime import even_parts, share_out, start_errands
 from somrpm_cli.shards.memory import head_bytes
+from somrpm_cli.simd import TILE
 from somrpm_cli.som.fixed_point import merge_as_floats, units_of
-from somrpm_cli.som.search.buffers import CHUNK, Workspace
+from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Allocate, Rows
 from somrpm_cli.som.search.scan import Effort
@@ -21,6 +22,7 @@ from somrpm_cli.som.search.tiles import CACHE_LINE
 
 SPAN_PRODUCTS = 2e10  # the most work between returns to Python, where signals are seen
 LEAST_THREAD_WORK = 4e5  # pixels x (neurons + 64); in less, Python's share grows
+LARGE_WEIGHTS = 1 << 16  # values; from here on, steering spends its time in kernels
 MERGED_AT_ONCE = 1 << 17  # values
 
 
@@ -52,14 +54,15 @@ class LocalPixels:
         terms = max(part.longest for part in rows)
         self._steering = Steering(planner, Job(self.count / room.threads, 1, terms, largest_head))
         self._shards = [Shard(part, neurons, room.allocate) for part in rows]
-        longest = max(int(SPAN_PRODUCTS / neurons / bands), CHUNK)
+        longest = max(int(SPAN_PRODUCTS / neurons / bands), TILE)
         self._spans = [
             Span(shard, part, neurons, largest_head, room.allocate)
             for shard in self._shards
             for part in even_parts(shard.rows.pixels, longest)
         ]
         self._span_pixels = np.array([span.pixels for span in self._spans])
-        self._threads = min(room.threads, int(self.count * (neurons + 64) / LEAST_THREAD_WORK) + 1)
+        busy = max(len(self._spans), int(self.count * (neurons + 64) / LEAST_THREAD_WORK))
+        self._threads = min(room.threads, busy)
         self._totals = np.zeros((self._threads, neurons + 1, bands + 1), np.int64)
         self._desks = [_Desk(own, Workspace.of(neurons, bands)) for own in self._totals]
 
@@ -80,6 +83,8 @@ class LocalPixels:
         return self._totals[:, :-1].sum(axis=0)
 
     def _move_pixels(self, weights: Array) -> None:
+        if weights.size >= LARGE_WEIGHTS:
+            start_errands(self._threads)
         orders = self._steering.orders_for(weights)
         if (slots := orders.slots) is not None:
             share_out(lambda shard: shard.regroup(slots), self._shards, self._threads)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import oracle
@@ -14,6 +15,7 @@ from somrpm_cli.config.schema import SomConfig
 from somrpm_cli.shards.local import MERGED_AT_ONCE, LocalPixels, Room
 from somrpm_cli.som.batch import PART_VALUES, train_batch
 from somrpm_cli.som.fixed_point import scales_for
+from somrpm_cli.som.search import span
 from somrpm_cli.som.search.dense import DenseRows
 from somrpm_cli.som.search.lineup import line_up
 from somrpm_cli.som.search.matcher import Matcher
@@ -242,3 +244,24 @@ def test_a_map_whose_update_is_shared_among_threads(neighborhood):
     )
     np.testing.assert_array_equal(one, three)
     np.testing.assert_allclose(one, oracle.train(pixels, start, **som), rtol=1e-12, atol=1e-10)
+
+
+@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
+def test_threads_that_share_one_shard_take_each_pixel_once(monkeypatch, storage, head):
+    together, scan = threading.Barrier(4, timeout=120), span.scan
+
+    def scan_together(*arguments):
+        together.wait()
+        return scan(*arguments)
+
+    monkeypatch.setattr(span, "scan", scan_together)
+    random = np.random.default_rng(7)
+    pixels = random.poisson(random.gamma(1, 3, (40_011, 14))).astype(np.float32)
+    weights, scales = random.gamma(2, 2, (16, 14)), scales_for(len(pixels), pixels.max(axis=0))
+    planner = Planner(pixels, storage, head)
+    shared = LocalPixels([storage.of(pixels)], scales, planner, 16, Room(4, np.empty))
+    for _ in range(SETTLED + 3):
+        weights = weights + random.normal(0, 0.2, weights.shape)
+        members = oracle.ranking(pixels, weights)[:, 0] == np.arange(16)[:, None]
+        expected = members @ np.column_stack([pixels, np.ones(len(pixels))])
+        np.testing.assert_array_equal(shared.sums(weights), expected)

@@ -1,10 +1,11 @@
 """Sharing work among threads."""
 
 import threading
+import time
 
 import pytest
 
-from somrpm_cli.runtime import Errand, share_out
+from somrpm_cli.runtime import Errand, beside, share_out, start_errands
 
 
 def test_an_errand_runs_once_beside_the_next_shared_work():
@@ -42,3 +43,24 @@ def test_every_item_is_done_once_and_a_helpers_fault_is_raised():
 
     with pytest.raises(MemoryError):
         share_out(fail_on_the_helper, range(2), threads=2)
+
+
+def test_an_errand_that_is_under_way_is_waited_for_and_not_done_again():
+    begun, runs = threading.Event(), []
+
+    def run():
+        begun.set()
+        time.sleep(0.05)
+        runs.append(threading.current_thread())
+
+    errand = Errand(run)
+    start_errands(threads=2)
+    assert begun.wait(30)
+    errand.result()
+    assert len(runs) == 1 and runs[0] is not threading.current_thread()
+
+
+def test_a_fault_of_work_done_beside_is_raised():
+    waiting = beside(lambda: 1 / 0, threads=2)
+    with pytest.raises(ZeroDivisionError):
+        waiting()

@@ -9,7 +9,7 @@ from somrpm_cli.simd import TILE
 from somrpm_cli.som.search.tiles import NARROWEST_PANEL, PANEL, aligned
 
 QUEUE_LENGTH = 128
-CHUNK = 1024  # pixels that a thread takes on at a time
+CHUNK = 1024  # the most pixels that a thread takes on at a time
 
 
 class Workspace(NamedTuple):

@@ -17,6 +17,8 @@ from somrpm_cli.som.search.settle import Matches, enqueue, settle
 from somrpm_cli.som.search.shortlist import limit_of, narrow_by_pairs, shortlist, survivors
 from somrpm_cli.som.search.tiles import CACHE_LINE
 
+CHUNK_SCORES = 200_000  # a large map gets short chunks, so that the threads end together
+
 
 class Effort(NamedTuple):
     """Counts of the work that a search took."""
@@ -45,9 +47,10 @@ def scan(
     rows, order, scored = stretch.rows, stretch.order, stretch.scored
     detailed, screened = len(out.second) > 0, probe.heads.shape[1] > 0
     panels = pair_tests = doubts = distances = queued = 0
-    start = claim(stretch.claimed, CHUNK)
+    chunk = min((CHUNK_SCORES // len(probe.slack) // TILE + 1) * TILE, CHUNK)
+    start = claim(stretch.claimed, chunk)
     while start < len(order):
-        stop = min(start + CHUNK, len(order))
+        stop = min(start + chunk, len(order))
         for first in range(start, stop, TILE):
             for ahead in range(first + 2 * TILE, first + 3 * TILE, CACHE_LINE // 4):
                 prefetch(order, ahead)
@@ -84,7 +87,7 @@ def scan(
                 distances += settle(rows, order, queued, probe, out, work)
                 queued = 0
         move_changed(rows, order, start, stop, out.best, ledger, work.changed)
-        start = claim(stretch.claimed, CHUNK)
+        start = claim(stretch.claimed, chunk)
     return panels, pair_tests, doubts, distances
 
 
