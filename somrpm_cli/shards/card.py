@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 from somrpm_cli.errors import ResourceError
 from somrpm_cli.shards.backend import Backend
@@ -18,7 +19,18 @@ def open_card() -> Iterator[Backend]:
             f"--device cuda needs CuPy ({_gist(error)}): install the extra somrpm[cuda], {REMEDY}"
         ) from None
     from somrpm_cli.shards.card_backend import CardBackend
-    from somrpm_cli.som.cuda.device import kernel
+
+    try:
+        _try_out(cupy)
+        yield CardBackend()
+    except cupy.cuda.memory.OutOfMemoryError:
+        raise ResourceError(
+            f"the card is out of memory. Choose a free one with CUDA_VISIBLE_DEVICES, {REMEDY}"
+        ) from None
+
+
+def _try_out(cupy: ModuleType) -> None:
+    from somrpm_cli.som.cuda.matching import searches_rightly
 
     try:
         cupy.cuda.runtime.memGetInfo()
@@ -29,19 +41,15 @@ def open_card() -> Iterator[Backend]:
         ) from None
     try:
         # CuPy loads its compiler and cuBLAS on first use, which should not be after the reading.
-        kernel("score")
+        sound = searches_rightly()
         cupy.zeros((2, 2)) @ cupy.zeros((2, 2))
     except (ImportError, RuntimeError, OSError, cupy.cuda.compiler.CompileException) as error:
         raise ResourceError(
             f"CuPy cannot run on this card ({_gist(error)}). "
             f"Install or load the CUDA toolkit that it was built for, {REMEDY}"
         ) from None
-    try:
-        yield CardBackend()
-    except cupy.cuda.memory.OutOfMemoryError:
-        raise ResourceError(
-            f"the card is out of memory. Choose a free one with CUDA_VISIBLE_DEVICES, {REMEDY}"
-        ) from None
+    if not sound:
+        raise ResourceError(f"this card gave wrong neurons in a trial. Try another, {REMEDY}")
 
 
 def _gist(error: Exception) -> str:

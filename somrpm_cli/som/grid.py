@@ -36,7 +36,8 @@ class Grid:
 
     def places(self, neurons: Array | None = None) -> tuple[Array, Array]:
         """Return the rows of the neurons (by default all), and their columns with the shift."""
-        row, col = np.divmod(np.arange(self.neurons) if neurons is None else neurons, self.size)
+        neurons = np.arange(self.neurons) if neurons is None else neurons
+        row, col = neurons // self.size, neurons % self.size
         return row, col + self.hexagonal * (row % 2) / 2
 
     def wrapped(self, difference: Array) -> Array:

@@ -45,8 +45,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc, method, *inputs):
         assert method == "__call__"
-        result = ufunc(*map(_inside, inputs))
-        return tuple(map(ndarray, result)) if ufunc.nout > 1 else ndarray(result)
+        return ndarray(ufunc(*map(_inside, inputs)))
 
     def __array_function__(self, function, types, arguments, options):
         if function.__name__ == "asarray":

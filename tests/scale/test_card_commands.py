@@ -68,3 +68,11 @@ def test_a_card_that_fails(somrpm, cuda, cube, tmp_path, monkeypatch, broken, er
     result = somrpm("train", cube, "-o", "model.npz", *CARD)
     assert result.exit_code == 4 and said in result.stderr and str(error) in result.stderr
     assert not (tmp_path / "model.npz").exists()
+
+
+def test_a_card_that_multiplies_wrongly(somrpm, cuda, cube, monkeypatch):
+    swapped = cuda.device.source().replace("lower = row / 8", "lower = 1 - row / 8")
+    module = cuda.device.cupy.RawModule(code=swapped)
+    monkeypatch.setattr(cuda.device, "kernel", module.get_function)
+    result = somrpm("train", cube, "-o", "model.npz", *CARD)
+    assert result.exit_code == 4 and "wrong neurons" in result.stderr

@@ -49,3 +49,11 @@ class CardCurveSample(CurveSample):
         self._search.aim(weights)
         table = download_later(self._search.match(self._drawn, self._digits))
         return Errand(lambda: Fit.of(_as_matches(table()), self._grid))
+
+
+def searches_rightly() -> bool:
+    """Try the card, as the integer product is laid out by hand for its tensor cores."""
+    points = np.random.default_rng(0).standard_normal((110, 70))
+    pixels, weights = points[:70].astype(np.float32), points[70:]
+    nearest = np.argsort(((pixels[:, None] - weights) ** 2).sum(axis=2))[:, :2]
+    return np.array_equal(CardMatcher(weights).match(pixels)[:2], nearest.T)

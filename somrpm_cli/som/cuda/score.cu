@@ -17,13 +17,16 @@ __device__ __forceinline__ void multiply_add(
         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(half ? b.z : b.x), "r"(half ? b.w : b.y));
 #else
+#pragma unroll 1
+    for (int part = 0; part < 4; part++) {
+        const int4 a = pixels.words[lane / 4 * 4 + part];
 #pragma unroll
-    for (int turn = 0; turn < 8; turn++) {
-        const int side = turn / 4;
-        const int4 a = pixels.words[lane / 4 * 4 + turn % 4], b = neurons.words[lane % 4 * 8 + turn];
-        const int early = half ? b.z : b.x, late = half ? b.w : b.y;
-        sums[side] = __dp4a(a.x, early, __dp4a(a.z, late, sums[side]));
-        sums[2 + side] = __dp4a(a.y, early, __dp4a(a.w, late, sums[2 + side]));
+        for (int side = 0; side < 2; side++) {
+            const int4 b = neurons.words[lane % 4 * 8 + 4 * side + part];
+            const int early = half ? b.z : b.x, late = half ? b.w : b.y;
+            sums[side] = __dp4a(a.x, early, __dp4a(a.z, late, sums[side]));
+            sums[2 + side] = __dp4a(a.y, early, __dp4a(a.w, late, sums[2 + side]));
+        }
     }
 #endif
 }

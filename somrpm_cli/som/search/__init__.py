@@ -6,6 +6,6 @@ result. The strategies differ in what is multiplied: whole spectra (`dense`), th
 (`sparse`), or a few components of either (`screen`). `planner` picks one by `costs` and a `trial`.
 
 In training, `steering` says when to plan again. Panels of like neurons (`lineup`) that cannot have
-caught up with a pixel's best are not scored at all (`leads`), and only the pixels that change neuron
-are moved between the sums (`ledger`).
+caught up with a pixel's best are not scored at all (`leads`), and only the pixels that change
+neuron are moved between the sums (`ledger`).
 """
