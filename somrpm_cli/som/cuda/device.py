@@ -22,8 +22,7 @@ PANEL = 32  # neurons that a warp scores, a bit each in a word
 WARP_PIXELS = 32  # and the pixels that it scores them for
 TILE_WARPS = 2  # neighbours that share a panel
 TENSOR_ARCHITECTURE = 800  # older cards lack the instruction, and multiply four bytes at a time
-RESIDENT_BLOCKS = 3
-UNROLL = 1
+RESIDENT_BLOCKS = 3  # on a multiprocessor: the most that leave `score` its registers
 PIECE_BYTES = 8 << 20
 SOURCES = ("common.cu", "digits.cu", "score.cu", "settle.cu")
 
@@ -33,7 +32,6 @@ def source() -> str:
         "THREADS": THREADS, "BRICK_ROWS": BRICK_ROWS, "BRICK_BANDS": BRICK_BANDS, "PANEL": PANEL,
         "WARP_PIXELS": WARP_PIXELS, "TILE_WARPS": TILE_WARPS, "WIDE": WIDE,
         "TENSOR_ARCHITECTURE": TENSOR_ARCHITECTURE, "RESIDENT_BLOCKS": RESIDENT_BLOCKS,
-        "UNROLL_BY": UNROLL,
     }  # fmt: skip
     lines = [f"#define {name} {value}" for name, value in constants.items()]
     return "\n".join(lines + [Path(__file__).with_name(name).read_text() for name in SOURCES])

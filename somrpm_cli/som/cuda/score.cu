@@ -2,7 +2,6 @@
 
 #define STACK (WARP_PIXELS / BRICK_ROWS)  // bricks of pixels that a warp holds
 #define OCTETS (PANEL / 8)
-constexpr int UNROLL = UNROLL_BY;
 
 // Adds the product of 16 pixels and one half of a brick of neurons. Thread 4 r + c gets those of
 // pixel r, and then pixel r + 8, with neurons 2 c and 2 c + 1.
@@ -89,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) score(
     const Brick* own = pixel_bricks + (long long)(first / BRICK_ROWS) * stride;
     const Brick* theirs = neuron_bricks + (long long)panel * (PANEL / BRICK_ROWS) * stride;
     int high[STACK][OCTETS][4] = {}, mixed[STACK][OCTETS][4] = {}, low[STACK][OCTETS][4] = {};
-#pragma unroll UNROLL
+#pragma unroll 1
     for (int k = 0; k < stride; k += 2) {
 #pragma unroll
         for (int i = 0; i < STACK; i++) {
