@@ -35,7 +35,7 @@ class CardMatcher(Matcher):
         table = np.empty((len(pixels), 3))
         for span in spans(len(pixels), self._search.neurons):
             rows = _on_card(pixels[span])
-            table[span] = download_later(self._search.match(rows, self._search.digits(rows)))()
+            table[span] = self._search.match(rows, self._search.digits(rows)).get()
         return _as_matches(table)
 
 

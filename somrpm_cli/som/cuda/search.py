@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 
 from somrpm_cli.arrays import Array
+from somrpm_cli.runtime import even_parts
 from somrpm_cli.simd import WIDE
 from somrpm_cli.som.cuda.device import (
     BRICK_BANDS,
@@ -18,6 +19,7 @@ from somrpm_cli.som.cuda.device import (
     launch,
     parts,
 )
+from somrpm_cli.som.search.tiles import padded
 
 RECORD_BYTES = 16  # of a Gauge, a Verdict and a Case
 WORK_BYTES = 512 << 20  # for the verdicts and cases of one span of pixels
@@ -35,12 +37,12 @@ class Digits(NamedTuple):
 
 def digit_bytes(bands: int) -> int:
     """Return what the digits of one row take, without its gauge."""
-    return 2 * BRICK_BANDS * parts(bands, BRICK_BANDS)
+    return 2 * padded(bands, BRICK_BANDS)
 
 
 def spans(pixels: int, neurons: int) -> list[slice]:
     step = max(1, WORK_BYTES // (RECORD_BYTES * (parts(neurons, PANEL) + 1)))
-    return [slice(start, start + step) for start in range(0, pixels, step)]
+    return even_parts(pixels, step)
 
 
 def _frame(points: Array) -> tuple[Array, float]:
@@ -58,7 +60,7 @@ class Search:
         self.neurons, self.bands = neurons, points.shape[1]
         centre, scale = _frame(points)
         self._frame = cupy.asarray(centre), np.float64(scale)
-        slots = parts(neurons, PANEL) * PANEL
+        slots = padded(neurons, PANEL)
         self._neurons = Digits(
             cupy.zeros((slots, digit_bytes(self.bands)), np.int8),
             cupy.asarray(np.full((slots, 4), NO_NEURON, np.float32)),
@@ -70,7 +72,7 @@ class Search:
         self._digitise("digitise_neurons", self._weights, self._neurons)
 
     def digits(self, rows: OnCard) -> Digits:
-        slots = parts(len(rows), WARP_PIXELS) * WARP_PIXELS
+        slots = padded(len(rows), WARP_PIXELS)
         digits = Digits(
             cupy.empty((slots, digit_bytes(self.bands)), np.int8),
             cupy.empty((len(rows), 4), np.float32),

@@ -82,7 +82,7 @@ extern "C" __global__ void match(
 }
 
 // Moves each pixel from the neuron that `held` it, which is `neurons` at first, to its best one.
-// `totals` is (neurons + 1, bands + 1), as in fixed_point.py. Integers add in any order.
+// `totals` is (neurons + 1, bands + 1), as in search/ledger.py. Integers add in any order.
 extern "C" __global__ void move_changed(
     const float* __restrict__ rows, int pixels, int bands, const double* weights, int neurons,
     const Verdict* verdicts, const Case* cases, const int* case_count, unsigned short* held,
