@@ -65,15 +65,10 @@ class DenseRows(NamedTuple):
 
     # The methods below are compiled into kernels.
 
-    def project(
-        self, rows: "DenseRows", order: Array, first: int, onto: Product, work: Workspace
-    ) -> None:
-        """Whole spectra are scored as they are."""
-
     def multiply(
         self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
-    ) -> tuple[Vector, Vector]:
-        """Score the tile of pixels from order[first] on. Return its |y|^2 and |y_tail|^2."""
+    ) -> Vector:
+        """Score the tile of pixels from order[first] on. Return its |y|^2."""
         values, tile, bands, last = self.values, work.tile, self.values.shape[1], len(order) - 1
         for lane in range(TILE):
             work.starts[lane] = order[min(first + lane, last)] * bands
@@ -96,7 +91,7 @@ class DenseRows(NamedTuple):
             store(tile, k * TILE, moved)
             lengths = multiply_add(moved, moved, lengths)
         multiply_tile(tile, product.panels, product.bias, wanted, work.scores)
-        return lengths, splat(0.0)
+        return lengths
 
     def fetch(self, pixel: int) -> None:
         bands = self.values.shape[1]

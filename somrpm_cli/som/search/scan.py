@@ -6,13 +6,13 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.jit import bare_kernel
-from somrpm_cli.simd import TILE, claim, lowest_lane, prefetch, store
+from somrpm_cli.simd import TILE, claim, prefetch, splat, store
 from somrpm_cli.som.search.buffers import CHUNK, QUEUE_LENGTH, Workspace
 from somrpm_cli.som.search.leads import NO_LEADS, Leads, panels_due, renew
 from somrpm_cli.som.search.ledger import NO_LEDGER, Ledger, move_changed
 from somrpm_cli.som.search.probe import Probe, Product, reach_of
-from somrpm_cli.som.search.rows import Rows, fetch, multiply
-from somrpm_cli.som.search.screen import Heads, project
+from somrpm_cli.som.search.rows import Rows, multiply
+from somrpm_cli.som.search.screen import Heads, multiply_heads, project
 from somrpm_cli.som.search.settle import Matches, enqueue, settle
 from somrpm_cli.som.search.shortlist import limit_of, narrow_by_pairs, shortlist, survivors
 from somrpm_cli.som.search.tiles import CACHE_LINE
@@ -34,7 +34,7 @@ class Stretch(NamedTuple):
 
     rows: Rows
     order: Array  # lists the pixels; all that is kept for them follows it
-    scored: Rows | Heads
+    heads: Heads  # unused, unless the probe is a screen's
     projection: Product  # which fills in the heads first, unless it has no outputs
     claimed: Array  # int64: its first value counts the pixels that some thread has taken on
 
@@ -44,7 +44,7 @@ def scan(
     stretch: Stretch, probe: Probe, leads: Leads, out: Matches, ledger: Ledger, work: Workspace
 ) -> tuple[int, int, int, int]:
     """Match the pixels, and move them while they are in the cache. Return an `Effort`'s counts."""
-    rows, order, scored = stretch.rows, stretch.order, stretch.scored
+    rows, order, heads = stretch.rows, stretch.order, stretch.heads
     detailed, screened = len(out.second) > 0, probe.heads.shape[1] > 0
     panels = pair_tests = doubts = distances = queued = 0
     chunk = min((CHUNK_SCORES // len(probe.slack) // TILE + 1) * TILE, CHUNK)
@@ -56,12 +56,15 @@ def scan(
                 prefetch(order, ahead)
                 prefetch(out.best, ahead)
             if stretch.projection.outputs:
-                project(scored, rows, order, first, stretch.projection, work)
+                project(rows, order, first, stretch.projection, heads, work)
             best = out.best[first : first + TILE]
             count = panels_due(leads, first // TILE, best, len(probe.product.panels), work.panels)
             due, panels = work.panels[:count], panels + count * len(best)
 
-            lengths, tails = multiply(scored, order, first, probe.product, due, work)
+            if screened:
+                lengths, tails = multiply_heads(heads, first, probe.product, due, work)
+            else:
+                lengths, tails = multiply(rows, order, first, probe.product, due, work), splat(0.0)
             reach = reach_of(lengths, tails, probe.margin)
             limit = limit_of(reach, due, probe, detailed, work)
             listed = work.listed[: shortlist(reach, limit, due, probe, work)]
@@ -76,12 +79,8 @@ def scan(
                 best[lane] = np.int32(work.lanes[lane])
 
             doubtful &= (1 << len(best)) - 1
-            while doubtful:
-                lane = lowest_lane(doubtful)
-                doubtful &= doubtful - 1
-                doubts += 1
-                fetch(rows, order[first + lane])
-                queued = enqueue(first + lane, lane, listed, work.queue, queued)
+            queued, added = enqueue(rows, order, first, doubtful, listed, work.queue, queued)
+            doubts += added
             # Wait for a full queue: by then the first spectra have arrived from memory.
             if queued >= QUEUE_LENGTH or first + TILE >= stop:
                 distances += settle(rows, order, queued, probe, out, work)
@@ -91,11 +90,9 @@ def scan(
     return panels, pair_tests, doubts, distances
 
 
-def scan_once(
-    rows: Rows, scored: Rows | Heads, projection: Product, probe: Probe, out: Matches
-) -> Effort:
+def scan_once(rows: Rows, heads: Heads, projection: Product, probe: Probe, out: Matches) -> Effort:
     """Match as many of the first pixels as `out` holds, and remember nothing but their heads."""
     order = np.arange(len(out.best), dtype=np.int32)
-    stretch = Stretch(rows, order, scored, projection, np.zeros(1, np.int64))
+    stretch = Stretch(rows, order, heads, projection, np.zeros(1, np.int64))
     work = Workspace.of(*probe.weights.shape)
     return Effort(*scan(stretch, probe, NO_LEADS, out, NO_LEDGER, work))

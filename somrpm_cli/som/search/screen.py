@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.jit import kernel_part, method_of_first
+from somrpm_cli.jit import kernel_part
 from somrpm_cli.simd import (
     TILE,
     Vector,
@@ -28,8 +28,6 @@ from somrpm_cli.som.search.tiles import CACHE_LINE, aligned, multiply_tile
 STEPS = 28_000
 STORAGE_TERMS = 256
 
-project = method_of_first("project")
-
 
 class Heads(NamedTuple):
     """Each pixel's leading components, in 16 bits. A probe may use fewer than there are."""
@@ -51,34 +49,41 @@ class Heads(NamedTuple):
         components = self.components.reshape(-1)[: tiles * head * TILE]
         return Heads(components.reshape(tiles, head, TILE), self.lengths)
 
-    # The methods below are compiled into kernels.
 
-    def project(self, rows: Rows, order: Array, first: int, onto: Product, work: Workspace) -> None:
-        """Fill in the tile of pixels from order[first] on."""
-        every = work.panels[: len(onto.panels)]
-        for panel in range(len(every)):
-            every[panel] = panel
-        lengths = multiply(rows, order, first, onto, every, work)[0]
-        store(self.lengths, first, lengths)
-        stored, steps = self.components[first // TILE], splat(1.0) / _step(lengths)
-        for k in range(len(stored)):
-            store_rounded(stored, k * TILE, load(work.scores, k * TILE) * steps)
+NO_HEADS = Heads.room(0, 0, np.empty)
 
-    def multiply(
-        self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
-    ) -> tuple[Vector, Vector]:
-        """As for dense rows. The tiles already lie in `order`."""
-        stored, head = self.components[first // TILE], product.panels.shape[1]
-        for place in range(2 * stored.size, 2 * stored.size + head * TILE, CACHE_LINE // 2):
-            prefetch(stored, place)
-        lengths, explained = load(self.lengths, first), splat(0.0)
-        step = _step(lengths)
-        for k in range(head):
-            component = load_integers(stored, k * TILE) * step
-            store(work.tile, k * TILE, component)
-            explained = multiply_add(component, component, explained)
-        multiply_tile(work.tile, product.panels, product.bias, wanted, work.scores)
-        return lengths, lengths - explained
+
+@kernel_part
+def project(
+    rows: Rows, order: Array, first: int, onto: Product, heads: Heads, work: Workspace
+) -> None:
+    """Fill in the heads of the tile of pixels from order[first] on."""
+    every = work.panels[: len(onto.panels)]
+    for panel in range(len(every)):
+        every[panel] = panel
+    lengths = multiply(rows, order, first, onto, every, work)
+    store(heads.lengths, first, lengths)
+    stored, steps = heads.components[first // TILE], splat(1.0) / _step(lengths)
+    for k in range(len(stored)):
+        store_rounded(stored, k * TILE, load(work.scores, k * TILE) * steps)
+
+
+@kernel_part
+def multiply_heads(
+    heads: Heads, first: int, product: Product, wanted: Array, work: Workspace
+) -> tuple[Vector, Vector]:
+    """Score a tile by its heads. Return its |y|^2 and |y_tail|^2."""
+    stored, head = heads.components[first // TILE], product.panels.shape[1]
+    for place in range(2 * stored.size, 2 * stored.size + head * TILE, CACHE_LINE // 2):
+        prefetch(stored, place)
+    lengths, explained = load(heads.lengths, first), splat(0.0)
+    step = _step(lengths)
+    for k in range(head):
+        component = load_integers(stored, k * TILE) * step
+        store(work.tile, k * TILE, component)
+        explained = multiply_add(component, component, explained)
+    multiply_tile(work.tile, product.panels, product.bias, wanted, work.scores)
+    return lengths, lengths - explained
 
 
 @kernel_part

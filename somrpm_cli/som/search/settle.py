@@ -6,10 +6,10 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.jit import kernel_part
-from somrpm_cli.simd import WIDE, load_wide, total
+from somrpm_cli.simd import WIDE, load_wide, lowest_lane, total
 from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.probe import Probe
-from somrpm_cli.som.search.rows import Rows, rule_out, unpack
+from somrpm_cli.som.search.rows import Rows, fetch, rule_out, unpack
 
 
 class Matches(NamedTuple):
@@ -42,14 +42,23 @@ def squared_distance(first: Array, second: Array) -> float:
 
 
 @kernel_part
-def enqueue(pixel: int, lane: int, listed: Array, queue: Array, queued: int) -> int:
-    """Add a pixel, with the neurons that are `listed` for its lane. Return the queue's length."""
-    end = np.uint64(queued + 2)
-    for entry in range(len(listed)):
-        queue[end] = listed[entry, 0]
-        end += np.uint64(listed[entry, 1] >> lane & 1)
-    queue[queued], queue[queued + 1] = pixel, np.int64(end) - queued - 2
-    return int(np.int64(end))
+def enqueue(
+    rows: Rows, order: Array, first: int, lanes: int, listed: Array, queue: Array, queued: int
+) -> tuple[int, int]:
+    """Add a tile's pixels in some lanes, each with the neurons that are `listed` for it.
+
+    Return the queue's length, and how many they were.
+    """
+    added = 0
+    while lanes:
+        lane, end = lowest_lane(lanes), np.uint64(queued + 2)
+        fetch(rows, order[first + lane])
+        for entry in range(len(listed)):
+            queue[end] = listed[entry, 0]
+            end += np.uint64(listed[entry, 1] >> lane & 1)
+        queue[queued], queue[queued + 1] = first + lane, np.int64(end) - queued - 2
+        queued, added, lanes = int(np.int64(end)), added + 1, lanes & (lanes - 1)
+    return queued, added
 
 
 @kernel_part

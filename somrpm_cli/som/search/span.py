@@ -11,7 +11,7 @@ from somrpm_cli.som.search.ledger import Ledger
 from somrpm_cli.som.search.probe import Probe, Product
 from somrpm_cli.som.search.rows import Allocate, Rows
 from somrpm_cli.som.search.scan import Effort, Stretch, scan
-from somrpm_cli.som.search.screen import Heads
+from somrpm_cli.som.search.screen import NO_HEADS, Heads
 from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.tiles import NARROWEST_PANEL
 
@@ -53,17 +53,15 @@ class Span:
         self._head_room = Heads.room(len(self._order), largest_head, allocate)
         tiles = len(self._head_room.lengths)
         self._bounds = allocate((tiles, neurons // NARROWEST_PANEL + 1), np.float32)
-        self._scored: Rows | Heads = shard.rows
+        self._heads = NO_HEADS
         self.pixels = len(self._order)
 
     def update(
         self, orders: Orders, claimed: Array, scales: Array, totals: Array, work: Workspace
     ) -> Effort:
         """Search, and move the changed pixels in `totals`. Several threads may do so at once."""
-        if not orders.probe.heads.shape[1]:
-            self._scored = self._rows
-        elif orders.projection.outputs:
-            self._scored = self._head_room.narrowed(orders.projection.outputs)
-        stretch = Stretch(self._rows, self._order, self._scored, orders.projection, claimed)
+        if orders.projection.outputs:
+            self._heads = self._head_room.narrowed(orders.projection.outputs)
+        stretch = Stretch(self._rows, self._order, self._heads, orders.projection, claimed)
         leads, ledger = Leads(self._bounds, orders.moves), Ledger(self._held, scales, totals)
         return Effort(*scan(stretch, orders.probe, leads, self._matches, ledger, work))

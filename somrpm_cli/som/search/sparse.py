@@ -93,14 +93,9 @@ class SparseRows(NamedTuple):
 
     # The methods below are compiled into kernels.
 
-    def project(
-        self, rows: "SparseRows", order: Array, first: int, onto: Product, work: Workspace
-    ) -> None:
-        """Whole spectra are scored as they are."""
-
     def multiply(
         self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
-    ) -> tuple[Vector, Vector]:
+    ) -> Vector:
         """As for dense rows, but vectorised across outputs. The frame must not be centred."""
         square, last, stride = work.tile, len(order) - 1, PANELS_AT_ONCE * LANES
         for done in range(0, len(wanted), PANELS_AT_ONCE):
@@ -118,7 +113,7 @@ class SparseRows(NamedTuple):
             square[0, lane] = (
                 self.norms[order[min(first + lane, last)]] * product.frame.scale
             ) ** 2
-        return load(square, 0), splat(0.0)
+        return load(square, 0)
 
     def fetch(self, pixel: int) -> None:
         """The count of prefetches is fixed, so that no branch waits for `starts` to arrive."""
