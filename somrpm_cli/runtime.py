@@ -109,33 +109,41 @@ def even_parts(count: int, longest: int) -> list[slice]:
 
 
 class Errand(Generic[R]):
-    """Work that waits for this thread's next `start_errands`, or else until it is asked for.
+    """Work for another thread during this one's next `share_out`, or else for whoever asks first.
 
     Python's threads only hinder each other, so it is best done while the others are in kernels.
+    An errand that is itself a kernel can come `afterwards`, while this thread goes on in Python.
     """
 
-    def __init__(self, function: Callable[[], R]) -> None:
-        self._function, self._lock = cache(function), threading.Lock()
-        _waiting.errands.add(self)
+    def __init__(self, function: Callable[[], R], afterwards: bool = False) -> None:
+        self._function: Callable[[], R] | None = function
+        self._lock = threading.RLock()  # a signal's handler may ask for the result
+        (_waiting.afterwards if afterwards else _waiting.errands).add(self)
 
     def result(self) -> R:
         with self._lock:
-            return self._function()
+            if self._function is not None:
+                self._result, self._function = self._function(), None
+            return self._result
 
 
 class _Waiting(threading.local):
     def __init__(self) -> None:
         self.errands: WeakSet[Errand[Any]] = WeakSet()
+        self.afterwards: WeakSet[Errand[Any]] = WeakSet()
 
 
 _waiting = _Waiting()
 
 
 def start_errands(threads: int) -> None:
-    if threads > 1 and _waiting.errands:
-        for errand in _waiting.errands:
-            _pool(threads - 1).submit(errand.result)
-        _waiting.errands.clear()
+    if threads > 1:
+        _submit(_waiting.errands, threads)
+
+
+def _submit(errands: WeakSet[Errand[Any]], threads: int) -> None:
+    while errands:
+        _pool(threads - 1).submit(errands.pop().result)
 
 
 def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
@@ -148,8 +156,9 @@ def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> l
         for item in left:
             results.append(function(item))
 
-    start_errands(threads)
+    _submit(_waiting.errands, threads)
     helpers = [_pool(threads - 1).submit(work) for _ in range(1, min(threads, len(items)))]
+    _submit(_waiting.afterwards, threads)
     work()
     for helper in helpers:
         if not helper.cancel():

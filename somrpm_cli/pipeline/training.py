@@ -134,17 +134,18 @@ def train_som(
         else:
             epochs = train_batch(pixels, weights, config.som, done, plan.threads)
         for epoch, moved in enumerate(track(epochs, "Training", config.som.epochs, done), done + 1):
-            weights, errors = moved, curves.follow(epoch, moved)
+            curves.follow(weights := moved)
             if checkpoint is not None:
-                checkpoint.update(partial(_progress, backend, weights, errors))
-    weights, errors = backend.on_host(weights) + preparation.origin, curves.finished()
+                checkpoint.update(partial(_progress, backend, weights, curves, epoch))
+    weights = backend.on_host(weights) + preparation.origin
+    errors = curves.errors(config.som.epochs)
     job.stopwatch.lap(som=1)
     matcher = backend.matcher(weights - preparation.origin, sample, valid)
     return Trained(weights, errors, Mapper(feed, grid, matcher, wants_sums=True))
 
 
-def _progress(backend: Backend, weights: Array, errors: Array) -> Progress:
-    return Progress(backend.on_host(weights), errors)
+def _progress(backend: Backend, weights: Array, curves: Curves, epoch: int) -> Progress:
+    return Progress(backend.on_host(weights), curves.errors(epoch))
 
 
 class _Outset(NamedTuple):
@@ -159,7 +160,8 @@ def _set_out(backend: Backend, config: Config, sample: Array, given: Progress | 
     started = time.thread_time()
     progress = given or Progress(start_weights(sample, config.som, config.seed), np.empty((0, 2)))
     measured = backend.curve_sample(sample, Grid.of(config.som), config.seed)
-    curves = Curves(measured, config.som.epochs, progress.errors, progress.weights)
+    measured.measure(progress.weights).result()  # this loads the search's kernels
+    curves = Curves(measured, progress.errors)
     return _Outset(progress.weights, len(progress.errors), curves, time.thread_time() - started)
 
 

@@ -32,7 +32,7 @@ class Neighbourhood:
         self._col_distances = grid.wrapped(cols[:, None, :, None] - cols[None, :, None, :])
         # Each row is spread across once for every kind of row, and a row draws on its own kind.
         kinds = np.arange(1 + grid.hexagonal)
-        self._across = np.hstack([self._col_distances[kind, steps % 2] for kind in kinds])
+        self._across = np.hstack([self._col_distances[kind, kinds] for kind in kinds])
         own = (steps % len(kinds))[:, None, None] == kinds
         self._down = np.where(own, self._row_distances[..., None], np.inf).reshape(grid.size, -1)
         self._distances: Array | None = None
@@ -62,7 +62,7 @@ class Neighbourhood:
 def _by_axes(across: Array, down: Array, values: Array) -> Array:
     """A Gaussian is a product of one along the rows and one along the columns."""
     size = len(down)
-    along = across @ values.reshape(size, size, -1)
+    along = across @ values.reshape(size // len(across), len(across), size, -1)
     return (down @ along.reshape(down.shape[1], -1)).reshape(values.shape)
 
 

@@ -14,6 +14,7 @@ from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.strategy import Strategy
 
 CURVE_PIXELS = 512
+UNMEASURED = 2  # epochs at most, as each holds on to its weights
 NOVEL_SHARE = 0.001
 
 
@@ -57,34 +58,28 @@ class CurveSample:
         self._strategy = Strategy(storage, self._rows.longest)
 
     def measure(self, weights: Array) -> Errand[Fit]:
-        return Errand(
-            lambda: Fit.of(Matcher(weights, self._strategy).match_rows(self._rows), self._grid)
-        )
+        search = Errand(lambda: Matcher(weights, self._strategy).search(self._rows))
+        return Errand(lambda: Fit.of(search.result()(), self._grid), afterwards=True)
 
 
 class Curves:
-    """QE and TE after each epoch. They are measured beside the next epoch, which needs neither."""
+    """QE and TE after each epoch. They are measured beside the next epochs, which need neither."""
 
-    def __init__(self, sample: CurveSample, epochs: int, errors: Array, weights: Array) -> None:
-        """Go on from what `follow` returned for these weights: no errors, if they are the start."""
-        self._sample = sample
-        self._errors = np.full((epochs + 1, 2), np.nan)  # the first row is the start's
-        self._errors[1 : len(errors) + 1] = errors
-        self._pending = len(errors), sample.measure(weights)
-        self.finished()  # which loads the search's kernel, too
+    def __init__(self, sample: CurveSample, earlier: Array) -> None:
+        """Go on from the `errors` of some earlier epochs."""
+        self._sample, self._earlier = sample, earlier
+        self._fits: list[Errand[Fit]] = []
 
-    def follow(self, epoch: int, weights: Array) -> Array:
-        """Start on an epoch's errors. Return all up to it, of which the last may still be NaN."""
-        measuring = self._sample.measure(weights)
-        errors = self.finished()
-        self._pending = epoch, measuring
-        return errors[:epoch]
+    def follow(self, weights: Array) -> None:
+        self._fits.append(self._sample.measure(weights))
+        if len(self._fits) > UNMEASURED:
+            self._fits[-1 - UNMEASURED].result()
 
-    def finished(self) -> Array:
-        epoch, measuring = self._pending
-        fit = measuring.result()
-        self._errors[epoch] = fit.quantization_error, fit.topographic_error
-        return self._errors[1:]
+    def errors(self, epochs: int) -> Array:
+        """Return (epochs, 2), for as many of the first epochs."""
+        fits = [fit.result() for fit in self._fits[: epochs - len(self._earlier)]]
+        rows = [(fit.quantization_error, fit.topographic_error) for fit in fits]
+        return np.vstack([self._earlier, np.reshape(rows, (-1, 2))])
 
 
 @dataclass

@@ -22,7 +22,7 @@ SAVE_EVERY_SECONDS = 60
 @dataclass(frozen=True)
 class Progress:
     weights: Array
-    errors: Array  # (epochs so far, 2): QE and TE; NaN in the last row if it is yet to be measured
+    errors: Array  # (epochs so far, 2): QE and TE
 
 
 class Checkpoint:
@@ -40,13 +40,13 @@ class Checkpoint:
     def load(self, shape: tuple[int, int]) -> Progress | None:
         with suppress(InputError), open_archive(self._path) as archive:
             if archive.description(str) == self._key:
-                errors = archive.array("errors", (None, 2), finite=False)
+                errors = archive.array("errors", (None, 2))
                 log.info("Resuming after epoch %d", len(errors))
                 return Progress(archive.array("weights", shape), errors)
         return None
 
     def update(self, progress: Callable[[], Progress]) -> None:
-        """`progress` is called only to save it, as it may have to wait for a card."""
+        """`progress` is called only to save it, as it may have to wait for a thread or a card."""
         self._latest = progress
         if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
             try:
@@ -58,7 +58,7 @@ class Checkpoint:
     def _save(self) -> None:
         if self._latest is not None:
             latest = self._latest()
-            arrays = {"weights": latest.weights, "errors": latest.errors.copy()}
+            arrays = {"weights": latest.weights, "errors": latest.errors}
             with uninterrupted(), OutputFile(self._path, ()) as file:
                 write_archive(file.stage(), "checkpoint", self._key, arrays)
                 file.commit()

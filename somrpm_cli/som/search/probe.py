@@ -89,15 +89,12 @@ class Product(NamedTuple):
     outputs: int
 
     @staticmethod
-    def of(frame: Frame, panels: Array, bias: Array) -> "Product":
-        filled = np.zeros(padded(len(bias), PANEL) + TILE, np.float32)
-        with np.errstate(over="ignore"):
-            filled[: len(bias)] = bias
-        return Product(frame, panels, filled, len(bias))
+    def unbiased(frame: Frame, panels: Array, outputs: int) -> "Product":
+        return Product(frame, panels, np.zeros(padded(outputs, PANEL) + TILE, np.float32), outputs)
 
 
-NO_PRODUCT = Product.of(
-    Frame(np.empty(0, np.float32), 1.0), np.empty((0, 0, 0), np.float32), np.empty(0)
+NO_PRODUCT = Product.unbiased(
+    Frame(np.empty(0, np.float32), 1.0), np.empty((0, 0, 0), np.float32), 0
 )
 
 
@@ -116,63 +113,67 @@ class Probe(NamedTuple):
     pair_bounds: Array  # (neurons, PAIRS_KEPT) int64, filled in as a screen needs them
 
 
-def _product_slack(lengths: Array, terms: int, bands: int) -> Array:
-    slack = SAFETY * (rounding(terms) * (lengths + 2 * np.sqrt(lengths)) + 1e-10 * bands) / SHARE
-    return np.where(lengths < FAR**2, slack, np.inf)
-
-
 def whole_probe(
     weights: Array, neurons: Array, frame: Frame, terms: int, panels: Callable[..., Array]
 ) -> Probe:
     """Probe with whole spectra, in sums of at most `terms`, laid out by the storage's `panels`."""
     moved, lengths = frame.place(weights, neurons)
-    product = Product.of(frame, panels(moved, -2.0, frame.scale), lengths)
-    slack = _product_slack(lengths, terms, weights.shape[1])
-    return Probe(
-        weights,
-        neurons,
-        lengths,
-        product,
-        slack.astype(np.float32),
-        slack,
-        np.empty((len(slack), 0)),
-        0.0,
-        tail_margin(terms, 0),
-        np.zeros((0, PAIRS_KEPT), np.int64),
-    )
+    product = Product.unbiased(frame, panels(moved, -2.0, frame.scale), len(neurons))
+    return _bounded(weights, neurons, lengths, product, np.empty((len(neurons), 0)), terms)
 
 
 def head_probe(weights: Array, neurons: Array, frame: Frame, terms: int, basis: Array) -> Probe:
     """Probe with heads, which were projected on the rows of `basis` in sums of at most `terms`."""
     moved, lengths = frame.place(weights, neurons)
-    return _probe_of_heads(weights, neurons, frame, terms, lengths, moved @ basis.T)
+    heads = moved @ basis.T
+    return _bounded(weights, neurons, lengths, _product_of(heads, frame), heads, terms)
 
 
 def narrowed(probe: Probe, terms: int, head: int) -> Probe:
     """Return what `head_probe` gives for only the first rows of the basis."""
-    frame, heads = probe.product.frame, probe.heads[:, :head].copy()
-    return _probe_of_heads(probe.weights, probe.neurons, frame, terms, probe.lengths, heads)
+    heads = probe.heads[:, :head].copy()
+    product = _product_of(heads, probe.product.frame)
+    return _bounded(probe.weights, probe.neurons, probe.lengths, product, heads, terms)
 
 
-def _probe_of_heads(
-    weights: Array, neurons: Array, frame: Frame, terms: int, lengths: Array, heads: Array
+def _product_of(heads: Array, frame: Frame) -> Product:
+    return Product.unbiased(frame, as_panels(heads, PANEL, -2.0), len(heads))
+
+
+def _bounded(
+    weights: Array, neurons: Array, lengths: Array, product: Product, heads: Array, terms: int
 ) -> Probe:
-    head, projection = heads.shape[1], 2 * rounding(terms) / SHARE
-    tails = np.maximum(lengths - np.einsum("jk,jk->j", heads, heads), 0)
-    own = _product_slack(lengths, head, weights.shape[1])
-    slack = SAFETY * np.sqrt(4 * tails + (own + projection * np.abs(heads).sum(axis=1)) ** 2)
-    return Probe(
+    (count, head), projection = heads.shape, 2 * rounding(terms) / SHARE
+    probe = Probe(
         weights,
         neurons,
         lengths,
-        Product.of(frame, as_panels(heads, PANEL, -2), lengths),
-        slack.astype(np.float32),
-        own,
+        product,
+        np.empty(count, np.float32),
+        np.empty(count),
         heads,
         projection * math.sqrt(head),
         tail_margin(terms, head),
-        np.zeros((len(heads), PAIRS_KEPT), np.int64),
+        np.zeros((count if head else 0, PAIRS_KEPT), np.int64),
     )
+    _set_bias_and_slacks(probe, rounding(head or terms), projection)
+    return probe
+
+
+@summing_kernel
+def _set_bias_and_slacks(probe: Probe, product_rounding: float, projection: float) -> None:
+    head, underflow = probe.heads.shape[1], 1e-10 * probe.weights.shape[1]
+    for j in range(len(probe.lengths)):
+        length, explained, absolute = probe.lengths[j], 0.0, 0.0
+        for k in range(head):
+            explained += probe.heads[j, k] ** 2
+            absolute += abs(probe.heads[j, k])
+        tail = max(length - explained, 0.0) if head else 0.0
+        own = SAFETY * (product_rounding * (length + 2 * np.sqrt(length)) + underflow) / SHARE
+        slack = SAFETY * np.sqrt(4 * tail + (own + projection * absolute) ** 2)
+        probe.product.bias[j] = length
+        probe.product_slack[j] = own if length < FAR**2 else np.inf
+        probe.slack[j] = slack if length < FAR**2 else np.inf
 
 
 def tail_margin(terms: int, head: int) -> float:

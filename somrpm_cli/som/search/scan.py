@@ -1,5 +1,7 @@
 """The search itself: score a tile of pixels, rule neurons out, and settle what is left."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -90,9 +92,11 @@ def scan(
     return panels, pair_tests, doubts, distances
 
 
-def scan_once(rows: Rows, heads: Heads, projection: Product, probe: Probe, out: Matches) -> Effort:
-    """Match as many of the first pixels as `out` holds, and remember nothing but their heads."""
+def single_scan(
+    rows: Rows, heads: Heads, projection: Product, probe: Probe, out: Matches
+) -> Callable[[], tuple[int, int, int, int]]:
+    """Return what matches as many of the first pixels as `out` holds, keeping only their heads."""
     order = np.arange(len(out.best), dtype=np.int32)
     stretch = Stretch(rows, order, heads, projection, np.zeros(1, np.int64))
     work = Workspace.of(*probe.weights.shape)
-    return Effort(*scan(stretch, probe, NO_LEADS, out, NO_LEDGER, work))
+    return partial(scan, stretch, probe, NO_LEADS, out, NO_LEDGER, work)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from somrpm_cli.arrays import Array
 from somrpm_cli.som.search.dense import DenseRows
 from somrpm_cli.som.search.probe import NO_PRODUCT, Frame, Probe, Product, head_probe, whole_probe
@@ -53,4 +51,4 @@ class Strategy:
         if self.screen is None:
             return NO_PRODUCT
         frame, basis = self.screen
-        return Product.of(frame, self.storage.panels(basis, 1.0, frame.scale), np.zeros(len(basis)))
+        return Product.unbiased(frame, self.storage.panels(basis, 1.0, frame.scale), len(basis))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.jit import kernel_part
+from somrpm_cli.jit import bare_kernel, kernel_part
 from somrpm_cli.simd import LANES, TILE, load, multiply_add, splat, store
 
 PANEL = 6  # outputs held in registers at once: twelve registers, which AVX2 has too
@@ -31,12 +31,18 @@ def padded(count: int, multiple: int) -> int:
 def as_panels(matrix: Array, width: int, factor: float) -> Array:
     """Regroup factor * matrix, (outputs, inputs), as float32 (panels, inputs, width)."""
     outputs, inputs = matrix.shape
-    whole, rest = divmod(outputs, width)
-    panels = aligned(whole + (rest > 0), inputs, width)
-    by_output = panels.transpose(0, 2, 1)
-    np.multiply(matrix[: whole * width].reshape(whole, width, inputs), factor, by_output[:whole])
-    np.multiply(matrix[whole * width :], factor, by_output[whole:, :rest])
+    panels = aligned(-(-outputs // width), inputs, width)
+    _fill_panels(matrix, factor, panels)
     return panels
+
+
+@bare_kernel
+def _fill_panels(matrix: Array, factor: float, panels: Array) -> None:
+    width = panels.shape[2]
+    for j in range(len(matrix)):
+        panel, column = panels[j // width], j % width
+        for k in range(len(panel)):
+            panel[k, column] = matrix[j, k] * factor
 
 
 @kernel_part
