@@ -109,16 +109,15 @@ def even_parts(count: int, longest: int) -> list[slice]:
 
 
 class Errand(Generic[R]):
-    """Work for another thread during this one's next `share_out`, or else for whoever asks first.
+    """Work that waits for this thread's next `share_out`, or else until it is asked for.
 
     Python's threads only hinder each other, so it is best done while the others are in kernels.
-    An errand that is itself a kernel can come `afterwards`, while this thread goes on in Python.
     """
 
-    def __init__(self, function: Callable[[], R], afterwards: bool = False) -> None:
+    def __init__(self, function: Callable[[], R]) -> None:
         self._function: Callable[[], R] | None = function
         self._lock = threading.RLock()  # a signal's handler may ask for the result
-        (_waiting.afterwards if afterwards else _waiting.errands).add(self)
+        _waiting.errands.add(self)
 
     def result(self) -> R:
         with self._lock:
@@ -130,20 +129,9 @@ class Errand(Generic[R]):
 class _Waiting(threading.local):
     def __init__(self) -> None:
         self.errands: WeakSet[Errand[Any]] = WeakSet()
-        self.afterwards: WeakSet[Errand[Any]] = WeakSet()
 
 
 _waiting = _Waiting()
-
-
-def start_errands(threads: int) -> None:
-    if threads > 1:
-        _submit(_waiting.errands, threads)
-
-
-def _submit(errands: WeakSet[Errand[Any]], threads: int) -> None:
-    while errands:
-        _pool(threads - 1).submit(errands.pop().result)
 
 
 def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
@@ -156,9 +144,9 @@ def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> l
         for item in left:
             results.append(function(item))
 
-    _submit(_waiting.errands, threads)
+    while _waiting.errands:
+        _pool(threads - 1).submit(_waiting.errands.pop().result)
     helpers = [_pool(threads - 1).submit(work) for _ in range(1, min(threads, len(items)))]
-    _submit(_waiting.afterwards, threads)
     work()
     for helper in helpers:
         if not helper.cancel():

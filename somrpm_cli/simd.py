@@ -172,7 +172,12 @@ def where_set(builder: Any, bits: Any, then: Any, otherwise: Any) -> Any:
 
 @_operation(types.int64, types.int64)
 def lowest_lane(builder: Any, bits: Any) -> Any:
-    return builder.cttz(bits, ir.IntType(1)(1))
+    return builder.cttz(bits, ir.IntType(1)(0))
+
+
+@_operation(types.int64, types.int64)
+def count_lanes(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
 
 
 def _store_transposed(

@@ -81,11 +81,13 @@ def join_into_shards(
             shards.append(waiting[0].joined(waiting, join))  # type: ignore[arg-type]
         waiting.clear()
 
+    size = 0
     for rows, extent in packed:
         extents = [sum(extents, extent)]
         waiting += [rows] * bool(rows.pixels)
-        if sum(part.nbytes for part in waiting) >= SHARD_BYTES:
+        if (size := size + rows.nbytes) >= SHARD_BYTES:
             flush()
+            size = 0
     flush()
     (whole,) = extents
     # Dense shards are the preprocessed pixels themselves; sparse ones are the search's own form.

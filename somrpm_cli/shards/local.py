@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import even_parts, share_out, start_errands
+from somrpm_cli.runtime import even_parts, share_out
 from somrpm_cli.shards.memory import head_bytes
 from somrpm_cli.simd import TILE
 from somrpm_cli.som.fixed_point import merge_as_floats, units_of
@@ -22,7 +23,6 @@ from somrpm_cli.som.search.tiles import CACHE_LINE
 
 SPAN_PRODUCTS = 2e10  # the most work between returns to Python, where signals are seen
 LEAST_THREAD_WORK = 4e5  # pixels x (neurons + 64); in less, Python's share grows
-LARGE_WEIGHTS = 1 << 16  # values; from here on, steering spends its time in kernels
 MERGED_AT_ONCE = 1 << 17  # values
 
 
@@ -60,7 +60,7 @@ class LocalPixels:
             for shard in self._shards
             for part in even_parts(shard.rows.pixels, longest)
         ]
-        self._span_pixels = np.array([span.pixels for span in self._spans])
+        self._span_pixels = [span.pixels for span in self._spans]
         busy = max(len(self._spans), int(self.count * (neurons + 64) / LEAST_THREAD_WORK))
         self._threads = min(room.threads, busy)
         self._totals = np.zeros((self._threads, neurons + 1, bands + 1), np.int64)
@@ -83,8 +83,6 @@ class LocalPixels:
         return self._totals[:, :-1].sum(axis=0)
 
     def _move_pixels(self, weights: Array) -> None:
-        if weights.size >= LARGE_WEIGHTS:
-            start_errands(self._threads)
         orders = self._steering.orders_for(weights)
         if (slots := orders.slots) is not None:
             share_out(lambda shard: shard.regroup(slots), self._shards, self._threads)
@@ -93,8 +91,8 @@ class LocalPixels:
         untouched, efforts = iter(range(len(self._spans))), list[Effort]()
 
         def least_advanced() -> Iterator[int]:
-            while (left := self._span_pixels - claimed[:, 0]).max() > 0:
-                yield int(left.argmax())
+            while max(left := list(map(sub, self._span_pixels, claimed[:, 0].tolist()))) > 0:
+                yield left.index(max(left))
 
         def work(desk: _Desk) -> None:
             """Take whole spans while there are any, and then help the others with theirs."""

@@ -14,7 +14,6 @@ from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.strategy import Strategy
 
 CURVE_PIXELS = 512
-UNMEASURED = 2  # epochs at most, as each holds on to its weights
 NOVEL_SHARE = 0.001
 
 
@@ -58,12 +57,13 @@ class CurveSample:
         self._strategy = Strategy(storage, self._rows.longest)
 
     def measure(self, weights: Array) -> Errand[Fit]:
-        search = Errand(lambda: Matcher(weights, self._strategy).search(self._rows))
-        return Errand(lambda: Fit.of(search.result()(), self._grid), afterwards=True)
+        return Errand(
+            lambda: Fit.of(Matcher(weights, self._strategy).match_rows(self._rows), self._grid)
+        )
 
 
 class Curves:
-    """QE and TE after each epoch. They are measured beside the next epochs, which need neither."""
+    """QE and TE after each epoch. They are measured beside the next epoch, which needs neither."""
 
     def __init__(self, sample: CurveSample, earlier: Array) -> None:
         """Go on from the `errors` of some earlier epochs."""
@@ -72,8 +72,8 @@ class Curves:
 
     def follow(self, weights: Array) -> None:
         self._fits.append(self._sample.measure(weights))
-        if len(self._fits) > UNMEASURED:
-            self._fits[-1 - UNMEASURED].result()
+        if len(self._fits) > 1:
+            self._fits[-2].result()  # until then it holds on to its weights
 
     def errors(self, epochs: int) -> Array:
         """Return (epochs, 2), for as many of the first epochs."""

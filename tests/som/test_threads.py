@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from somrpm_cli.runtime import Errand, beside, share_out, start_errands
+from somrpm_cli.runtime import Errand, beside, share_out
 
 
 def test_an_errand_runs_once_beside_the_next_shared_work():
@@ -54,7 +54,7 @@ def test_an_errand_that_is_under_way_is_waited_for_and_not_done_again():
         runs.append(threading.current_thread())
 
     errand = Errand(run)
-    start_errands(threads=2)
+    share_out(abs, range(2), threads=2)
     assert begun.wait(30)
     errand.result()
     assert len(runs) == 1 and runs[0] is not threading.current_thread()

@@ -1,13 +1,11 @@
 """One search with fixed weights: each pixel's best and second-best neuron, and its distance."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Rows
-from somrpm_cli.som.search.scan import single_scan
+from somrpm_cli.som.search.scan import scan_once
 from somrpm_cli.som.search.screen import NO_HEADS, Heads
 from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.strategy import Strategy
@@ -28,16 +26,10 @@ class Matcher:
         return Matcher(weights, planner.plan(weights, job).strategy)
 
     def match(self, pixels: Array) -> Matches:
-        return self.search(self._strategy.storage.of(pixels))()
+        return self.match_rows(self._strategy.storage.of(pixels))
 
-    def search(self, rows: Rows) -> Callable[[], Matches]:
-        """Do Python's part. Return what runs the kernel."""
+    def match_rows(self, rows: Rows) -> Matches:
         head, matches = self._projection.outputs, Matches.empty(rows.pixels, detailed=True)
         heads = Heads.room(rows.pixels, head, np.empty) if head else NO_HEADS
-        scan = single_scan(rows, heads, self._projection, self._probe, matches)
-
-        def run() -> Matches:
-            scan()
-            return matches
-
-        return run
+        scan_once(rows, heads, self._projection, self._probe, matches)
+        return matches

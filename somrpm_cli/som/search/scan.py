@@ -1,14 +1,12 @@
 """The search itself: score a tile of pixels, rule neurons out, and settle what is left."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.jit import bare_kernel
-from somrpm_cli.simd import TILE, claim, prefetch, splat, store
+from somrpm_cli.simd import TILE, claim, count_lanes, prefetch, splat, store
 from somrpm_cli.som.search.buffers import CHUNK, QUEUE_LENGTH, Workspace
 from somrpm_cli.som.search.leads import NO_LEADS, Leads, panels_due, renew
 from somrpm_cli.som.search.ledger import NO_LEDGER, Ledger, move_changed
@@ -81,8 +79,8 @@ def scan(
                 best[lane] = np.int32(work.lanes[lane])
 
             doubtful &= (1 << len(best)) - 1
-            queued, added = enqueue(rows, order, first, doubtful, listed, work.queue, queued)
-            doubts += added
+            queued = enqueue(rows, order, first, doubtful, listed, work.queue, queued)
+            doubts += count_lanes(doubtful)
             # Wait for a full queue: by then the first spectra have arrived from memory.
             if queued >= QUEUE_LENGTH or first + TILE >= stop:
                 distances += settle(rows, order, queued, probe, out, work)
@@ -92,11 +90,9 @@ def scan(
     return panels, pair_tests, doubts, distances
 
 
-def single_scan(
-    rows: Rows, heads: Heads, projection: Product, probe: Probe, out: Matches
-) -> Callable[[], tuple[int, int, int, int]]:
-    """Return what matches as many of the first pixels as `out` holds, keeping only their heads."""
+def scan_once(rows: Rows, heads: Heads, projection: Product, probe: Probe, out: Matches) -> Effort:
+    """Match as many of the first pixels as `out` holds, and remember nothing but their heads."""
     order = np.arange(len(out.best), dtype=np.int32)
     stretch = Stretch(rows, order, heads, projection, np.zeros(1, np.int64))
     work = Workspace.of(*probe.weights.shape)
-    return partial(scan, stretch, probe, NO_LEADS, out, NO_LEDGER, work)
+    return Effort(*scan(stretch, probe, NO_LEADS, out, NO_LEDGER, work))

@@ -44,12 +44,8 @@ def squared_distance(first: Array, second: Array) -> float:
 @kernel_part
 def enqueue(
     rows: Rows, order: Array, first: int, lanes: int, listed: Array, queue: Array, queued: int
-) -> tuple[int, int]:
-    """Add a tile's pixels in some lanes, each with the neurons that are `listed` for it.
-
-    Return the queue's length, and how many they were.
-    """
-    added = 0
+) -> int:
+    """Add some lanes' pixels, each with the neurons `listed` for it. Return the queue's length."""
     while lanes:
         lane, end = lowest_lane(lanes), np.uint64(queued + 2)
         fetch(rows, order[first + lane])
@@ -57,8 +53,8 @@ def enqueue(
             queue[end] = listed[entry, 0]
             end += np.uint64(listed[entry, 1] >> lane & 1)
         queue[queued], queue[queued + 1] = first + lane, np.int64(end) - queued - 2
-        queued, added, lanes = int(np.int64(end)), added + 1, lanes & (lanes - 1)
-    return queued, added
+        queued, lanes = int(np.int64(end)), lanes & (lanes - 1)
+    return queued
 
 
 @kernel_part

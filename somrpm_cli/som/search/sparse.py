@@ -11,6 +11,7 @@ from somrpm_cli.simd import (
     LANES,
     TILE,
     Vector,
+    count_lanes,
     lanes_not_above,
     load,
     load_short,
@@ -30,6 +31,7 @@ MAX_BANDS = 1 << 16
 GROUP = 4  # each pixel's entries are padded with zeros to whole groups, for an unrolled loop
 LOOK_AHEAD = 8  # pixels
 FETCHED_LINES = 8
+LISTED_AT_ONCE = TILE // 4  # non-zeros: one round nearly always does, so its branch is foreseen
 PANELS_AT_ONCE = 4  # they share the loads of each entry
 
 _fetch, _unpack = method_of_first("fetch"), method_of_first("unpack")
@@ -46,7 +48,7 @@ class SparseRows(NamedTuple):
     def of(pixels: Array) -> "SparseRows":
         pixels = np.require(pixels, np.float32, ["C", "W"])
         count, bands = pixels.shape
-        room = count * (bands + GROUP)
+        room = count * (bands + GROUP) + LISTED_AT_ONCE
         starts, norms = np.zeros(count + 1, np.int64), np.empty(count)
         rows = SparseRows(
             starts, np.empty(room, np.uint16), np.empty(room, np.float32), norms, bands
@@ -207,29 +209,36 @@ def _dot(rows: SparseRows, pixel: int, weights: Array) -> float:
 
 @bare_kernel
 def _compress(pixels: Array, rows: SparseRows) -> None:
-    bands, zero, used = pixels.shape[1], splat(0.0), 0
-    whole = bands - bands % TILE
+    used = 0
     for pixel in range(len(pixels)):
-        spectrum = pixels[pixel]
-        for first in range(0, whole, TILE):
-            values = load(spectrum, first)
-            zeros = lanes_not_above(values, zero) & lanes_not_above(zero, values)
-            present = ~zeros & ((1 << TILE) - 1)
-            while present:
-                rows.columns[used] = first + lowest_lane(present)
-                used += 1
-                present &= present - 1
-        for k in range(whole, bands):
-            rows.columns[used] = k
-            used += spectrum[k] != 0
-        length = 0.0
-        for entry in range(rows.starts[pixel], used):
-            rows.values[entry] = spectrum[rows.columns[entry]]
-            length += np.float64(rows.values[entry]) ** 2
+        spectrum, start, length = pixels[pixel], used, 0.0
+        used += _list_non_zeros(spectrum, rows.columns[start:])
+        for entry in range(np.uint64(start), np.uint64(used)):
+            rows.values[entry] = value = spectrum[rows.columns[entry]]
+            length += np.float64(value) ** 2
         while used % GROUP:
             rows.columns[used], rows.values[used] = 0, 0
             used += 1
         rows.starts[pixel + 1], rows.norms[pixel] = used, np.sqrt(length)
+
+
+@kernel_part
+def _list_non_zeros(spectrum: Array, columns: Array) -> int:
+    """Return how many there are. Up to LISTED_AT_ONCE columns beyond those are overwritten."""
+    whole, zero, count = len(spectrum) - len(spectrum) % TILE, splat(0.0), 0
+    for first in range(0, whole, TILE):
+        values = load(spectrum, first)
+        zeros = lanes_not_above(values, zero) & lanes_not_above(zero, values)
+        present = ~zeros & ((1 << TILE) - 1)
+        start, count = count, count + count_lanes(present)
+        for place in range(start, max(count, start + 1), LISTED_AT_ONCE):
+            for step in range(LISTED_AT_ONCE):
+                columns[np.uint64(place + step)] = first + lowest_lane(present)
+                present &= present - 1
+    for k in range(whole, len(spectrum)):
+        columns[count] = k
+        count += spectrum[k] != 0
+    return count
 
 
 @bare_kernel
