@@ -29,7 +29,8 @@ class Finished:
     stdout: str
 
 
-def timed(*command, threads=None, **variables):
+def timed(*command, threads=None, watched=True, **variables):
+    """Only a `watched` process has its peak measured, which takes time from one of its cores."""
     environment = {
         key: value for key, value in os.environ.items() if key not in SLOWING
     } | variables
@@ -40,11 +41,12 @@ def timed(*command, threads=None, **variables):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(list(map(str, command)), stdout=out, stderr=log, env=environment)
-        while process.poll() is None:
+        while watched and process.poll() is None:
             with suppress(psutil.Error):
                 memory = process.memory_info()
                 peak = max(peak, memory.rss - getattr(memory, "shared", 0))
             time.sleep(min(0.02, (time.perf_counter() - started) / 50))
+        process.wait()
         seconds = time.perf_counter() - started
         out.seek(0), log.seek(0)
         if process.returncode:

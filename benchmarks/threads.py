@@ -18,7 +18,7 @@ TOOLBOX_EXAMPLE = Case("sims", 6, None, "960,800,963", epochs=500)
 
 
 def seconds(case, threads, folder="out"):
-    return ours(case, scene(case.kind, case.shape), threads, folder)[0]
+    return ours(case, scene(case.kind, case.shape), threads, folder, watched=False)[0]
 
 
 def side_by_side(case):

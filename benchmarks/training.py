@@ -63,13 +63,12 @@ OTHERS = [
 ]
 
 
-def ours(case, cube, threads, folder="out"):
+def ours(case, cube, threads, folder="out", watched=True):
     settings = {"som.size": case.size, "som.epochs": case.epochs, "rpm.max_iterations": 1}
     settings |= {"preprocess": "[poisson]"} if case.poisson else {}
     settings |= {"som.training": "online"} if case.online else {}
-    done = timed(
-        SOMRPM, "run", cube, "-o", WORK / folder, "--threads", threads, *only(), *sets(settings)
-    )
+    options = "-o", WORK / folder, "--threads", threads, *only(), *sets(settings)
+    done = timed(SOMRPM, "run", cube, *options, watched=watched)
     found = metrics(WORK / folder)
     return found["seconds"]["som"], done.peak_megabytes, found["som"]["quantization_error"]
 
