@@ -72,6 +72,14 @@ def default_memory() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def own_memory() -> int:
+    """Return the bytes that count towards the limit now: all but mapped pages of files."""
+    import psutil
+
+    memory = psutil.Process().memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "somrpm")

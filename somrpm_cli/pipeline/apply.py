@@ -24,7 +24,7 @@ def apply_model(
     config, preparation = job.config, model.preparation
     with Scratch() as scratch:
         scene = open_for(preparation, cube, config, scratch)
-        plan = plan_memory([scene], config, job.resources)
+        plan = plan_memory([scene], config, job.resources, backend.libraries)
         check_rasters(config.output, scene.georeference)
         inputs = [*scene.files, Path(source["path"]), *job.settings_files]
         with OutputFolder(output, inputs, planned_names(config, scene.cube.depth)) as folder:

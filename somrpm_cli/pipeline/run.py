@@ -27,7 +27,7 @@ def run(job: Job, cube: Path, output: Path) -> None:
     check_settings(job)
     with job.backend() as backend, Scratch() as scratch, ExitStack() as stack:
         (scene,) = open_scenes([cube], config.input, scratch)
-        plan = plan_memory([scene], config, job.resources)
+        plan = plan_memory([scene], config, job.resources, backend.libraries)
         check_rasters(config.output, scene.georeference)
         names = planned_names(config, scene.cube.depth) + [MODEL] * config.output.model
         inputs = [*scene.files, *start_files(config), *job.settings_files]
@@ -53,7 +53,7 @@ def train(job: Job, cubes: Sequence[Path], output: Path) -> None:
     check_settings(job)
     with job.backend() as backend, Scratch() as scratch, ExitStack() as stack:
         scenes = open_scenes(cubes, config.input, scratch)
-        plan = plan_memory(scenes, config, job.resources)
+        plan = plan_memory(scenes, config, job.resources, backend.libraries)
         files = [file for scene in scenes for file in scene.files]
         file = stack.enter_context(
             OutputFile(output, [*files, *start_files(config), *job.settings_files])

@@ -88,7 +88,7 @@ class Trial:
 def sweep(job: Job, cube: Path, variants: Variants, output: Path) -> None:
     """A combination that fails on the data does not stop the others; the call fails at the end."""
     with job.backend() as backend, Scratch() as scratch:
-        trials = list(_checked_trials(job, cube, variants, scratch))
+        trials = list(_checked_trials(job, cube, variants, scratch, backend.libraries))
         inputs = {file for t in trials for file in (*t.scene.files, *start_files(t.job.config))}
         names = [TABLE, SHEET, *(name for trial in trials for name in trial.files.values())]
         with OutputFolder(output, [*inputs, *job.settings_files], names) as folder:
@@ -140,7 +140,9 @@ def _preparation_key(job: Job) -> Hashable:
     return config.seed, repr(config.input), config.bands, steps, config.som.max_pixels
 
 
-def _checked_trials(job: Job, cube: Path, variants: Variants, scratch: Scratch) -> Iterator[Trial]:
+def _checked_trials(
+    job: Job, cube: Path, variants: Variants, scratch: Scratch, libraries: int = 0
+) -> Iterator[Trial]:
     """Refuse all that the settings and the cube's header show to be wrong."""
     opened: dict[InputConfig, Scene] = {}  # a compressed cube stays decoded in these
     for number, (chosen, config) in enumerate(variants, 1):
@@ -156,7 +158,7 @@ def _checked_trials(job: Job, cube: Path, variants: Variants, scratch: Scratch) 
                 check_grid(mask, scene)
             excluded_bands(config.bands, scene.cube.bands, scene.cube.axis)
             fingerprint(start_files(config), 1)
-            plan = plan_memory([scene], config, job.resources)
+            plan = plan_memory([scene], config, job.resources, libraries)
         except SomrpmError as error:
             raise type(error)(f"with {' '.join(_assignments(chosen))}: {error}") from None
         yield Trial(f"{number:0{len(str(len(variants)))}}", chosen, own, scene, plan)

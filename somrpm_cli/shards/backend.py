@@ -26,6 +26,8 @@ CubeWork = Callable[["Backend", Resources, Path, Path], R]  # takes a cube and i
 
 
 class Backend:
+    libraries = 0  # bytes of this machine's memory, which opening it took
+
     def corpus(self, scenes: Sequence[Scene], plan: MemoryPlan) -> Corpus:
         return Corpus(scenes, plan.threads)
 

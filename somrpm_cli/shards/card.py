@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from types import ModuleType
 
 from somrpm_cli.errors import ResourceError
+from somrpm_cli.runtime import own_memory
 from somrpm_cli.shards.backend import Backend
 
 REMEDY = "or use --device cpu."
@@ -12,6 +13,7 @@ REMEDY = "or use --device cpu."
 
 @contextmanager
 def open_card() -> Iterator[Backend]:
+    before = own_memory()
     try:
         import cupy
     except ImportError as error:
@@ -22,7 +24,7 @@ def open_card() -> Iterator[Backend]:
 
     try:
         _try_out(cupy)
-        yield CardBackend()
+        yield CardBackend(libraries=max(own_memory() - before, 0))
     except cupy.cuda.memory.OutOfMemoryError:
         raise ResourceError(
             f"the card is out of memory. Choose a free one with CUDA_VISIBLE_DEVICES, {REMEDY}"

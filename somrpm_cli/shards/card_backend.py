@@ -30,6 +30,9 @@ log = logging.getLogger(__name__)
 
 
 class CardBackend(Backend):
+    def __init__(self, libraries: int) -> None:
+        self.libraries = libraries
+
     @contextmanager
     def training_pixels(
         self, corpus: Corpus, feed: Feed, planner: Planner, neurons: int, plan: MemoryPlan

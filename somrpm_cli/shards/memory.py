@@ -34,11 +34,14 @@ class MemoryPlan:
     spare: int  # for pixels; what does not fit here goes to the scratch file
 
 
-def plan_memory(scenes: Sequence[Scene], config: Config, resources: Resources) -> MemoryPlan:
+def plan_memory(
+    scenes: Sequence[Scene], config: Config, resources: Resources, libraries: int = 0
+) -> MemoryPlan:
+    """`libraries` is what a backend has taken beyond the program's own."""
     bands, neurons = max(scene.cube.bands for scene in scenes), config.som.size**2
     weights = 8 * neurons * (bands + 64)
     sample = 4 * bands * min(sample_size(bands), sum(scene.pixels for scene in scenes))
-    shared = PROGRAM + SHARD_BYTES + SAMPLE_COPIES * sample + WEIGHT_COPIES * weights
+    shared = PROGRAM + libraries + SHARD_BYTES + SAMPLE_COPIES * sample + WEIGHT_COPIES * weights
     shared += 8 * neurons**2  # the distances between neurons
     if config.som.training == "online":
         shared += 4 * sum(scene.pixels for scene in scenes)  # the shuffled order

@@ -44,6 +44,29 @@ def test_train_and_apply(somrpm, cuda, cube, tmp_path, monkeypatch):
     ).read_bytes()
 
 
+@emulated_only
+@pytest.mark.parametrize("command", ["run", "train", "apply", "sweep"])
+def test_the_limit_counts_what_the_libraries_took(somrpm, cuda, cube, monkeypatch, command):
+    assert somrpm("train", cube, "-o", "cpu.npz", *SMALL).exit_code == 0
+    arguments = {
+        "run": (cube, "-o", "out", *SMALL, *BARE),
+        "train": (cube, "-o", "out.npz", *SMALL),
+        "apply": ("cpu.npz", cube, "-o", "out", *BARE),
+        "sweep": (cube, "-o", "out", *SMALL, "--vary", "seed=1,2"),
+    }[command]
+    assert somrpm(command, *arguments, *CARD, "--memory", "500M").exit_code == 0
+
+    taken = []
+
+    def load_libraries():
+        taken.append(np.ones(300 << 20, np.uint8))
+        return True
+
+    monkeypatch.setattr(cuda.matching, "searches_rightly", load_libraries)
+    result = somrpm(command, *arguments, *CARD, "--memory", "500M")
+    assert result.exit_code == 4 and "500M of memory is too little" in result.stderr
+
+
 def test_without_cupy(somrpm, cube, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     result = somrpm("train", cube, "-o", "model.npz", *CARD)

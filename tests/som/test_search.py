@@ -185,15 +185,19 @@ def test_every_strategy_trains_to_the_same_bytes_as_the_oracle_foretells(topolog
     np.testing.assert_allclose(results[0], expected, rtol=1e-13, atol=1e-10)
 
 
-def test_sparse_rows_give_back_their_pixels():
+@pytest.mark.parametrize("density", [0, 0.2, 0.6, 1])
+@pytest.mark.parametrize("bands", [1, 64, 75])
+def test_sparse_rows_give_back_their_pixels(density, bands):
     random = np.random.default_rng(5)
-    pixels = (random.normal(size=(90, 75)) * (random.random((90, 75)) < 0.2)).astype(np.float32)
+    pixels = random.normal(size=(90, bands)).astype(np.float32)
+    pixels *= random.random(pixels.shape) < density
     pixels[7] = 0
     rows = SparseRows.joined(
         [SparseRows.of(pixels[:40]), SparseRows.of(pixels[40:])], np.concatenate
     )
     order = random.permutation(90)
     np.testing.assert_array_equal(rows.take(order), pixels[order])
+    np.testing.assert_allclose(rows.norms, np.linalg.norm(pixels.astype(float), axis=1))
 
 
 @pytest.mark.stress

@@ -1,8 +1,11 @@
 """Sharing work among threads."""
 
+import signal
 import threading
 import time
+import weakref
 
+import numpy as np
 import pytest
 
 from somrpm_cli.runtime import Errand, beside, share_out
@@ -58,6 +61,30 @@ def test_an_errand_that_is_under_way_is_waited_for_and_not_done_again():
     assert begun.wait(30)
     errand.result()
     assert len(runs) == 1 and runs[0] is not threading.current_thread()
+
+
+def test_an_errand_that_a_signal_interrupts_gives_the_handler_its_result():
+    seen, signals = [], [signal.SIGUSR1]
+
+    def run():
+        if signals:
+            signal.raise_signal(signals.pop())
+        return 7
+
+    errand = Errand(run)
+    previous = signal.signal(signal.SIGUSR1, lambda *_: seen.append(errand.result()))
+    try:
+        assert errand.result() == 7
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert seen == [7]
+
+
+def test_an_errand_that_is_done_lets_go_of_its_arguments():
+    weights = np.ones(3)
+    errand, alive = Errand(weights.sum), weakref.ref(weights)
+    del weights
+    assert errand.result() == 3 and alive() is None
 
 
 def test_a_fault_of_work_done_beside_is_raised():
