@@ -134,7 +134,8 @@ def train_som(
         else:
             epochs = train_batch(pixels, weights, config.som, done, plan.threads)
         for epoch, moved in enumerate(track(epochs, "Training", config.som.epochs, done), done + 1):
-            curves.follow(weights := moved)
+            weights = moved
+            curves.follow(weights)
             if checkpoint is not None:
                 checkpoint.update(partial(_progress, backend, weights, curves, epoch))
     weights = backend.on_host(weights) + preparation.origin

@@ -32,6 +32,7 @@ class Neighbourhood:
         self._col_distances = grid.wrapped(cols[:, None, :, None] - cols[None, :, None, :])
         # Each row is spread across once for every kind of row, and a row draws on its own kind.
         kinds = np.arange(1 + grid.hexagonal)
+        # Rows of one kind share their matrix.
         self._across = np.hstack([self._col_distances[kind, kinds] for kind in kinds])
         own = (steps % len(kinds))[:, None, None] == kinds
         self._down = np.where(own, self._row_distances[..., None], np.inf).reshape(grid.size, -1)
