@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +59,7 @@ class LocalPixels:
             for shard in self._shards
             for part in even_parts(shard.rows.pixels, longest)
         ]
-        self._span_pixels = [span.pixels for span in self._spans]
+        self._span_pixels = np.array([span.pixels for span in self._spans])
         busy = max(len(self._spans), int(self.count * (neurons + 64) / LEAST_THREAD_WORK))
         self._threads = min(room.threads, busy)
         self._totals = np.zeros((self._threads, neurons + 1, bands + 1), np.int64)
@@ -91,8 +90,8 @@ class LocalPixels:
         untouched, efforts = iter(range(len(self._spans))), list[Effort]()
 
         def least_advanced() -> Iterator[int]:
-            while max(left := list(map(sub, self._span_pixels, claimed[:, 0].tolist()))) > 0:
-                yield left.index(max(left))
+            while (left := self._span_pixels - claimed[:, 0]).max() > 0:
+                yield int(left.argmax())
 
         def work(desk: _Desk) -> None:
             """Take whole spans while there are any, and then help the others with theirs."""

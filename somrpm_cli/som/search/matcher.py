@@ -6,7 +6,7 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Rows
 from somrpm_cli.som.search.scan import scan_once
-from somrpm_cli.som.search.screen import NO_HEADS, Heads
+from somrpm_cli.som.search.screen import Heads
 from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.strategy import Strategy
 
@@ -30,6 +30,6 @@ class Matcher:
 
     def match_rows(self, rows: Rows) -> Matches:
         head, matches = self._projection.outputs, Matches.empty(rows.pixels, detailed=True)
-        heads = Heads.room(rows.pixels, head, np.empty) if head else NO_HEADS
+        heads = Heads.room(rows.pixels, head, np.empty)
         scan_once(rows, heads, self._projection, self._probe, matches)
         return matches

@@ -50,9 +50,6 @@ class Heads(NamedTuple):
         return Heads(components.reshape(tiles, head, TILE), self.lengths)
 
 
-NO_HEADS = Heads.room(0, 0, np.empty)
-
-
 @kernel_part
 def project(
     rows: Rows, order: Array, first: int, onto: Product, heads: Heads, work: Workspace

@@ -11,7 +11,7 @@ from somrpm_cli.som.search.ledger import Ledger
 from somrpm_cli.som.search.probe import Probe, Product
 from somrpm_cli.som.search.rows import Allocate, Rows
 from somrpm_cli.som.search.scan import Effort, Stretch, scan
-from somrpm_cli.som.search.screen import NO_HEADS, Heads
+from somrpm_cli.som.search.screen import Heads
 from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.tiles import NARROWEST_PANEL
 
@@ -50,10 +50,9 @@ class Span:
     ) -> None:
         self._rows, self._order, self._held = shard.rows, shard.order[part], shard.held[part]
         self._matches = Matches.empty(0, detailed=False)._replace(best=shard.best[part])
-        self._head_room = Heads.room(len(self._order), largest_head, allocate)
+        self._heads = self._head_room = Heads.room(len(self._order), largest_head, allocate)
         tiles = len(self._head_room.lengths)
         self._bounds = allocate((tiles, neurons // NARROWEST_PANEL + 1), np.float32)
-        self._heads = NO_HEADS
         self.pixels = len(self._order)
 
     def update(
