@@ -15,11 +15,12 @@ import numpy as np
 import scenes
 
 from somrpm_cli.prepare.statistics import value_range
-from somrpm_cli.runtime import default_threads, map_in_order
+from somrpm_cli.runtime import default_threads
 from somrpm_cli.som.batch import train_batch
 from somrpm_cli.som.fixed_point import scales_for
 from somrpm_cli.som.search.matcher import Matcher
 from somrpm_cli.som.search.planner import Planner
+from somrpm_cli.threads import map_in_order
 
 SAMPLE = Path(__file__).parents[1] / "sample_data" / "indian_pines.img"
 AVERAGED = 6  # the first rows, over which the geometric mean goes

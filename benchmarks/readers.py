@@ -28,9 +28,9 @@ from pyimzml.ImzMLWriter import ImzMLWriter
 
 from somrpm_cli.config.schema import InputConfig
 from somrpm_cli.readers import hdf5, open_cube, tiff  # noqa: F401  (no import is timed)
-from somrpm_cli.runtime import map_in_order
 from somrpm_cli.scratch import Scratch
 from somrpm_cli.shards.scene import BLOCK_VALUES
+from somrpm_cli.threads import map_in_order
 
 COLS, BANDS = 1024, 200
 AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}

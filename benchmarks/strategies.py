@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from somrpm_cli.config.schema import SomConfig
 from somrpm_cli.shards.local import LocalPixels, Room
+from somrpm_cli.shards.shelves import SHARD_BYTES
 from somrpm_cli.som.batch import train_batch
 from somrpm_cli.som.fixed_point import scales_for
 from somrpm_cli.som.search.dense import DenseRows
@@ -58,14 +59,8 @@ def seconds_of(pixels, start, config, threads, storage=None, head=None, limit=np
     scales = scales_for(len(pixels), np.maximum(pixels.max(axis=0), -pixels.min(axis=0)))
     started = time.perf_counter()
     planner = Planner(pixels[:: len(pixels) // 2000], storage, head)
-    blocks = np.array_split(pixels, pixels.size // 2**20 + 1)
-    groups = np.array_split(np.arange(len(blocks)), pixels.size // 2**23 + 1)
-    shards = [
-        planner.storage.joined(
-            [planner.storage.of(blocks[index]) for index in group], np.concatenate
-        )
-        for group in groups
-    ]
+    parts = np.array_split(pixels, pixels.nbytes // SHARD_BYTES + 1)
+    shards = [planner.storage.of(part) for part in parts]
     held = LocalPixels(shards, scales, planner, len(start), Room(threads, np.empty))
     for _ in train_batch(held, start, config, threads=threads):
         if time.perf_counter() - started > limit:

@@ -2,19 +2,10 @@
 
 import math
 import os
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
-from weakref import WeakSet
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -78,85 +69,3 @@ def own_memory() -> int:
 
     memory = psutil.Process().memory_info()
     return int(memory.rss - getattr(memory, "shared", 0))
-
-
-@cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "somrpm")
-
-
-def map_in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """Map on threads, with few results waiting. `function` must not itself use several threads."""
-    if threads == 1:
-        yield from map(function, items)
-        return
-    pending: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            pending.append(_pool(threads).submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
-def beside(function: Callable[[], R], threads: int) -> Callable[[], R]:
-    """Start `function` on a thread of `map_in_order`. Return what waits for its result."""
-    if threads > 1:
-        return _pool(threads).submit(function).result
-    result = function()
-    return lambda: result
-
-
-def even_parts(count: int, longest: int) -> list[slice]:
-    parts = -(-count // longest)
-    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-
-
-class Errand(Generic[R]):
-    """Work that waits for this thread's next `share_out`, or else until it is asked for.
-
-    Python's threads only hinder each other, so it is best done while the others are in kernels.
-    """
-
-    def __init__(self, function: Callable[[], R]) -> None:
-        self._function: Callable[[], R] | None = function
-        self._lock = threading.RLock()  # a signal's handler may ask for the result
-        _waiting.errands.add(self)
-
-    def result(self) -> R:
-        with self._lock:
-            if self._function is not None:
-                self._result, self._function = self._function(), None
-            return self._result
-
-
-class _Waiting(threading.local):
-    def __init__(self) -> None:
-        self.errands: WeakSet[Errand[Any]] = WeakSet()
-
-
-_waiting = _Waiting()
-
-
-def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """Map on threads, with results in any order. This thread takes part: it is already awake."""
-    if min(threads, len(items)) == 1:
-        return list(map(function, items))
-    left, results = iter(items), list[R]()
-
-    def work() -> None:
-        for item in left:
-            results.append(function(item))
-
-    while _waiting.errands:
-        _pool(threads - 1).submit(_waiting.errands.pop().result)
-    helpers = [_pool(threads - 1).submit(work) for _ in range(1, min(threads, len(items)))]
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-    return results

@@ -67,6 +67,7 @@ def _operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], 
             return (result or wanted[0])(*wanted), generate
 
         by_count = (
+            lambda context: typed(),
             lambda context, a: typed(a),
             lambda context, a, b: typed(a, b),
             lambda context, a, b, c: typed(a, b, c),
@@ -74,7 +75,7 @@ def _operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], 
             lambda context, a, b, c, d, e: typed(a, b, c, d, e),
             lambda context, a, b, c, d, e, f: typed(a, b, c, d, e, f),
         )
-        return intrinsic(by_count[len(parameters) - 1])
+        return intrinsic(by_count[len(parameters)])
 
     return define
 
@@ -222,7 +223,7 @@ def prefetch(builder: Any, data: Any, index: Any) -> None:
 @_operation(types.int64, None, types.intp)
 def load_shared(builder: Any, data: Any, index: Any) -> Any:
     """Load an int64 in one piece, though another thread may be storing it."""
-    return builder.load_atomic(builder.gep(data, [index]), "monotonic", 8)
+    return builder.load_atomic(builder.gep(data, [index]), "acquire", 8)
 
 
 @_operation(types.void, None, types.intp, types.int64)
@@ -230,10 +231,20 @@ def store_shared(builder: Any, data: Any, index: Any, value: Any) -> None:
     builder.store_atomic(value, builder.gep(data, [index]), "monotonic", 8)
 
 
-@_operation(types.int64, None, types.int64)
-def claim(builder: Any, data: Any, count: Any) -> Any:
-    """Add to an int64 that threads share, and return what it was."""
-    return builder.atomic_rmw("add", data, count, "monotonic")
+@_operation(types.int64, None, types.intp, types.int64)
+def add_shared(builder: Any, data: Any, index: Any, amount: Any) -> Any:
+    """Add to an int64 that threads share, and return what it was.
+
+    A thread that loads the sum also sees all that this one wrote before.
+    """
+    return builder.atomic_rmw("add", builder.gep(data, [index]), amount, "release")
+
+
+@_operation(types.void)
+def pause(builder: Any) -> None:
+    """Leave the core to its other thread for some tens of nanoseconds."""
+    if "+sse2" in _FEATURES:
+        _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
 
 @_operation(_WIDE_VECTOR, None, types.intp)

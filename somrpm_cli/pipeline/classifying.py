@@ -20,10 +20,10 @@ from somrpm_cli.pipeline.scoring import Score, score_map, score_splits, scored_c
 from somrpm_cli.pipeline.studying import Study, study
 from somrpm_cli.reduction.classifier import STORED_SECTIONS, Classifier, Extractor, PixelClass
 from somrpm_cli.report.classification_figures import label_map, page_picture
-from somrpm_cli.runtime import map_in_order
 from somrpm_cli.scratch import Scratch
 from somrpm_cli.shards.memory import Budget
 from somrpm_cli.shards.scene import Scene, open_scenes
+from somrpm_cli.threads import map_in_order
 from somrpm_cli.writers.classifier_archive import write_classifier
 from somrpm_cli.writers.folder import OutputFolder
 from somrpm_cli.writers.tables import csv_text

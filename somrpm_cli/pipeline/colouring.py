@@ -6,7 +6,7 @@ from somrpm_cli.model import Model, TrainedSom, model_config
 from somrpm_cli.prepare.preparation import Preparation
 from somrpm_cli.rpm.layout import Layout
 from somrpm_cli.rpm.relax import lay_out
-from somrpm_cli.runtime import map_in_order
+from somrpm_cli.threads import map_in_order
 
 
 def laid_out(config: Config, som: TrainedSom, threads: int) -> tuple[Layout, ...]:

@@ -11,9 +11,9 @@ from somrpm_cli.prepare.gate import Tally
 from somrpm_cli.reduction.classifier import Extractor
 from somrpm_cli.reduction.projection import Projection
 from somrpm_cli.reduction.smoothing import RADIUS, mirrored, smooth
-from somrpm_cli.runtime import map_in_order
 from somrpm_cli.shards.corpus import Block, Corpus, Feed
 from somrpm_cli.shards.scene import Scene
+from somrpm_cli.threads import map_in_order
 
 Planes = Iterator[tuple[Block, Array]]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import xxhash
 
 from somrpm_cli.errors import InputError
-from somrpm_cli.runtime import map_in_order
+from somrpm_cli.threads import map_in_order
 
 PIECE = 1 << 25
 

@@ -14,10 +14,10 @@ from somrpm_cli.pipeline.job import Job
 from somrpm_cli.pipeline.measuring import canvas_for, measure
 from somrpm_cli.pipeline.training import Trained
 from somrpm_cli.rpm.layout import Layout
-from somrpm_cli.runtime import map_in_order
 from somrpm_cli.scene_map import SceneMap
 from somrpm_cli.shards.corpus import Corpus
 from somrpm_cli.som.search.rows import Allocate
+from somrpm_cli.threads import map_in_order
 
 
 class Painter:

@@ -26,7 +26,7 @@ from somrpm_cli.reduction.splits import (
     block_split,
     random_split,
 )
-from somrpm_cli.runtime import map_in_order
+from somrpm_cli.threads import map_in_order
 
 log = logging.getLogger(__name__)
 

@@ -2,11 +2,10 @@
 
 import json
 import logging
-import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -24,17 +23,17 @@ from somrpm_cli.prepare.preparation import LARGEST, Preparation
 from somrpm_cli.progress import track
 from somrpm_cli.readers.faults import reading
 from somrpm_cli.rpm.distances import check_metric
-from somrpm_cli.runtime import beside
 from somrpm_cli.shards.backend import Backend
 from somrpm_cli.shards.corpus import Corpus
 from somrpm_cli.shards.memory import MemoryPlan
 from somrpm_cli.som.batch import train_batch
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.online import IndexedPixels, train_online
-from somrpm_cli.som.quality import Curves
+from somrpm_cli.som.quality import Curves, CurveSample
 from somrpm_cli.som.search.planner import Planner
 from somrpm_cli.som.search.probe import MOST_TERMS
 from somrpm_cli.som.start import start_weights
+from somrpm_cli.threads import beside, timed
 from somrpm_cli.writers.checkpoint import Checkpoint, Progress
 
 log = logging.getLogger(__name__)
@@ -110,16 +109,19 @@ def train_som(
         raise ConfigError(
             f"a model takes up to {MOST_TERMS:,} bands; leave some out with bands.exclude."
         )
-    progress = (checkpoint.load(shape) if checkpoint else None) or _given_start(
+    given = (checkpoint.load(shape) if checkpoint else None) or _given_start(
         config, preparation, shape
     )
     planner = Planner(sample)
     job.stopwatch.lap(som=1)
 
-    starting = beside(partial(_set_out, backend, config, sample, progress), plan.threads)
+    # The start is nearly all BLAS, so it leaves the GIL to the loading of the kernels.
+    starting = beside(partial(timed, partial(_start, config, sample, given)), plan.threads)
+    measured, rehearsing = timed(partial(_rehearsed_curve_sample, backend, config, sample))
     with backend.training_pixels(corpus, feed, planner, grid.neurons, plan) as (pixels, extent):
-        weights, done, curves, seconds = starting()
-        job.stopwatch.lap(read=extent.reading, som=extent.packing + seconds)
+        start, seconds = starting()
+        weights, done, curves = start.weights, len(start.errors), Curves(measured, start.errors)
+        job.stopwatch.lap(read=extent.reading, som=extent.packing + seconds + rehearsing)
         log.info(
             "Training %d x %d neurons on %s pixels of %d bands",
             grid.size,
@@ -149,21 +151,16 @@ def _progress(backend: Backend, weights: Array, curves: Curves, epoch: int) -> P
     return Progress(backend.on_host(weights), curves.errors(epoch))
 
 
-class _Outset(NamedTuple):
-    weights: Array
-    done: int  # epochs
-    curves: Curves
-    seconds: float  # of work
+def _start(config: Config, sample: Array, given: Progress | None) -> Progress:
+    return given or Progress(start_weights(sample, config.som, config.seed), np.empty((0, 2)))
 
 
-def _set_out(backend: Backend, config: Config, sample: Array, given: Progress | None) -> _Outset:
-    """Do what needs only the sample, and can so be done while the pixels are loaded."""
-    started = time.thread_time()
-    progress = given or Progress(start_weights(sample, config.som, config.seed), np.empty((0, 2)))
-    measured = backend.curve_sample(sample, Grid.of(config.som), config.seed)
-    measured.measure(progress.weights).result()  # this loads the search's kernels
-    curves = Curves(measured, progress.errors)
-    return _Outset(progress.weights, len(progress.errors), curves, time.thread_time() - started)
+def _rehearsed_curve_sample(backend: Backend, config: Config, sample: Array) -> CurveSample:
+    """Measure some pixels as if they were weights, which loads the search's kernels."""
+    grid = Grid.of(config.som)
+    measured = backend.curve_sample(sample, grid, config.seed)
+    measured.measure(sample[np.arange(grid.neurons) % len(sample)].astype(np.float64)).result()
+    return measured
 
 
 def _given_start(

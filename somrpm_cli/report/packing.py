@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import map_in_order
+from somrpm_cli.threads import map_in_order
 
 PIECE_BYTES = 1 << 20
 

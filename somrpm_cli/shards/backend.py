@@ -36,17 +36,11 @@ class Backend:
         self, corpus: Corpus, feed: Feed, planner: Planner, neurons: int, plan: MemoryPlan
     ) -> Iterator[tuple[Pixels, Extent]]:
         with Scratch() as scratch:
-            allocate = Budget(plan.spare, scratch).allocate
+            budget = Budget(plan.spare, scratch)
             packed = corpus.map(partial(pack, feed, planner.storage), "Loading")
-            shards, extent = join_into_shards(
-                (result for _, result in packed), allocate, plan.threads
-            )
-            yield (
-                LocalPixels(
-                    shards, extent.scales(), planner, neurons, Room(plan.threads, allocate)
-                ),
-                extent,
-            )
+            shards, extent = join_into_shards((part for _, part in packed), budget, plan.threads)
+            room = Room(plan.threads, budget.allocate)
+            yield LocalPixels(shards, extent.scales(), planner, neurons, room), extent
 
     def curve_sample(self, sample: Array, grid: Grid, seed: int) -> CurveSample:
         return CurveSample(sample, grid, seed)

@@ -14,7 +14,7 @@ import psutil
 from somrpm_cli.arrays import Array
 from somrpm_cli.config.schema import Config
 from somrpm_cli.errors import ResourceError
-from somrpm_cli.runtime import Resources, map_in_order
+from somrpm_cli.runtime import Resources
 from somrpm_cli.scratch import Scratch, unmap_scratch_pages
 from somrpm_cli.shards.backend import Backend
 from somrpm_cli.shards.cluster_agent import MEMORY_SHARE, Forgotten
@@ -25,6 +25,7 @@ from somrpm_cli.shards.local import LocalPixels, Room
 from somrpm_cli.shards.memory import MIB, Budget, MemoryPlan, plan_memory
 from somrpm_cli.shards.scene import Scene
 from somrpm_cli.som.search.planner import Planner
+from somrpm_cli.threads import map_in_order
 
 TRIM_EVERY_SECONDS = 0.002  # cached pages are mapped at tens of gigabytes a second
 
@@ -114,10 +115,10 @@ class Station:
     def load(self, share: Share, feed: Feed, planner: Planner, neurons: int) -> Extent:
         self.unload()
         plan = self._plan(share)
-        allocate = Budget(plan.spare, self._spill).allocate
+        budget = Budget(plan.spare, self._spill)
         packed = self._results(partial(pack, feed, planner.storage), share, plan)
-        shards, extent = join_into_shards(packed, allocate, plan.threads)
-        room = Room(plan.threads, allocate)
+        shards, extent = join_into_shards(packed, budget, plan.threads)
+        room = Room(plan.threads, budget.allocate)
         self._start_training = lambda scales: LocalPixels(shards, scales, planner, neurons, room)
         return extent
 

@@ -13,8 +13,8 @@ from somrpm_cli.prepare.matching import BandMatch
 from somrpm_cli.prepare.preparation import Preparation
 from somrpm_cli.prepare.spikes import without
 from somrpm_cli.progress import track
-from somrpm_cli.runtime import map_in_order
 from somrpm_cli.shards.scene import Scene
+from somrpm_cli.threads import map_in_order
 
 R = TypeVar("R")
 

@@ -1,7 +1,7 @@
 """Turn blocks into the shards that training passes over again and again."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,13 +10,14 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.errors import InputError
 from somrpm_cli.prepare.preparation import LARGEST
 from somrpm_cli.prepare.statistics import value_range
-from somrpm_cli.runtime import share_out
 from somrpm_cli.shards.corpus import Block, Feed
-from somrpm_cli.shards.memory import SHARD_BYTES
+from somrpm_cli.shards.memory import Budget
 from somrpm_cli.shards.scene import Scene
+from somrpm_cli.shards.shelves import Copy, Shelves
 from somrpm_cli.som.fixed_point import scales_for
-from somrpm_cli.som.search.rows import Allocate, Rows, Storage
+from somrpm_cli.som.search.rows import Rows, Storage
 from somrpm_cli.som.search.sparse import SparseRows
+from somrpm_cli.threads import map_in_order, timed
 
 ROUNDING = 16 * np.finfo(np.float32).eps  # what preprocessing can make of equal pixels
 
@@ -60,58 +61,27 @@ class Extent:
 def pack(feed: Feed, storage: Storage, scene: Scene, block: Block) -> tuple[Rows, Extent]:
     started = time.thread_time()
     pixels = feed.preparation.pixels(feed.training_values(scene, block))
-    if storage is not SparseRows:  # a view would keep its file open until the shard is joined
-        pixels = np.require(pixels, requirements="O")
     read = time.thread_time()
     rows, (low, high) = storage.of(pixels), value_range(pixels)
     return rows, Extent(len(pixels), low, high, read - started, time.thread_time() - read)
 
 
 def join_into_shards(
-    packed: Iterable[tuple[Rows, Extent]], allocate: Allocate, threads: int
+    packed: Iterable[tuple[Rows, Extent]], budget: Budget, threads: int
 ) -> tuple[list[Rows], Extent]:
     """Join small parts, so that an epoch spends its time in kernels and not between them."""
-    shards: list[Rows] = []
-    waiting: list[Rows] = []
-    extents: list[Extent] = []
-    join = _Joiner(allocate, threads)
+    shelves, extents = Shelves(budget), list[Extent]()
 
-    def flush() -> None:
-        if waiting:
-            shards.append(waiting[0].joined(waiting, join))  # type: ignore[arg-type]
-        waiting.clear()
+    def copies() -> Iterator[Copy]:
+        for rows, extent in packed:
+            extents[:] = [sum(extents, extent)]
+            if rows.pixels:
+                yield shelves.reserve(rows)
 
-    size = 0
-    for rows, extent in packed:
-        extents = [sum(extents, extent)]
-        waiting += [rows] * bool(rows.pixels)
-        if (size := size + rows.nbytes) >= SHARD_BYTES:
-            flush()
-            size = 0
-    flush()
-    (whole,) = extents
+    # On threads, as touching new memory can take longer than reading into it.
+    seconds = sum(map_in_order(lambda copy: timed(copy)[1], copies(), threads))
+    shards, (whole,) = shelves.shards(), extents
     # Dense shards are the preprocessed pixels themselves; sparse ones are the search's own form.
     if any(isinstance(shard, SparseRows) for shard in shards):
-        return shards, replace(whole, packing=whole.packing + join.seconds)
-    return shards, replace(whole, reading=whole.reading + join.seconds)
-
-
-@dataclass
-class _Joiner:
-    """Concatenates on threads, as touching new memory can take longer than reading into it."""
-
-    allocate: Allocate
-    threads: int
-    seconds: float = 0.0  # of work
-
-    def __call__(self, arrays: list[Array]) -> Array:
-        ends = np.cumsum([len(array) for array in arrays])
-        whole = self.allocate((int(ends[-1]), *arrays[0].shape[1:]), arrays[0].dtype)
-
-        def copy(index: int) -> float:
-            started = time.thread_time()
-            whole[ends[index] - len(arrays[index]) : ends[index]] = arrays[index]
-            return time.thread_time() - started
-
-        self.seconds += sum(share_out(copy, range(len(arrays)), self.threads))
-        return whole
+        return shards, replace(whole, packing=whole.packing + seconds)
+    return shards, replace(whole, reading=whole.reading + seconds)

@@ -1,24 +1,22 @@
 """Training pixels held by this process, in memory or in a scratch file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import even_parts, share_out
 from somrpm_cli.shards.memory import head_bytes
 from somrpm_cli.simd import TILE
 from somrpm_cli.som.fixed_point import merge_as_floats, units_of
+from somrpm_cli.som.search.board import Turn, search_spans
 from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Allocate, Rows
-from somrpm_cli.som.search.scan import Effort
 from somrpm_cli.som.search.span import Shard, Span
 from somrpm_cli.som.search.steering import Steering
-from somrpm_cli.som.search.tiles import CACHE_LINE
+from somrpm_cli.threads import even_parts, share_out
 
 SPAN_PRODUCTS = 2e10  # the most work between returns to Python, where signals are seen
 LEAST_THREAD_WORK = 4e5  # pixels x (neurons + 64); in less, Python's share grows
@@ -51,12 +49,14 @@ class LocalPixels:
         pixel_bytes = sum(part.nbytes for part in rows)
         largest_head = head_bytes(pixel_bytes, self.count, bands) // (2 * self.count)
         terms = max(part.longest for part in rows)
-        self._steering = Steering(planner, Job(self.count / room.threads, 1, terms, largest_head))
-        self._shards = [Shard(part, neurons, room.allocate) for part in rows]
+        job = Job(self.count / room.threads, 1, terms, largest_head)
+        self._steering = Steering(planner, job, neurons)
+        shards = [Shard(part, neurons, room.allocate) for part in rows]
+        self._groups = [group for shard in shards for group in shard.groups(neurons)]
         longest = max(int(SPAN_PRODUCTS / neurons / bands), TILE)
         self._spans = [
             Span(shard, part, neurons, largest_head, room.allocate)
-            for shard in self._shards
+            for shard in shards
             for part in even_parts(shard.rows.pixels, longest)
         ]
         self._span_pixels = np.array([span.pixels for span in self._spans])
@@ -64,6 +64,7 @@ class LocalPixels:
         self._threads = min(room.threads, busy)
         self._totals = np.zeros((self._threads, neurons + 1, bands + 1), np.int64)
         self._desks = [_Desk(own, Workspace.of(neurons, bands)) for own in self._totals]
+        self._merged_parts = even_parts(neurons, max(MERGED_AT_ONCE // bands, 1))
 
     def sums(self, weights: Array) -> Array:
         self._move_pixels(weights)
@@ -72,8 +73,7 @@ class LocalPixels:
         def merge(neurons: slice) -> None:
             merge_as_floats(self._totals, neurons.start, self._units, sums[neurons])
 
-        parts = even_parts(len(sums), max(MERGED_AT_ONCE // len(self._scales), 1))
-        share_out(merge, parts, self._threads)
+        share_out(merge, self._merged_parts, self._threads)
         return sums
 
     def totals(self, weights: Array) -> Array:
@@ -84,25 +84,13 @@ class LocalPixels:
     def _move_pixels(self, weights: Array) -> None:
         orders = self._steering.orders_for(weights)
         if (slots := orders.slots) is not None:
-            share_out(lambda shard: shard.regroup(slots), self._shards, self._threads)
+            share_out(lambda group: group.regroup(slots), self._groups, self._threads)
 
-        claimed = np.zeros((len(self._spans), CACHE_LINE // 8), np.int64)
-        untouched, efforts = iter(range(len(self._spans))), list[Effort]()
+        def search(turn: Turn) -> int:
+            desk = self._desks[turn.thread]
+            return self._spans[turn.span].update(orders, turn, self._scales, *desk)
 
-        def least_advanced() -> Iterator[int]:
-            while (left := self._span_pixels - claimed[:, 0]).max() > 0:
-                yield int(left.argmax())
-
-        def work(desk: _Desk) -> None:
-            """Take whole spans while there are any, and then help the others with theirs."""
-            for index in chain(untouched, least_advanced()):
-                span = self._spans[index]
-                efforts.append(span.update(orders, claimed[index], self._scales, *desk))
-
-        share_out(work, self._desks, self._threads)
-        self._steering.record(
-            Effort(*(sum(part) / self.count for part in zip(*efforts, strict=True)))
-        )
+        self._steering.record(search_spans(search, self._span_pixels, self._threads))
 
     def take(self, pixels: Array) -> Array:
         ends = np.cumsum([rows.pixels for rows in self._rows])

@@ -18,10 +18,10 @@ from somrpm_cli.som.search.planner import HEAD_SIZES
 
 MIB = 1 << 20
 PROGRAM = 300 * MIB  # Python, the libraries, the compiler, and the writers' buffers
-SHARD_BYTES = 32 * MIB
 HEAD_BYTES = 64 * MIB
 DECODING = 64 * MIB  # a piece of a compressed file
 BLOCK_COPIES = 5  # of a float32 block: being read and preprocessed, and waiting to be merged
+COPIES_IN_LINE = 3  # more for each of several threads: loaded blocks on the way to their shard
 SAMPLE_COPIES = 3
 WEIGHT_COPIES = 12
 
@@ -41,7 +41,7 @@ def plan_memory(
     bands, neurons = max(scene.cube.bands for scene in scenes), config.som.size**2
     weights = 8 * neurons * (bands + 64)
     sample = 4 * bands * min(sample_size(bands), sum(scene.pixels for scene in scenes))
-    shared = PROGRAM + libraries + SHARD_BYTES + SAMPLE_COPIES * sample + WEIGHT_COPIES * weights
+    shared = PROGRAM + libraries + SAMPLE_COPIES * sample + WEIGHT_COPIES * weights
     shared += 8 * neurons**2  # the distances between neurons
     if config.som.training == "online":
         shared += 4 * sum(scene.pixels for scene in scenes)  # the shuffled order
@@ -52,8 +52,9 @@ def plan_memory(
             f"{resources.memory // MIB}M of memory is too little for {neurons} neurons and {bands} "
             f"bands: it takes at least {math.ceil(least / MIB)}M. Raise --memory or the job's own."
         )
-    threads = min(resources.threads, (resources.memory - shared) // per_thread)
-    working = shared + threads * per_thread
+    per_thread += COPIES_IN_LINE * 4 * max(map(_block_values, scenes))
+    threads = min(resources.threads, max((resources.memory - shared) // per_thread, 1))
+    working = shared + threads * per_thread if threads > 1 else least
     return MemoryPlan(least, threads, working, resources.memory - working)
 
 
@@ -63,9 +64,12 @@ def head_bytes(pixel_bytes: float, pixels: int, bands: int) -> int:
     return int(min(room, 2 * pixels * min(bands, HEAD_SIZES[-1])))
 
 
+def _block_values(scene: Scene) -> int:
+    return scene.block_rows * scene.config.bin * scene.cube.cols * scene.cube.bands
+
+
 def _block_bytes(scene: Scene) -> int:
-    cube = scene.cube
-    values = scene.block_rows * scene.config.bin * cube.cols * cube.bands
+    cube, values = scene.cube, _block_values(scene)
     wide = not np.can_cast(cube.dtype, np.float32) or cube.offset is not None
     copies = BLOCK_COPIES * (1 + wide) + 10 * bool(scene.dark or scene.white)
     return 4 * values * copies + cube.decoded * min(
@@ -77,11 +81,17 @@ class Budget:
     """Allocates in memory while that lasts, and then in the scratch file."""
 
     def __init__(self, spare: int, scratch: Scratch) -> None:
-        self._spare, self._scratch = spare, scratch
+        self.spare, self._scratch = spare, scratch
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size > self._spare:
+        if size > self.spare:
             return self._scratch.array(shape, dtype)
-        self._spare -= size
+        self.spare -= size
         return np.empty(shape, dtype)
+
+    def trimmed(self, allocated: Array, length: int) -> Array:
+        """Return the start of an array, and take back the rest, which must be untouched."""
+        if allocated.flags.owndata:
+            self.spare += allocated[length:].nbytes
+        return allocated[:length]

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import even_parts, share_out
 from somrpm_cli.som.neighbourhood import Neighbourhood, Spread
+from somrpm_cli.threads import even_parts, share_out
 
 if TYPE_CHECKING:
     from somrpm_cli.config.schema import SomConfig

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import Errand
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.search.matcher import Matcher
 from somrpm_cli.som.search.rows import choose_storage
 from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.strategy import Strategy
+from somrpm_cli.threads import Errand
 
 CURVE_PIXELS = 512
+LARGEST_BATCH, BATCH_VALUES = 4, 1 << 18  # epochs, and their weights
 NOVEL_SHARE = 0.001
 
 
@@ -63,7 +64,7 @@ class CurveSample:
 
 
 class Curves:
-    """QE and TE after each epoch. They are measured beside the next epoch, which needs neither."""
+    """QE and TE after each epoch. They are measured beside later epochs, which need neither."""
 
     def __init__(self, sample: CurveSample, earlier: Array) -> None:
         """Go on from the `errors` of some earlier epochs."""
@@ -72,8 +73,13 @@ class Curves:
 
     def follow(self, weights: Array) -> None:
         self._fits.append(self._sample.measure(weights))
-        if len(self._fits) > 1:
-            self._fits[-2].result()  # until then it holds on to its weights
+        # Each epoch drives Python out of the caches, so several in a row are far quicker.
+        batch = min(max(BATCH_VALUES // math.prod(weights.shape), 1), LARGEST_BATCH)
+        if len(self._fits) % batch == 0:
+            for fit in self._fits[-2 * batch : -batch]:
+                fit.result()  # until then it holds on to its weights
+            for fit in self._fits[-batch:]:
+                fit.send()
 
     def errors(self, epochs: int) -> Array:
         """Return (epochs, 2), for as many of the first epochs."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import map_in_order
+from somrpm_cli.threads import map_in_order
 from somrpm_cli.writers.staging import writing
 
 STRIP_BYTES = 1 << 20

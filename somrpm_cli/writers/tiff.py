@@ -13,7 +13,7 @@ import numpy as np
 import tifffile
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import map_in_order
+from somrpm_cli.threads import map_in_order
 from somrpm_cli.writers.raster_source import Raster
 
 TILE = 256

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 from any_card import HAS_CARD, cuda_fixture, emulated_only, leave_room_for  # noqa: F401
 
-from somrpm_cli.runtime import map_in_order
 from somrpm_cli.som.batch import train_batch
 from somrpm_cli.som.fixed_point import scales_for, units_of
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.quality import CurveSample
 from somrpm_cli.som.search.matcher import Matcher
 from somrpm_cli.som.search.planner import Planner
+from somrpm_cli.threads import map_in_order
 
 KINDS = "smooth noise counts ties duplicates offset tiny subnormal huge hot".split()  # noqa: SIM905
 

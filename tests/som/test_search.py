@@ -192,9 +192,7 @@ def test_sparse_rows_give_back_their_pixels(density, bands):
     pixels = random.normal(size=(90, bands)).astype(np.float32)
     pixels *= random.random(pixels.shape) < density
     pixels[7] = 0
-    rows = SparseRows.joined(
-        [SparseRows.of(pixels[:40]), SparseRows.of(pixels[40:])], np.concatenate
-    )
+    rows = SparseRows.of(pixels)
     order = random.permutation(90)
     np.testing.assert_array_equal(rows.take(order), pixels[order])
     np.testing.assert_allclose(rows.norms, np.linalg.norm(pixels.astype(float), axis=1))

@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 
-from somrpm_cli.runtime import Errand, beside, share_out
+from somrpm_cli.threads import Errand, beside, share_out
 
 
 def test_an_errand_runs_once_beside_the_next_shared_work():
@@ -19,7 +19,7 @@ def test_an_errand_runs_once_beside_the_next_shared_work():
         done.set()
         return 7
 
-    errand = Errand(run)
+    errand = Errand(run).send()
     assert not runners
     assert share_out(lambda _: done.wait(30), range(2), threads=2) == [True, True]
     assert errand.result() == 7
@@ -28,7 +28,7 @@ def test_an_errand_runs_once_beside_the_next_shared_work():
 
 def test_with_one_thread_an_errand_waits_until_it_is_asked_for():
     runners = []
-    errand = Errand(lambda: runners.append(threading.current_thread()))
+    errand = Errand(lambda: runners.append(threading.current_thread())).send()
     share_out(abs, range(5), threads=1)
     assert not runners
     errand.result()
@@ -56,7 +56,7 @@ def test_an_errand_that_is_under_way_is_waited_for_and_not_done_again():
         time.sleep(0.05)
         runs.append(threading.current_thread())
 
-    errand = Errand(run)
+    errand = Errand(run).send()
     share_out(abs, range(2), threads=2)
     assert begun.wait(30)
     errand.result()

@@ -10,8 +10,8 @@ import cupyx
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import map_in_order
 from somrpm_cli.simd import WIDE
+from somrpm_cli.threads import map_in_order
 
 OnCard = Any  # a C-contiguous cupy.ndarray
 

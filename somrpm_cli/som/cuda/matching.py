@@ -4,13 +4,13 @@ import cupy
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import Errand
 from somrpm_cli.som.cuda.device import OnCard, download_later, upload
 from somrpm_cli.som.cuda.search import Search, spans
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.quality import CurveSample, Fit, curve_pixels
 from somrpm_cli.som.search.matcher import Matcher
 from somrpm_cli.som.search.settle import Matches
+from somrpm_cli.threads import Errand
 
 
 def _on_card(pixels: Array) -> OnCard:

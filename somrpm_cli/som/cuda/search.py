@@ -7,7 +7,6 @@ import cupy
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import even_parts
 from somrpm_cli.simd import WIDE
 from somrpm_cli.som.cuda.device import (
     BRICK_BANDS,
@@ -20,6 +19,7 @@ from somrpm_cli.som.cuda.device import (
     parts,
 )
 from somrpm_cli.som.search.tiles import padded
+from somrpm_cli.threads import even_parts
 
 RECORD_BYTES = 16  # of a Gauge, a Verdict and a Case
 WORK_BYTES = 512 << 20  # for the verdicts and cases of one span of pixels

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from somrpm_cli.simd import LANES
-from somrpm_cli.som.search.scan import Effort
+from somrpm_cli.som.search.board import Effort
 from somrpm_cli.som.search.tiles import PANEL, padded
 
 MULTIPLY_ADD = 0.18 / LANES  # of one value, in a dense product

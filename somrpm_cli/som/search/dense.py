@@ -1,6 +1,6 @@
 """Pixels stored as whole float32 spectra."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +32,13 @@ class DenseRows(NamedTuple):
     def of(pixels: Array) -> "DenseRows":
         return DenseRows(np.require(pixels, np.float32, ["C", "W"]))
 
-    @staticmethod
-    def joined(parts: Sequence["DenseRows"], join: Callable[[list[Array]], Array]) -> "DenseRows":
-        return DenseRows(join([part.values for part in parts]))
+    def pieces(self) -> list[Array]:
+        """Return arrays that can each be joined end to end with those of other pixels."""
+        return [self.values]
+
+    def of_pieces(self, pieces: list[Array], allocate: Callable[..., Array]) -> "DenseRows":
+        """Return other pixels of the same bands."""
+        return DenseRows(*pieces)
 
     @staticmethod
     def panel_width() -> int:

@@ -41,20 +41,32 @@ class Moves(NamedTuple):
     @staticmethod
     def between(before: Probe | None, now: Probe) -> "Moves":
         """With no `before`, or one with other panels or unbounded scores, all are infinite."""
-        neurons, width = len(now.weights), now.product.panels.shape[2]
-        moves = np.full(neurons + 1, np.inf, np.float32)
-        if before and before.neurons is now.neurons and np.isfinite(before.slack).all():
-            _measure(before.weights, now.weights, moves)
-        return Moves(moves, np.maximum.reduceat(moves[now.neurons], np.arange(0, neurons, width)))
+        panels, _, width = now.product.panels.shape
+        moves = Moves(np.empty(len(now.weights) + 1, np.float32), np.empty(panels, np.float32))
+        if before and before.neurons is now.neurons:
+            _measure(before.weights, before.slack, now.weights, now.neurons, width, moves)
+        else:
+            moves.of_neurons[:] = moves.of_panels[:] = np.inf
+        return moves
 
 
 @summing_kernel
-def _measure(before: Array, now: Array, moves: Array) -> None:
-    for j in range(len(now)):
-        squares = 0.0
-        for k in range(now.shape[1]):
-            squares += (now[j, k] - before[j, k]) ** 2
-        moves[j] = SAFETY * np.sqrt(squares) + LEAST_MOVE
+def _measure(
+    before: Array, slack: Array, now: Array, neurons: Array, width: int, moves: Moves
+) -> None:
+    least = LEAST_MOVE
+    for slot in range(len(slack)):
+        least = least if slack[slot] < np.inf else np.inf
+    for panel in range(len(moves.of_panels)):
+        longest = least
+        for j in neurons[panel * width : (panel + 1) * width]:
+            squares = 0.0
+            for k in range(now.shape[1]):
+                squares += (now[j, k] - before[j, k]) ** 2
+            moves.of_neurons[j] = move = SAFETY * np.sqrt(squares) + least
+            longest = max(longest, move)
+        moves.of_panels[panel] = longest
+    moves.of_neurons[-1] = np.inf
 
 
 class Leads(NamedTuple):

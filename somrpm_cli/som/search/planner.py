@@ -53,11 +53,11 @@ class Planner:
         few = sample[np.random.default_rng(0).permutation(len(sample))[:TRIAL_PIXELS]]
         self._rows, self._entries = self.storage.of(few), np.count_nonzero(few) / len(few)
 
-    def costs(self, weights: Array) -> Costs:
-        return Costs(self.storage is DenseRows, weights.shape[1], self._entries, len(weights))
+    def costs(self, neurons: int) -> Costs:
+        return Costs(self.storage is DenseRows, self._rows.bands, self._entries, neurons)
 
     def plan(self, weights: Array, job: Job) -> Plan:
-        costs, largest = self.costs(weights), min(*weights.shape, job.largest_head)
+        costs, largest = self.costs(len(weights)), min(*weights.shape, job.largest_head)
         best = Plan(Strategy(self.storage, job.terms), costs.whole(job.share))
         if self._forced_head is not None:
             head = min(self._forced_head, largest)
@@ -88,7 +88,7 @@ class Planner:
 
     def _better(self, best: Plan, screen: Screen, weights: Array, job: Job) -> Plan:
         """Return the cheapest plan with this screen, or `best` if that is cheaper."""
-        costs, new = self.costs(weights), screen is not job.projected
+        costs, new = self.costs(len(weights)), screen is not job.projected
         widest = Strategy(self.storage, job.terms, screen, len(screen.basis))
         probe = widest.probe(weights, np.arange(len(weights)))
         trial = Trial(self._rows, widest.projection(), job.detailed)

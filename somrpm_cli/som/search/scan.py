@@ -1,12 +1,14 @@
 """The search itself: score a tile of pixels, rule neurons out, and settle what is left."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.jit import bare_kernel
-from somrpm_cli.simd import TILE, claim, count_lanes, prefetch, splat, store
+from somrpm_cli.simd import TILE, count_lanes, prefetch, splat, store
+from somrpm_cli.som.search.board import Effort, Turn, begin_turn, end_turn, search_spans, take
 from somrpm_cli.som.search.buffers import CHUNK, QUEUE_LENGTH, Workspace
 from somrpm_cli.som.search.leads import NO_LEADS, Leads, panels_due, renew
 from somrpm_cli.som.search.ledger import NO_LEDGER, Ledger, move_changed
@@ -20,15 +22,6 @@ from somrpm_cli.som.search.tiles import CACHE_LINE
 CHUNK_SCORES = 200_000  # a large map gets short chunks, so that the threads end together
 
 
-class Effort(NamedTuple):
-    """Counts of the work that a search took."""
-
-    panels: float  # each for one pixel
-    pair_tests: float
-    doubts: float  # pixels whose spectra had to be fetched
-    distances: float
-
-
 class Stretch(NamedTuple):
     """Pixels to search. Threads that scan the same stretch share it out among themselves."""
 
@@ -36,19 +29,20 @@ class Stretch(NamedTuple):
     order: Array  # lists the pixels; all that is kept for them follows it
     heads: Heads  # unused, unless the probe is a screen's
     projection: Product  # which fills in the heads first, unless it has no outputs
-    claimed: Array  # int64: its first value counts the pixels that some thread has taken on
 
 
 @bare_kernel
 def scan(
-    stretch: Stretch, probe: Probe, leads: Leads, out: Matches, ledger: Ledger, work: Workspace
-) -> tuple[int, int, int, int]:
-    """Match the pixels, and move them while they are in the cache. Return an `Effort`'s counts."""
+    stretch: Stretch, probe: Probe, leads: Leads, out: Matches, ledger: Ledger, work: Workspace,
+    turn: Turn,
+) -> int:  # fmt: skip
+    """Match the pixels, and move them while they are in the cache. Return the next turn's span."""
+    begin_turn(turn)
     rows, order, heads = stretch.rows, stretch.order, stretch.heads
     detailed, screened = len(out.second) > 0, probe.heads.shape[1] > 0
-    panels = pair_tests = doubts = distances = queued = 0
+    done = panels = pair_tests = doubts = distances = queued = 0
     chunk = min((CHUNK_SCORES // len(probe.slack) // TILE + 1) * TILE, CHUNK)
-    start = claim(stretch.claimed, chunk)
+    start = len(order) - take(turn, chunk)
     while start < len(order):
         stop = min(start + chunk, len(order))
         for first in range(start, stop, TILE):
@@ -86,13 +80,15 @@ def scan(
                 distances += settle(rows, order, queued, probe, out, work)
                 queued = 0
         move_changed(rows, order, start, stop, out.best, ledger, work.changed)
-        start = claim(stretch.claimed, chunk)
-    return panels, pair_tests, doubts, distances
+        done += stop - start
+        start = len(order) - take(turn, chunk)
+    return end_turn(turn, done, (panels, pair_tests, doubts, distances))
 
 
 def scan_once(rows: Rows, heads: Heads, projection: Product, probe: Probe, out: Matches) -> Effort:
     """Match as many of the first pixels as `out` holds, and remember nothing but their heads."""
     order = np.arange(len(out.best), dtype=np.int32)
-    stretch = Stretch(rows, order, heads, projection, np.zeros(1, np.int64))
+    stretch = Stretch(rows, order, heads, projection)
     work = Workspace.of(*probe.weights.shape)
-    return Effort(*scan(stretch, probe, NO_LEADS, out, NO_LEDGER, work))
+    search = partial(scan, stretch, probe, NO_LEADS, out, NO_LEDGER, work)
+    return search_spans(search, np.array([len(order)]), threads=1)

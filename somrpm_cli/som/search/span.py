@@ -1,19 +1,25 @@
 """Training pixels, with all that the search remembers of them from epoch to epoch."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
+from somrpm_cli.som.search.board import Turn
 from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.leads import Leads, Moves
 from somrpm_cli.som.search.ledger import Ledger
 from somrpm_cli.som.search.probe import Probe, Product
 from somrpm_cli.som.search.rows import Allocate, Rows
-from somrpm_cli.som.search.scan import Effort, Stretch, scan
+from somrpm_cli.som.search.scan import Stretch, scan
 from somrpm_cli.som.search.screen import Heads
 from somrpm_cli.som.search.settle import Matches
 from somrpm_cli.som.search.tiles import NARROWEST_PANEL
+from somrpm_cli.threads import even_parts
+
+GROUP_PIXELS = 50_000  # as many are sorted within a core's cache
+NEURON_PIXELS = 400  # of each neuron in a group, so that few tiles hold the pixels of several
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,17 @@ class Orders:
     moves: Moves
     slots: Array | None  # of each neuron, if the shards are to regroup; the moves are then infinite
     projection: Product  # with no outputs, unless the heads must be made anew
+
+
+class Group(NamedTuple):
+    """A stretch of a shard's order, which one thread sorts."""
+
+    order: Array
+    held: Array
+
+    def regroup(self, slots: Array) -> None:
+        by_slot = np.argsort(slots.take(self.held), kind="stable")
+        self.order[:], self.held[:] = self.order.take(by_slot), self.held.take(by_slot)
 
 
 class Shard:
@@ -37,9 +54,9 @@ class Shard:
         self.held, self.best = allocate((2, rows.pixels), np.uint16)
         self.held[:] = self.best[:] = neurons
 
-    def regroup(self, slots: Array) -> None:
-        by_slot = np.argsort(slots.take(self.held), kind="stable")
-        self.order[:], self.held[:] = self.order.take(by_slot), self.held.take(by_slot)
+    def groups(self, neurons: int) -> list[Group]:
+        parts = even_parts(self.rows.pixels, max(GROUP_PIXELS, NEURON_PIXELS * neurons))
+        return [Group(self.order[part], self.held[part]) for part in parts]
 
 
 class Span:
@@ -56,11 +73,11 @@ class Span:
         self.pixels = len(self._order)
 
     def update(
-        self, orders: Orders, claimed: Array, scales: Array, totals: Array, work: Workspace
-    ) -> Effort:
+        self, orders: Orders, turn: Turn, scales: Array, totals: Array, work: Workspace
+    ) -> int:
         """Search, and move the changed pixels in `totals`. Several threads may do so at once."""
         if orders.projection.outputs:
             self._heads = self._head_room.narrowed(orders.projection.outputs)
-        stretch = Stretch(self._rows, self._order, self._heads, orders.projection, claimed)
+        stretch = Stretch(self._rows, self._order, self._heads, orders.projection)
         leads, ledger = Leads(self._bounds, orders.moves), Ledger(self._held, scales, totals)
-        return Effort(*scan(stretch, orders.probe, leads, self._matches, ledger, work))
+        return scan(stretch, orders.probe, leads, self._matches, ledger, work, turn)

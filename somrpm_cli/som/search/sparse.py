@@ -1,6 +1,6 @@
 """Pixels stored as their non-zeros, as suits counts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -57,16 +57,14 @@ class SparseRows(NamedTuple):
         used = starts[-1]
         return rows._replace(columns=rows.columns[:used].copy(), values=rows.values[:used].copy())
 
-    @staticmethod
-    def joined(parts: Sequence["SparseRows"], join: Callable[[list[Array]], Array]) -> "SparseRows":
-        starts = join([parts[0].starts[:1], *(np.diff(part.starts) for part in parts)])
-        return SparseRows(
-            np.cumsum(starts, out=starts),
-            join([part.columns for part in parts]),
-            join([part.values for part in parts]),
-            join([part.norms for part in parts]),
-            parts[0].bands,
-        )
+    def pieces(self) -> list[Array]:
+        return [np.diff(self.starts).astype(np.int32), self.columns, self.values, self.norms]
+
+    def of_pieces(self, pieces: list[Array], allocate: Callable[..., Array]) -> "SparseRows":
+        entries, columns, values, norms = pieces
+        starts = allocate((len(entries) + 1,), np.int64)
+        starts[0], starts[1:] = 0, entries
+        return SparseRows(np.cumsum(starts, out=starts), columns, values, norms, self.bands)
 
     @staticmethod
     def panel_width() -> int:

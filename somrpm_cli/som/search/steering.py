@@ -1,20 +1,20 @@
 """When to plan the search anew and to regroup the pixels, as the weights move on."""
 
 import logging
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from somrpm_cli.arrays import Array
-from somrpm_cli.runtime import Errand
-from somrpm_cli.som.search.costs import Costs
+from somrpm_cli.som.search.board import Effort
 from somrpm_cli.som.search.leads import Moves
 from somrpm_cli.som.search.lineup import line_up
 from somrpm_cli.som.search.planner import HEAD_SIZES, Job, Plan, Planner
 from somrpm_cli.som.search.probe import NO_PRODUCT, Probe
-from somrpm_cli.som.search.scan import Effort
 from somrpm_cli.som.search.span import Orders
 from somrpm_cli.som.search.strategy import Strategy
+from somrpm_cli.threads import Errand
 
 log = logging.getLogger(__name__)
 
@@ -28,21 +28,23 @@ PLANNING_SHARE = 0.3  # of the search's own cost, at most
 class Steering:
     """It counts work and never reads a clock, so a job always takes the same course."""
 
-    def __init__(self, planner: Planner, job: Job) -> None:
-        self._planner, self._job = planner, job
+    def __init__(self, planner: Planner, job: Job, neurons: int) -> None:
+        self._planner, self._job, self._costs = planner, job, planner.costs(neurons)
         self._plan = Plan(Strategy(planner.storage, job.terms), 0.0)
         self._planning: Errand[Plan] | None = None
         self._previous: Probe | None = None
         self._epoch = self._next_plan = self._projected_at = self._regroupings = 0
         self._next_regrouping = SETTLED
         self._wasted = 0.0  # for a pixel, on more doubts than the plan foresaw
+        self._renewal = math.inf  # a basis is stale once it has wasted as much as a new one costs
+        self._share = job.share
 
     def orders_for(self, weights: Array) -> Orders:
         epoch, screen = self._epoch, self._plan.strategy.screen
         if epoch < SETTLED:
             self._planning = self._plan_if_due(epoch, weights)
         if self._planning is not None:
-            self._adopt(self._planning.result(), self._planner.costs(weights))
+            self._adopt(self._planning.result())
         strategy, projection = self._plan.strategy, NO_PRODUCT
         regroup = epoch == self._next_regrouping
         if strategy.screen and (regroup or strategy.screen is not screen):
@@ -61,16 +63,13 @@ class Steering:
     def record(self, effort: Effort) -> None:
         """Take note of what a pixel took in the last epoch."""
         assert self._previous is not None
-        self._job = replace(self._job, share=effort.panels / len(self._previous.product.panels))
+        self._share = effort.panels / len(self._previous.product.panels)
         unforeseen = max(effort.distances - self._plan.distances, 0)
-        self._wasted += unforeseen * self._planner.costs(self._previous.weights).doubt
+        self._wasted += unforeseen * self._costs.doubt
 
     def _plan_if_due(self, epoch: int, weights: Array) -> Errand[Plan] | None:
-        strategy, costs = self._plan.strategy, self._planner.costs(weights)
-        regroup = epoch == self._next_regrouping
-        # A basis is stale once it has wasted as much as a new one costs.
-        renewal = costs.product(strategy.head) + costs.planning(strategy.head) / self._job.pixels
-        stale = self._wasted > renewal
+        strategy, regroup = self._plan.strategy, epoch == self._next_regrouping
+        stale = self._wasted > self._renewal
         if epoch < self._next_plan and not (strategy.screen and (stale or regroup)):
             return None
         length, age = _plan_length(epoch), epoch - self._projected_at
@@ -81,22 +80,24 @@ class Steering:
         job = replace(
             self._job,
             passes=min(length, age) if aged else length,  # the next basis will age as fast
+            share=self._share,
             ageing=self._wasted / age if aged else 0.0,
             largest_head=min(self._job.largest_head, widest),
             projected=None if regroup else strategy.screen,
             drifted=self._previous.weights if self._previous else None,
         )
-        return Errand(lambda: self._planner.plan(weights, job))
+        return Errand(lambda: self._planner.plan(weights, job)).send()
 
-    def _adopt(self, plan: Plan, costs: Costs) -> None:
+    def _adopt(self, plan: Plan) -> None:
         self._plan, self._wasted, epoch = plan, 0.0, self._epoch
+        planning = self._costs.planning(plan.strategy.head)
+        self._renewal = self._costs.product(plan.strategy.head) + planning / self._job.pixels
         self._next_plan = epoch + _plan_length(epoch)
         if epoch >= SETTLED and plan.strategy.screen is None:
             self._next_plan = BACK_OFF * epoch
         elif epoch >= SETTLED and plan.cost:  # with few pixels, only a stale basis is worth a plan
             affordable = PLANNING_SHARE * plan.cost * self._job.pixels  # in an epoch
-            wait = int(costs.planning(plan.strategy.head) / affordable)
-            self._next_plan = max(self._next_plan, epoch + wait)
+            self._next_plan = max(self._next_plan, epoch + int(planning / affordable))
         log.debug("epoch %d: searching %s", epoch + 1, plan.strategy)
 
     def _lineup(self, weights: Array, width: int, regroup: bool) -> Array:

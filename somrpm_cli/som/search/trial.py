@@ -3,9 +3,10 @@
 import numpy as np
 
 from somrpm_cli.simd import TILE
+from somrpm_cli.som.search.board import Effort
 from somrpm_cli.som.search.probe import NO_PRODUCT, Probe, Product
 from somrpm_cli.som.search.rows import Rows
-from somrpm_cli.som.search.scan import Effort, scan_once
+from somrpm_cli.som.search.scan import scan_once
 from somrpm_cli.som.search.screen import Heads
 from somrpm_cli.som.search.settle import Matches
 
@@ -24,5 +25,4 @@ class Trial:
         projection = self._projection if pixels > self._projected else NO_PRODUCT
         self._projected = max(self._projected, pixels)
         matches = Matches.empty(pixels, self._detailed)
-        counts = scan_once(self._rows, self._heads, projection, probe, matches)
-        return Effort(*(count / pixels for count in counts))
+        return scan_once(self._rows, self._heads, projection, probe, matches)
