@@ -39,12 +39,15 @@ def _environment_number(name: str) -> int:
     return int(first) if first.isdecimal() else 0
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = list(_cgroup_values("", "cpu.max"))
     version_1 = (_cgroup_values("cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period"))
     quotas += [quota + period for quota, period in zip(*version_1, strict=False)]
-    limits = [cores or 1, *(math.ceil(quota / period) for quota, period in quotas)]
+    limits = [cores(), *(math.ceil(quota / period) for quota, period in quotas)]
     limits += map(_environment_number, ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"))
     return min(limit for limit in limits if limit > 0)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from somrpm_cli.shards.memory import head_bytes
 from somrpm_cli.simd import TILE
 from somrpm_cli.som.fixed_point import merge_as_floats, units_of
 from somrpm_cli.som.search.board import Turn, search_spans
-from somrpm_cli.som.search.buffers import Workspace
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Allocate, Rows
 from somrpm_cli.som.search.span import Shard, Span
@@ -31,13 +29,6 @@ class Room:
     allocate: Allocate
 
 
-class _Desk(NamedTuple):
-    """What one thread at a time writes to."""
-
-    totals: Array
-    work: Workspace
-
-
 class LocalPixels:
     """Keeps each neuron's sum between epochs, and moves only the pixels that change neuron."""
 
@@ -48,9 +39,6 @@ class LocalPixels:
         self._rows, self._scales, self._units = rows, scales, units_of(scales)
         pixel_bytes = sum(part.nbytes for part in rows)
         largest_head = head_bytes(pixel_bytes, self.count, bands) // (2 * self.count)
-        terms = max(part.longest for part in rows)
-        job = Job(self.count / room.threads, 1, terms, largest_head)
-        self._steering = Steering(planner, job, neurons)
         shards = [Shard(part, neurons, room.allocate) for part in rows]
         self._groups = [group for shard in shards for group in shard.groups(neurons)]
         longest = max(int(SPAN_PRODUCTS / neurons / bands), TILE)
@@ -62,8 +50,9 @@ class LocalPixels:
         self._span_pixels = np.array([span.pixels for span in self._spans])
         busy = max(len(self._spans), int(self.count * (neurons + 64) / LEAST_THREAD_WORK))
         self._threads = min(room.threads, busy)
+        job = Job(self.count / self._threads, 1, max(part.longest for part in rows), largest_head)
+        self._steering = Steering(planner, job, neurons)
         self._totals = np.zeros((self._threads, neurons + 1, bands + 1), np.int64)
-        self._desks = [_Desk(own, Workspace.of(neurons, bands)) for own in self._totals]
         self._merged_parts = even_parts(neurons, max(MERGED_AT_ONCE // bands, 1))
 
     def sums(self, weights: Array) -> Array:
@@ -87,8 +76,8 @@ class LocalPixels:
             share_out(lambda group: group.regroup(slots), self._groups, self._threads)
 
         def search(turn: Turn) -> int:
-            desk = self._desks[turn.thread]
-            return self._spans[turn.span].update(orders, turn, self._scales, *desk)
+            own = self._totals[turn.thread]
+            return self._spans[turn.span].update(orders, turn, self._scales, own)
 
         self._steering.record(search_spans(search, self._span_pixels, self._threads))
 

@@ -13,12 +13,14 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.jit import kernel_part
+from somrpm_cli.runtime import cores
 from somrpm_cli.simd import add_shared, load_shared, pause, store_shared
 from somrpm_cli.som.search.tiles import CACHE_LINE
 from somrpm_cli.threads import Helpers, own_bell
 
 LINE = CACHE_LINE // 8  # counts; threads on different spans must not write to the same one
 LONGEST_WAIT = 50_000  # pauses: a millisecond or two, after which a thread sleeps instead
+CORES = cores()  # with more threads, one that waits would keep another from its work
 NO_SPAN = -1
 
 
@@ -40,6 +42,7 @@ class Turn(NamedTuple):
     tally: Array  # the pixels that are not yet done, and then the `Effort`
     bell: Array
     round: int  # what the bell counts while these spans are searched
+    patience: int  # in pauses
 
 
 def search_spans(search: Callable[[Turn], int], pixels: Array, threads: int) -> Effort:
@@ -47,7 +50,7 @@ def search_spans(search: Callable[[Turn], int], pixels: Array, threads: int) -> 
     untaken, count = np.zeros((len(pixels), LINE), np.int64), int(pixels.sum())
     untaken[:, 0] = pixels
     tally, bell = np.array([count, 0, 0, 0, 0], np.int64), own_bell()
-    board = untaken, tally, bell, bell.item() + 1
+    board = untaken, tally, bell, bell.item() + 1, LONGEST_WAIT * (threads <= CORES)
 
     def take_turns(thread: int) -> None:
         span = thread % len(pixels)
@@ -86,7 +89,7 @@ def end_turn(turn: Turn, done: int, effort: tuple[int, int, int, int]) -> int:
         if left > most:
             span, most = other, left
     if span == NO_SPAN:
-        for _ in range(LONGEST_WAIT):
+        for _ in range(turn.patience):
             if _may_go(turn):
                 break
             pause()

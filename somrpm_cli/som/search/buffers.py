@@ -1,5 +1,7 @@
 """What one thread's kernels write to while they search."""
 
+import threading
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,3 +46,16 @@ class Workspace(NamedTuple):
             queue=aligned(QUEUE_LENGTH + TILE * (neurons + 2), dtype=np.int64),
             changed=aligned(CHUNK, dtype=np.int64),
         )
+
+
+class _Own(threading.local):
+    def __init__(self) -> None:
+        self.workspace = lru_cache(maxsize=1)(Workspace.of)
+
+
+_own = _Own()
+
+
+def own_workspace(neurons: int, bands: int) -> Workspace:
+    """Return this thread's. No call of a kernel counts on what the last one left there."""
+    return _own.workspace(neurons, bands)

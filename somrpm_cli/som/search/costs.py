@@ -9,6 +9,7 @@ from somrpm_cli.som.search.tiles import PANEL, padded
 MULTIPLY_ADD = 0.18 / LANES  # of one value, in a dense product
 RULING_OUT = 2.0 / LANES  # of one neuron
 PAIR_TEST = 10.0
+OWN_CACHE_VALUES, SHARED_CACHE_VALUES = 1 << 17, 1 << 21  # float64 weights; stored pixels
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,13 @@ class Costs:
     bands: int
     entries: float  # non-zero values of a pixel
     neurons: int
+    pixels: float  # for each thread
+
+    @property
+    def streaming(self) -> float:
+        """Wait for a stored pixel in a pass over all of them, unless they stay in the cache."""
+        values = self.bands if self.dense else self.entries
+        return values * (0.2 if self.dense else 0.3) * (values * self.pixels > SHARED_CACHE_VALUES)
 
     @property
     def fetch(self) -> float:
@@ -38,29 +46,41 @@ class Costs:
         """One more candidate to settle, with all that leads up to it."""
         return self.distance + self.fetch / 2 + 2 * PAIR_TEST
 
-    def planning(self, head: int) -> float:
-        """Fit and try a basis. This is for all pixels together."""
-        return 5e5 + 2 * self.neurons * (self.bands + 1000) + (head + 4) * (2e4 + 90 * self.bands)
+    @property
+    def pair_bound(self) -> float:
+        """Two distances, and the wait for the weights of a map that outgrows a core's cache."""
+        missed = max(1 - OWN_CACHE_VALUES / (self.neurons * self.bands), 0)
+        return 2 * self.whole_distance + missed * (60 + 0.3 * self.bands)
 
-    def doubting(self, effort: Effort, pixels: float, detailed: bool) -> float:
+    def probing(self, head: int) -> float:
+        """What a screen adds to an epoch's probe."""
+        return (1e4 + self.neurons * (100 + 0.03 * head * self.bands)) / self.pixels
+
+    def planning(self, head: int) -> float:
+        """Fit and try a basis."""
+        fitting = (head + 4) * (2e4 + 60 * self.bands)
+        return (5e5 + 2 * self.neurons * (self.bands + 1000) + fitting) / self.pixels
+
+    def doubting(self, effort: Effort, detailed: bool) -> float:
         """All that follows the scores. A `detailed` search has its two distances in any case."""
         if detailed:
             return (effort.distances - 2) * self.whole_distance
         # Each pair's bound is worked out once in an epoch.
         partners = min(8 + 18 * effort.pair_tests, self.neurons / 3)
-        bounds = min(effort.pair_tests, partners * self.neurons / pixels)
+        bounds = min(effort.pair_tests, partners * self.neurons / self.pixels)
         return (
             effort.pair_tests * PAIR_TEST
-            + bounds * 2 * self.whole_distance
+            + bounds * self.pair_bound
             + effort.doubts * self.fetch
             + effort.distances * self.distance
         )
 
     def product(self, outputs: float) -> float:
         if self.dense:
-            return 5 + self.bands * (0.35 + MULTIPLY_ADD * padded(round(outputs), PANEL))
+            products = self.bands * (0.15 + MULTIPLY_ADD * padded(round(outputs), PANEL))
+            return 5 + self.streaming + products
         panels = padded(round(outputs), LANES) / LANES
-        return 20 + 0.3 * self.entries + (0.36 * self.entries + 8) * panels
+        return 20 + self.streaming + (0.36 * self.entries + 8) * panels
 
     def whole(self, share: float) -> float:
         scored = self.neurons * (share if self.dense else share**0.7)  # wider panels skip less

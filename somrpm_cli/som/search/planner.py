@@ -20,6 +20,7 @@ TRIAL_PIXELS = 256
 FITTED_NEURONS = 300  # of a larger map; neighbours on the grid span much the same
 SPARE_COST = 1.25  # what a projection may cost with spare components, which later plans can use
 HOPE = 0.85  # a screen is not worth trying unless it costs this share at best
+LEAST_TRIED = 16  # components: a plan that can afford fewer would seldom find enough
 HOPELESS = 3  # times the best cost so far, on the first tile of a trial
 
 
@@ -53,11 +54,13 @@ class Planner:
         few = sample[np.random.default_rng(0).permutation(len(sample))[:TRIAL_PIXELS]]
         self._rows, self._entries = self.storage.of(few), np.count_nonzero(few) / len(few)
 
-    def costs(self, neurons: int) -> Costs:
-        return Costs(self.storage is DenseRows, self._rows.bands, self._entries, neurons)
+    def costs(self, neurons: int, job: Job) -> Costs:
+        return Costs(
+            self.storage is DenseRows, self._rows.bands, self._entries, neurons, job.pixels
+        )
 
     def plan(self, weights: Array, job: Job) -> Plan:
-        costs, largest = self.costs(len(weights)), min(*weights.shape, job.largest_head)
+        costs, largest = self.costs(len(weights), job), min(*weights.shape, job.largest_head)
         best = Plan(Strategy(self.storage, job.terms), costs.whole(job.share))
         if self._forced_head is not None:
             head = min(self._forced_head, largest)
@@ -88,7 +91,7 @@ class Planner:
 
     def _better(self, best: Plan, screen: Screen, weights: Array, job: Job) -> Plan:
         """Return the cheapest plan with this screen, or `best` if that is cheaper."""
-        costs, new = self.costs(len(weights)), screen is not job.projected
+        costs, new = self.costs(len(weights), job), screen is not job.projected
         widest = Strategy(self.storage, job.terms, screen, len(screen.basis))
         probe = widest.probe(weights, np.arange(len(weights)))
         trial = Trial(self._rows, widest.projection(), job.detailed)
@@ -99,10 +102,10 @@ class Planner:
                 continue
             tried = narrowed(probe, widest.head_terms, size)
             glimpse = trial.effort(tried, brief=True)
-            if costs.doubting(glimpse, job.pixels, job.detailed) > HOPELESS * best.cost:
+            if costs.doubting(glimpse, job.detailed) > HOPELESS * best.cost:
                 break
             effort = trial.effort(tried)
-            doubting = costs.doubting(effort, job.pixels, job.detailed)
+            doubting = costs.doubting(effort, job.detailed)
             if least + doubting < best.cost:
                 best = Plan(replace(widest, head=size), least + doubting, effort.distances)
             elif best.strategy.screen is screen:
@@ -111,9 +114,10 @@ class Planner:
 
 
 def _worth_trying(costs: Costs, head: int, job: Job, best: Plan) -> bool:
-    planning = costs.planning(head) / (job.pixels * job.passes)
+    planning = costs.planning(max(head, LEAST_TRIED)) / job.passes
     return _least_cost(costs, head, job, new=True) + planning < HOPE * best.cost
 
 
 def _least_cost(costs: Costs, head: int, job: Job, new: bool) -> float:
-    return costs.screened(head, job.share) + job.ageing + new * costs.product(head) / job.passes
+    each_pass = costs.screened(head, job.share) + costs.probing(head) + job.ageing
+    return each_pass + new * costs.product(head) / job.passes

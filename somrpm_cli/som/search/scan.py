@@ -9,7 +9,7 @@ from somrpm_cli.arrays import Array
 from somrpm_cli.jit import bare_kernel
 from somrpm_cli.simd import TILE, count_lanes, prefetch, splat, store
 from somrpm_cli.som.search.board import Effort, Turn, begin_turn, end_turn, search_spans, take
-from somrpm_cli.som.search.buffers import CHUNK, QUEUE_LENGTH, Workspace
+from somrpm_cli.som.search.buffers import CHUNK, QUEUE_LENGTH, Workspace, own_workspace
 from somrpm_cli.som.search.leads import NO_LEADS, Leads, panels_due, renew
 from somrpm_cli.som.search.ledger import NO_LEDGER, Ledger, move_changed
 from somrpm_cli.som.search.probe import Probe, Product, reach_of
@@ -89,6 +89,6 @@ def scan_once(rows: Rows, heads: Heads, projection: Product, probe: Probe, out: 
     """Match as many of the first pixels as `out` holds, and remember nothing but their heads."""
     order = np.arange(len(out.best), dtype=np.int32)
     stretch = Stretch(rows, order, heads, projection)
-    work = Workspace.of(*probe.weights.shape)
+    work = own_workspace(*probe.weights.shape)
     search = partial(scan, stretch, probe, NO_LEADS, out, NO_LEDGER, work)
     return search_spans(search, np.array([len(order)]), threads=1)

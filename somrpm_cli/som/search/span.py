@@ -7,7 +7,7 @@ import numpy as np
 
 from somrpm_cli.arrays import Array
 from somrpm_cli.som.search.board import Turn
-from somrpm_cli.som.search.buffers import Workspace
+from somrpm_cli.som.search.buffers import own_workspace
 from somrpm_cli.som.search.leads import Leads, Moves
 from somrpm_cli.som.search.ledger import Ledger
 from somrpm_cli.som.search.probe import Probe, Product
@@ -72,12 +72,11 @@ class Span:
         self._bounds = allocate((tiles, neurons // NARROWEST_PANEL + 1), np.float32)
         self.pixels = len(self._order)
 
-    def update(
-        self, orders: Orders, turn: Turn, scales: Array, totals: Array, work: Workspace
-    ) -> int:
+    def update(self, orders: Orders, turn: Turn, scales: Array, totals: Array) -> int:
         """Search, and move the changed pixels in `totals`. Several threads may do so at once."""
         if orders.projection.outputs:
             self._heads = self._head_room.narrowed(orders.projection.outputs)
         stretch = Stretch(self._rows, self._order, self._heads, orders.projection)
         leads, ledger = Leads(self._bounds, orders.moves), Ledger(self._held, scales, totals)
+        work = own_workspace(*orders.probe.weights.shape)
         return scan(stretch, orders.probe, leads, self._matches, ledger, work, turn)

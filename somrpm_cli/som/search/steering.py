@@ -1,7 +1,6 @@
 """When to plan the search anew and to regroup the pixels, as the weights move on."""
 
 import logging
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -29,14 +28,14 @@ class Steering:
     """It counts work and never reads a clock, so a job always takes the same course."""
 
     def __init__(self, planner: Planner, job: Job, neurons: int) -> None:
-        self._planner, self._job, self._costs = planner, job, planner.costs(neurons)
+        self._planner, self._job, self._costs = planner, job, planner.costs(neurons, job)
         self._plan = Plan(Strategy(planner.storage, job.terms), 0.0)
         self._planning: Errand[Plan] | None = None
         self._previous: Probe | None = None
         self._epoch = self._next_plan = self._projected_at = self._regroupings = 0
         self._next_regrouping = SETTLED
         self._wasted = 0.0  # for a pixel, on more doubts than the plan foresaw
-        self._renewal = math.inf  # a basis is stale once it has wasted as much as a new one costs
+        self._plan_cost = self._projecting = 0.0  # for a pixel, of another basis like this one
         self._share = job.share
 
     def orders_for(self, weights: Array) -> Orders:
@@ -69,14 +68,19 @@ class Steering:
 
     def _plan_if_due(self, epoch: int, weights: Array) -> Errand[Plan] | None:
         strategy, regroup = self._plan.strategy, epoch == self._next_regrouping
-        stale = self._wasted > self._renewal
-        if epoch < self._next_plan and not (strategy.screen and (stale or regroup)):
+        # A basis is stale once it has wasted as much as a new one costs. A regrouping projects
+        # the pixels in any case, so a plan that is the smaller part is worth making then.
+        stale = self._wasted > self._projecting + self._plan_cost
+        cheap = regroup and self._plan_cost < self._projecting
+        if epoch < self._next_plan and not (strategy.screen and (stale or cheap)):
             return None
         length, age = _plan_length(epoch), epoch - self._projected_at
         aged = stale and epoch > SETTLED
         widest = HEAD_GROWTH * max(strategy.head, 8)
         if epoch > 1 and not strategy.screen:  # a narrow screen has failed; a wide one may not
             widest = HEAD_SIZES[-1]
+        if epoch >= SETTLED and not strategy.screen:  # the next chance is a while off
+            length = _plan_length((BACK_OFF - 1) * epoch)
         job = replace(
             self._job,
             passes=min(length, age) if aged else length,  # the next basis will age as fast
@@ -90,14 +94,14 @@ class Steering:
 
     def _adopt(self, plan: Plan) -> None:
         self._plan, self._wasted, epoch = plan, 0.0, self._epoch
-        planning = self._costs.planning(plan.strategy.head)
-        self._renewal = self._costs.product(plan.strategy.head) + planning / self._job.pixels
+        self._plan_cost = self._costs.planning(plan.strategy.head)
+        self._projecting = self._costs.product(plan.strategy.head)
         self._next_plan = epoch + _plan_length(epoch)
         if epoch >= SETTLED and plan.strategy.screen is None:
             self._next_plan = BACK_OFF * epoch
         elif epoch >= SETTLED and plan.cost:  # with few pixels, only a stale basis is worth a plan
-            affordable = PLANNING_SHARE * plan.cost * self._job.pixels  # in an epoch
-            self._next_plan = max(self._next_plan, epoch + int(planning / affordable))
+            wait = int(self._plan_cost / (PLANNING_SHARE * plan.cost))
+            self._next_plan = max(self._next_plan, epoch + wait)
         log.debug("epoch %d: searching %s", epoch + 1, plan.strategy)
 
     def _lineup(self, weights: Array, width: int, regroup: bool) -> Array:
