@@ -112,12 +112,11 @@ def train_som(
     given = (checkpoint.load(shape) if checkpoint else None) or _given_start(
         config, preparation, shape
     )
-    planner = Planner(sample)
     job.stopwatch.lap(som=1)
 
     # The start is nearly all BLAS, so it leaves the GIL to the loading of the kernels.
     starting = beside(partial(timed, partial(_start, config, sample, given)), plan.threads)
-    measured, rehearsing = timed(partial(_rehearsed_curve_sample, backend, config, sample))
+    (planner, measured), rehearsing = timed(partial(_rehearse, backend, config, sample))
     with backend.training_pixels(corpus, feed, planner, grid.neurons, plan) as (pixels, extent):
         start, seconds = starting()
         weights, done, curves = start.weights, len(start.errors), Curves(measured, start.errors)
@@ -155,12 +154,12 @@ def _start(config: Config, sample: Array, given: Progress | None) -> Progress:
     return given or Progress(start_weights(sample, config.som, config.seed), np.empty((0, 2)))
 
 
-def _rehearsed_curve_sample(backend: Backend, config: Config, sample: Array) -> CurveSample:
+def _rehearse(backend: Backend, config: Config, sample: Array) -> tuple[Planner, CurveSample]:
     """Measure some pixels as if they were weights, which loads the search's kernels."""
     grid = Grid.of(config.som)
     measured = backend.curve_sample(sample, grid, config.seed)
     measured.measure(sample[np.arange(grid.neurons) % len(sample)].astype(np.float64)).result()
-    return measured
+    return Planner(sample), measured
 
 
 def _given_start(

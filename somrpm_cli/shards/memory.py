@@ -12,7 +12,7 @@ from somrpm_cli.config.schema import Config
 from somrpm_cli.errors import ResourceError
 from somrpm_cli.prepare.statistics import sample_size
 from somrpm_cli.runtime import Resources
-from somrpm_cli.scratch import Scratch
+from somrpm_cli.scratch import HUGE_PAGE, Scratch
 from somrpm_cli.shards.scene import Scene
 from somrpm_cli.som.search.planner import HEAD_SIZES
 
@@ -93,5 +93,5 @@ class Budget:
     def trimmed(self, allocated: Array, length: int) -> Array:
         """Return the start of an array, and take back the rest, which must be untouched."""
         if allocated.flags.owndata:
-            self.spare += allocated[length:].nbytes
+            self.spare += max(allocated[length:].nbytes - HUGE_PAGE, 0)
         return allocated[:length]

@@ -62,7 +62,7 @@ def search_spans(search: Callable[[Turn], int], pixels: Array, threads: int) -> 
     if tally[0]:
         helpers.wait()
     helpers.call_off()
-    return Effort(*(total / max(count, 1) for total in tally.tolist()[1:]))
+    return Effort(*(total / (count or 1) for total in tally.tolist()[1:]))
 
 
 @kernel_part

@@ -55,9 +55,8 @@ class Planner:
         self._rows, self._entries = self.storage.of(few), np.count_nonzero(few) / len(few)
 
     def costs(self, neurons: int, job: Job) -> Costs:
-        return Costs(
-            self.storage is DenseRows, self._rows.bands, self._entries, neurons, job.pixels
-        )
+        dense = self.storage is DenseRows
+        return Costs(dense, self._rows.bands, self._entries, neurons, job.pixels)
 
     def plan(self, weights: Array, job: Job) -> Plan:
         costs, largest = self.costs(len(weights), job), min(*weights.shape, job.largest_head)

@@ -30,6 +30,7 @@ class Orders:
     moves: Moves
     slots: Array | None  # of each neuron, if the shards are to regroup; the moves are then infinite
     projection: Product  # with no outputs, unless the heads must be made anew
+    components: int  # that the heads hold
 
 
 class Group(NamedTuple):
@@ -67,16 +68,19 @@ class Span:
     ) -> None:
         self._rows, self._order, self._held = shard.rows, shard.order[part], shard.held[part]
         self._matches = Matches.empty(0, detailed=False)._replace(best=shard.best[part])
-        self._heads = self._head_room = Heads.room(len(self._order), largest_head, allocate)
+        self._head_room = Heads.room(len(self._order), largest_head, allocate)
         tiles = len(self._head_room.lengths)
         self._bounds = allocate((tiles, neurons // NARROWEST_PANEL + 1), np.float32)
         self.pixels = len(self._order)
 
     def update(self, orders: Orders, turn: Turn, scales: Array, totals: Array) -> int:
-        """Search, and move the changed pixels in `totals`. Several threads may do so at once."""
-        if orders.projection.outputs:
-            self._heads = self._head_room.narrowed(orders.projection.outputs)
-        stretch = Stretch(self._rows, self._order, self._heads, orders.projection)
+        """Search, and move the changed pixels in `totals`. Return the next turn's span.
+
+        Several threads may do so at once, and one may come when its epoch is long over. So only
+        the kernel changes anything, for the pixels that it takes on.
+        """
+        heads = self._head_room.narrowed(orders.components)
+        stretch = Stretch(self._rows, self._order, heads, orders.projection)
         leads, ledger = Leads(self._bounds, orders.moves), Ledger(self._held, scales, totals)
         work = own_workspace(*orders.probe.weights.shape)
         return scan(stretch, orders.probe, leads, self._matches, ledger, work, turn)

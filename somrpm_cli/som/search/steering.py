@@ -57,7 +57,8 @@ class Steering:
         self._planning = self._plan_if_due(epoch + 1, weights) if epoch + 1 >= SETTLED else None
         self._previous, self._epoch = probe, epoch + 1
         slots = np.argsort(probe.neurons).astype(np.uint16) if regroup else None
-        return Orders(probe, moves, slots, projection)
+        components = len(strategy.screen.basis) if strategy.screen else 0
+        return Orders(probe, moves, slots, projection, components)
 
     def record(self, effort: Effort) -> None:
         """Take note of what a pixel took in the last epoch."""
