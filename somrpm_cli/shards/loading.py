@@ -61,6 +61,8 @@ class Extent:
 def pack(feed: Feed, storage: Storage, scene: Scene, block: Block) -> tuple[Rows, Extent]:
     started = time.thread_time()
     pixels = feed.preparation.pixels(feed.training_values(scene, block))
+    if storage is not SparseRows:  # a view would keep its file open while the block waits in line
+        pixels = np.require(pixels, requirements="O")
     read = time.thread_time()
     rows, (low, high) = storage.of(pixels), value_range(pixels)
     return rows, Extent(len(pixels), low, high, read - started, time.thread_time() - read)

@@ -1,10 +1,12 @@
 """Blocks of any size are joined into shards in order, within the memory that is spare."""
 
+import cubes
 import numpy as np
+import psutil
 import pytest
 
 from somrpm_cli.scratch import HUGE_PAGE, Scratch
-from somrpm_cli.shards import shelves
+from somrpm_cli.shards import scene, shelves
 from somrpm_cli.shards.loading import Extent, join_into_shards
 from somrpm_cli.shards.memory import MIB, Budget
 from somrpm_cli.som.search.dense import DenseRows
@@ -59,3 +61,18 @@ def test_blocks_without_pixels_make_no_shard():
     with Scratch() as scratch:
         shards, extent = joined([np.empty((0, BANDS))] * 2, SparseRows, Budget(0, scratch))
     assert (shards, extent.count) == ([], 0)
+
+
+def test_a_block_that_waits_holds_no_file_open(monkeypatch, run):
+    """Hundreds of threads have a thousand blocks in line."""
+    waiting, open_files, reserve = [], [], shelves.Shelves.reserve
+
+    def reserve_and_keep(self, part):
+        waiting.append(part)
+        open_files.append(psutil.Process().num_fds())
+        return reserve(self, part)
+
+    monkeypatch.setattr(scene, "BLOCK_VALUES", 1000)
+    monkeypatch.setattr(shelves.Shelves, "reserve", reserve_and_keep)
+    run(cubes.materials())
+    assert len(waiting) == 30 and max(open_files) < open_files[0] + 15
