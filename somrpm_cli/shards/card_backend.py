@@ -1,7 +1,6 @@
 """Cubes are read and preprocessed here; their pixels are searched and summed on the card."""
 
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +24,7 @@ from somrpm_cli.som.quality import CurveSample
 from somrpm_cli.som.search.dense import DenseRows
 from somrpm_cli.som.search.matcher import Matcher
 from somrpm_cli.som.search.planner import Planner
+from somrpm_cli.threads import timed
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +60,5 @@ class CardBackend(Backend):
 
 def _load(feed: Feed, store: Store, scene: Scene, block: Block) -> Extent:
     rows, extent = pack(feed, DenseRows, scene, block)
-    started = time.thread_time()
-    store.add(rows.values)
-    return replace(extent, packing=extent.packing + time.thread_time() - started)
+    _, seconds = timed(partial(store.add, rows.values))
+    return replace(extent, packing=extent.packing + seconds)

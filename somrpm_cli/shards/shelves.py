@@ -1,4 +1,4 @@
-"""Room for shards whose size is not known yet, so that each block is copied only once."""
+"""Room for shards whose size is not known yet, so that blocks can go there as they are read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +20,9 @@ class _Shelf:
     rooms: list[Array]  # for each of the `pieces` that stored pixels consist of
     used: Array
 
+    def has_room(self, lengths: Array) -> bool:
+        return bool((self.used + lengths <= [len(room) for room in self.rooms]).all())
+
 
 class Shelves:
     """Parts keep the order in which their room was reserved."""
@@ -32,7 +35,7 @@ class Shelves:
         """Return what copies the part to its place. Any thread may call that."""
         pieces, self._example = part.pieces(), part
         lengths = np.array([len(piece) for piece in pieces])
-        if not self._has_room(lengths):
+        if not (self._shelves and self._shelves[-1].has_room(lengths)):
             self._add_shelf(pieces, lengths)
         shelf = self._shelves[-1]
         places = [room[used:] for room, used in zip(shelf.rooms, shelf.used, strict=True)]
@@ -50,12 +53,6 @@ class Shelves:
         like, allocate = self._example, self._budget.allocate
         return [like.of_pieces(shelf.rooms, allocate) for shelf in self._shelves] if like else []
 
-    def _has_room(self, lengths: Array) -> bool:
-        return any(
-            (last.used + lengths <= [len(room) for room in last.rooms]).all()
-            for last in self._shelves[-1:]
-        )
-
     def _add_shelf(self, pieces: list[Array], lengths: Array) -> None:
         """Divide it among the pieces as all pixels so far would."""
         self._trim_last()
@@ -70,5 +67,6 @@ class Shelves:
         self._shelves.append(_Shelf(rooms, np.zeros_like(lengths)))
 
     def _trim_last(self) -> None:
-        for last in self._shelves[-1:]:
+        if self._shelves:
+            last = self._shelves[-1]
             last.rooms = list(map(self._budget.trimmed, last.rooms, last.used))
