@@ -1,11 +1,14 @@
 """Sharing work among threads."""
 
+import atexit
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 from weakref import WeakSet
 
@@ -67,7 +70,7 @@ class Errand(Generic[R]):
         self._lock = threading.RLock()  # a signal's handler may ask for the result
 
     def send(self) -> Self:
-        """Have it go with this thread's next `Helpers`.
+        """Have it go with this thread's next `Helpers` or `start_errands`.
 
         Python's threads only hinder each other, so it is best done while the others are in kernels.
         """
@@ -95,22 +98,67 @@ def own_bell() -> Array:
     return _own.bell
 
 
+@cache
+def _inbox(helpers: int) -> SimpleQueue[Callable[[], object] | None]:
+    """Return where so many threads look for work. Futures would cost a tenth of a short epoch."""
+    inbox, started = SimpleQueue[Callable[[], object] | None](), list[threading.Thread]()
+
+    def serve() -> None:
+        for call in iter(inbox.get, None):
+            with suppress(Exception):  # an errand that failed is done again when it is asked for
+                call()
+            del call
+
+    @atexit.register
+    def dismiss() -> None:
+        """No kernel may be running when Python unloads it."""
+        for _ in started:
+            inbox.put(None)
+        for helper in started:
+            helper.join()
+
+    for _ in range(helpers):
+        helper = threading.Thread(target=serve, name="somrpm-helper", daemon=True)
+        helper.start()
+        started.append(helper)
+    return inbox
+
+
+def start_errands(threads: int) -> None:
+    while threads > 1 and _own.errands:
+        _inbox(threads - 1).put(_own.errands.pop().result)
+
+
 class Helpers:
     """Starts work(1) to work(wanted - 1) on some of `threads`. work(0) is left to the caller."""
 
     def __init__(self, work: Callable[[int], object], threads: int, wanted: int) -> None:
-        while wanted > 1 and _own.errands:
-            _pool(threads - 1).submit(_own.errands.pop().result)
-        self._calls = [_pool(threads - 1).submit(work, number) for number in range(1, wanted)]
+        self._work, self._unclaimed, self._awaited = work, iter(range(1, wanted)), wanted - 1
+        self._faults: SimpleQueue[BaseException | None] = SimpleQueue()
+        if wanted > 1:
+            start_errands(threads)
+        for _ in range(1, wanted):
+            _inbox(threads - 1).put(self._help)
 
-    def call_off(self) -> list[Future[object]]:
-        """Stop those that have not begun, and return the others."""
-        return [call for call in self._calls if not call.cancel()]
+    def _help(self) -> None:
+        if number := next(self._unclaimed, 0):
+            try:
+                self._work(number)
+            except BaseException as fault:
+                self._faults.put(fault)
+            else:
+                self._faults.put(None)
+
+    def call_off(self) -> None:
+        """Stop those that have not begun."""
+        self._awaited -= len(list(self._unclaimed))
 
     def wait(self) -> None:
-        _own.bell += 1
-        for call in self.call_off():
-            call.result()
+        _own.bell[0] += 1
+        self.call_off()
+        for _ in range(self._awaited):
+            if fault := self._faults.get():
+                raise fault
 
 
 def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
@@ -124,7 +172,7 @@ def share_out(function: Callable[[T], R], items: Sequence[T], threads: int) -> l
             results.append(function(item))
 
     helpers = Helpers(work, threads, min(threads, len(items)))
-    _own.bell += 1
+    _own.bell[0] += 1
     work(0)
     helpers.wait()
     return results

@@ -8,17 +8,17 @@ import numpy as np
 from somrpm_cli.arrays import Array
 from somrpm_cli.shards.memory import head_bytes
 from somrpm_cli.simd import TILE
-from somrpm_cli.som.fixed_point import merge_as_floats, units_of
+from somrpm_cli.som.fixed_point import Totals
 from somrpm_cli.som.search.board import Turn, search_spans
 from somrpm_cli.som.search.planner import Job, Planner
 from somrpm_cli.som.search.rows import Allocate, Rows
 from somrpm_cli.som.search.span import Shard, Span
 from somrpm_cli.som.search.steering import Steering
-from somrpm_cli.threads import even_parts, share_out
+from somrpm_cli.threads import even_parts, share_out, start_errands
 
 SPAN_PRODUCTS = 2e10  # the most work between returns to Python, where signals are seen
 LEAST_THREAD_WORK = 4e5  # pixels x (neurons + 64); in less, Python's share grows
-MERGED_AT_ONCE = 1 << 17  # values
+MANY_WEIGHTS = 1 << 17  # work on them is mostly in kernels, so errands can go on beside it
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class LocalPixels:
         self, rows: Sequence[Rows], scales: Array, planner: Planner, neurons: int, room: Room
     ) -> None:
         self.count, bands = sum(part.pixels for part in rows), len(scales)
-        self._rows, self._scales, self._units = rows, scales, units_of(scales)
+        self._rows, self._scales = rows, scales
         pixel_bytes = sum(part.nbytes for part in rows)
         largest_head = head_bytes(pixel_bytes, self.count, bands) // (2 * self.count)
         shards = [Shard(part, neurons, room.allocate) for part in rows]
@@ -47,36 +47,31 @@ class LocalPixels:
             for shard in shards
             for part in even_parts(shard.rows.pixels, longest)
         ]
-        self._span_pixels = np.array([span.pixels for span in self._spans])
+        self._span_pixels = [span.pixels for span in self._spans]
         busy = max(len(self._spans), int(self.count * (neurons + 64) / LEAST_THREAD_WORK))
         self._threads = min(room.threads, busy)
         job = Job(self.count / self._threads, 1, max(part.longest for part in rows), largest_head)
         self._steering = Steering(planner, job, neurons)
-        self._totals = np.zeros((self._threads, neurons + 1, bands + 1), np.int64)
-        self._merged_parts = even_parts(neurons, max(MERGED_AT_ONCE // bands, 1))
+        self._totals = Totals(self._threads, neurons, scales)
 
-    def sums(self, weights: Array) -> Array:
+    def sums(self, weights: Array) -> Totals:
         self._move_pixels(weights)
-        sums = np.empty((len(weights), len(self._scales) + 1))
-
-        def merge(neurons: slice) -> None:
-            merge_as_floats(self._totals, neurons.start, self._units, sums[neurons])
-
-        share_out(merge, self._merged_parts, self._threads)
-        return sums
+        return self._totals
 
     def totals(self, weights: Array) -> Array:
         """Return the sums in fixed point, which add to those of other processes."""
         self._move_pixels(weights)
-        return self._totals[:, :-1].sum(axis=0)
+        return self._totals.layers[:, :-1].sum(axis=0)
 
     def _move_pixels(self, weights: Array) -> None:
+        if weights.size >= MANY_WEIGHTS:
+            start_errands(self._threads)
         orders = self._steering.orders_for(weights)
         if (slots := orders.slots) is not None:
             share_out(lambda group: group.regroup(slots), self._groups, self._threads)
 
         def search(turn: Turn) -> int:
-            own = self._totals[turn.thread]
+            own = self._totals.layers[turn.thread]
             return self._spans[turn.span].update(orders, turn, self._scales, own)
 
         self._steering.record(search_spans(search, self._span_pixels, self._threads))

@@ -22,45 +22,54 @@ LEAST_PART_BANDS = 64
 TINY = np.finfo(np.float64).tiny
 
 
+class Sums(Protocol):
+    """(neurons, bands + 1): the sum of each neuron's pixels, and last their count."""
+
+    def __getitem__(self, key: tuple[slice, slice], /) -> Array: ...
+
+
 class Pixels(Protocol):
-    def sums(self, weights: Array) -> Array:
-        """Return (neurons, bands + 1): the sum of each neuron's pixels, and last their count."""
+    def sums(self, weights: Array) -> Sums:
+        """What this returns holds until the next call."""
 
 
 def train_batch(
     pixels: Pixels, weights: Array, config: SomConfig, done: int = 0, threads: int = 1
 ) -> Iterator[Array]:
-    """Yield the weights after each epoch that follows the first `done`."""
+    """Yield the weights after each epoch that follows the first `done`.
+
+    A neuron that no pixel reaches keeps its weights.
+    """
     neighbourhood = Neighbourhood(config)
+    parts = even_parts(weights.shape[1], max(PART_VALUES // len(weights), LEAST_PART_BANDS))
     for epoch in range(done + 1, config.epochs + 1):
         sums = pixels.sums(weights)
-        weights = _updated(weights, sums, neighbourhood.at(epoch, like=sums), threads)
+        hits = sums[:, -1:]
+        spread = neighbourhood.at(epoch, like=hits)
+        if type(hits) is np.ndarray:
+            weights = _means_in_parts(weights, sums, spread(hits), spread, parts, threads)
+        else:
+            weights = _means_at_once(weights, spread(sums[:, :]))
         yield weights
 
 
-def _updated(weights: Array, sums: Array, spread: Spread, threads: int) -> Array:
-    """A neuron that no pixel reaches keeps its weights."""
-    on_host = type(sums) is np.ndarray
-    if on_host:
-        counts = spread(sums[:, -1:])
-        moved = _means_in_parts(sums[:, :-1], counts, spread, threads)
-    else:  # a card takes longer to launch a step than to do it
-        pulled = spread(sums)
-        counts = pulled[:, -1:]
-        with np.errstate(all="ignore"):
-            moved = pulled[:, :-1] / counts
-    reached = counts >= TINY
-    if on_host and reached.all():  # asking a card would wait for it
-        return moved
-    return np.where(reached, moved, np.asarray(weights, like=moved))
+def _means_at_once(weights: Array, pulled: Array) -> Array:
+    """A card takes longer to launch a step than to do it, and no answer of it is waited for."""
+    counts = pulled[:, -1:]
+    with np.errstate(all="ignore"):
+        means = pulled[:, :-1] / counts
+    return np.where(counts >= TINY, means, np.asarray(weights, like=means))
 
 
-def _means_in_parts(sums: Array, counts: Array, spread: Spread, threads: int) -> Array:
-    means, counts = np.empty(sums.shape), np.where(counts >= TINY, counts, 1.0)
+def _means_in_parts(
+    weights: Array, sums: Sums, counts: Array, spread: Spread, parts: list[slice], threads: int
+) -> Array:
+    means, reached = np.empty(weights.shape), counts >= TINY
+    everywhere = np.count_nonzero(reached) == len(reached)
+    divisors = counts if everywhere else np.where(reached, counts, 1.0)
 
     def fill(bands: slice) -> None:
-        np.divide(spread(sums[:, bands]), counts, out=means[:, bands])
+        np.divide(spread(sums[:, bands]), divisors, out=means[:, bands])
 
-    neurons, bands = sums.shape
-    share_out(fill, even_parts(bands, max(PART_VALUES // neurons, LEAST_PART_BANDS)), threads)
-    return means
+    share_out(fill, parts, threads)
+    return means if everywhere else np.where(reached, means, weights)

@@ -16,15 +16,34 @@ def units_of(scales: Array) -> Array:
     return np.append(1 / scales, 1.0)
 
 
+class Totals:
+    """Sums in fixed point, with a layer for each thread. Slices come out merged, as floats.
+
+    So a few bands at a time can be merged and used while they are in the cache.
+    """
+
+    def __init__(self, threads: int, neurons: int, scales: Array) -> None:
+        self.layers = np.zeros((threads, neurons + 1, len(scales) + 1), np.int64)  # see `Ledger`
+        self._neurons, self._units = neurons, units_of(scales)
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Array:
+        neurons, columns = key
+        first, stop, _ = columns.indices(len(self._units))
+        sums = np.empty((self._neurons, stop - first))
+        _merge(self.layers, first, self._units[columns], sums)
+        return sums[neurons]
+
+
 @bare_kernel
-def merge_as_floats(totals: Array, first: int, units: Array, sums: Array) -> None:
-    """Add up the threads' totals from neuron `first` on, and multiply them by `units`."""
+def _merge(layers: Array, first: int, units: Array, sums: Array) -> None:
     for j in range(len(sums)):
         row, own = sums[j], sums[j].view(np.int64)
+        totals = layers[0, j, first:]
         for k in range(len(row)):
-            own[k] = totals[0, first + j, k]
-        for thread in range(1, len(totals)):
+            own[k] = totals[k]
+        for thread in range(1, len(layers)):
+            totals = layers[thread, j, first:]
             for k in range(len(row)):
-                own[k] += totals[thread, first + j, k]
+                own[k] += totals[k]
         for k in range(len(row)):
             row[k] = own[k] * units[k]

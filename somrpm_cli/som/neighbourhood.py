@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from somrpm_cli.config.schema import SomConfig
 
 WHOLE_MATRIX_NEURONS = 1024  # up to here, a GPU spends more on launches than on arithmetic
+EPOCHS_AT_ONCE = 16  # a search drives Python out of the caches, so several in a row are quicker
 
 Spread = Callable[[Array], Array]  # takes and returns a row for each neuron
 
@@ -37,11 +38,12 @@ class Neighbourhood:
         own = (steps % len(kinds))[:, None, None] == kinds
         self._down = np.where(own, self._row_distances[..., None], np.inf).reshape(grid.size, -1)
         self._distances: Array | None = None
+        self._gaussians: dict[int, Spread] = {}
 
     def at(self, epoch: int, like: Array) -> Spread:
         """Return what multiplies by that epoch's H, for arrays of the same library as `like`."""
 
-        def weigh(distances: Array) -> Array:
+        def weigh(distances: Array, epoch: int = epoch) -> Array:
             return np.asarray(pull(self._config, epoch, distances), like=like)
 
         if type(like) is not np.ndarray and len(like) <= WHOLE_MATRIX_NEURONS:
@@ -50,7 +52,12 @@ class Neighbourhood:
                 self._distances = self._grid.distance(each[:, None], each)
             return partial(matmul, pull(self._config, epoch, self._distances))
         if self._config.neighborhood == "gaussian":
-            return partial(_by_axes, weigh(self._across), weigh(self._down))
+            if epoch not in self._gaussians:
+                self._gaussians = {
+                    later: partial(_by_axes, weigh(self._across, later), weigh(self._down, later))
+                    for later in range(epoch, self._config.epochs + 1)[:EPOCHS_AT_ONCE]
+                }
+            return self._gaussians[epoch]
         steps = np.flatnonzero(pull(self._config, epoch, self._row_distances[0]))
         apart = self._row_distances[0, steps, None]
         matrices = [

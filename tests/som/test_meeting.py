@@ -43,7 +43,7 @@ def searched_epochs(threads, planner_of=Planner, shards=1):
         weights = weights + random.normal(0, 0.2, weights.shape)
         members = oracle.ranking(pixels, weights)[:, 0] == np.arange(NEURONS)[:, None]
         expected = members @ np.column_stack([pixels, np.ones(len(pixels))])
-        np.testing.assert_array_equal(held.sums(weights), expected)
+        np.testing.assert_array_equal(held.sums(weights)[:, :], expected)
         yield
 
 
@@ -92,4 +92,4 @@ def test_the_caller_sleeps_until_a_slow_helper_has_handed_in_its_work():
             turn.tally[:] = 0, 10, 20, 30, 40
         return board.NO_SPAN
 
-    assert board.search_spans(search, np.array([10]), threads=2) == (1, 2, 3, 4)
+    assert board.search_spans(search, [10], threads=2) == (1, 2, 3, 4)

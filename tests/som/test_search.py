@@ -48,7 +48,7 @@ def assert_exact(pixels, weights, storage, head):
         np.testing.assert_allclose(ours, theirs, rtol=1e-14)  # float64's own rounding
     assert (found.best != found.second).all()
     np.testing.assert_allclose(found.distance**2, distances.min(axis=1), rtol=1e-13)
-    sums = held(pixels, len(weights), storage, head).sums(weights)
+    sums = held(pixels, len(weights), storage, head).sums(weights)[:, :]
     np.testing.assert_array_equal(sums[:, -1], np.bincount(found.best, minlength=len(weights)))
     expected = np.array(
         [pixels[found.best == j].sum(axis=0, dtype=float) for j in range(len(weights))]
@@ -99,7 +99,7 @@ def test_lowest_index_wins_exact_ties_and_duplicates(storage, head):
     np.testing.assert_array_equal(found.second, order[:, 1])
     shards, hits = held(pixels, 50, storage, head), np.bincount(order[:, 0], minlength=50)
     for _ in range(SETTLED + 2):  # by then the neurons are searched in another order
-        np.testing.assert_array_equal(shards.sums(weights)[:, -1], hits)
+        np.testing.assert_array_equal(shards.sums(weights)[:, :][:, -1], hits)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -110,7 +110,7 @@ def test_ties_that_only_the_deciding_distance_sees_as_ties(seed, offset):
     pixels = ((random.random((8, 60)) + offset) * (random.random((8, 60)) < 0.3)).astype(np.float32)
     step = random.integers(-(2**20), 2**20, pixels.shape) * 2.0**-28
     weights = np.vstack([pixels + step, pixels - step])
-    hits = held(pixels, 16, SparseRows, 0).sums(weights)[:, -1]
+    hits = held(pixels, 16, SparseRows, 0).sums(weights)[:, :][:, -1]
     np.testing.assert_array_equal(hits, [1] * 8 + [0] * 8)
 
 
@@ -228,7 +228,7 @@ def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, head, seed, 
         )
         best = oracle.ranking(pixels, weights * scale)[:, 0]
         np.testing.assert_array_equal(
-            shards.sums(weights * scale)[:, -1], np.bincount(best, minlength=100)
+            shards.sums(weights * scale)[:, :][:, -1], np.bincount(best, minlength=100)
         )
         winners |= set(best)
     assert winners & set(rivals)
@@ -266,4 +266,4 @@ def test_threads_that_share_one_shard_take_each_pixel_once(monkeypatch, storage,
         weights = weights + random.normal(0, 0.2, weights.shape)
         members = oracle.ranking(pixels, weights)[:, 0] == np.arange(16)[:, None]
         expected = members @ np.column_stack([pixels, np.ones(len(pixels))])
-        np.testing.assert_array_equal(shared.sums(weights), expected)
+        np.testing.assert_array_equal(shared.sums(weights)[:, :], expected)

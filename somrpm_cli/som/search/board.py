@@ -45,9 +45,9 @@ class Turn(NamedTuple):
     patience: int  # in pauses
 
 
-def search_spans(search: Callable[[Turn], int], pixels: Array, threads: int) -> Effort:
+def search_spans(search: Callable[[Turn], int], pixels: list[int], threads: int) -> Effort:
     """Have `search` take turns on spans of so many `pixels`. Return the effort for one pixel."""
-    untaken, count = np.zeros((len(pixels), LINE), np.int64), int(pixels.sum())
+    untaken, count = np.zeros((len(pixels), LINE), np.int64), sum(pixels)
     untaken[:, 0] = pixels
     tally, bell = np.array([count, 0, 0, 0, 0], np.int64), own_bell()
     board = untaken, tally, bell, bell.item() + 1, LONGEST_WAIT * (threads <= CORES)
@@ -61,8 +61,9 @@ def search_spans(search: Callable[[Turn], int], pixels: Array, threads: int) -> 
     take_turns(0)
     if tally[0]:
         helpers.wait()
-    helpers.call_off()
-    return Effort(*(total / (count or 1) for total in tally.tolist()[1:]))
+    else:
+        helpers.call_off()
+    return Effort(*[total / (count or 1) for total in tally.tolist()[1:]])
 
 
 @kernel_part

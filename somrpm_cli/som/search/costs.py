@@ -1,6 +1,7 @@
 """What each part of a search costs, in nanoseconds. Only the ratios matter, and only to speed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from somrpm_cli.simd import LANES
 from somrpm_cli.som.search.board import Effort
@@ -41,7 +42,7 @@ class Costs:
     def distance(self) -> float:
         return self.whole_distance if self.dense else 12 + 0.45 * self.entries
 
-    @property
+    @cached_property
     def doubt(self) -> float:
         """One more candidate to settle, with all that leads up to it."""
         return self.distance + self.fetch / 2 + 2 * PAIR_TEST

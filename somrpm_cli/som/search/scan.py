@@ -40,7 +40,8 @@ def scan(
     begin_turn(turn)
     rows, order, heads = stretch.rows, stretch.order, stretch.heads
     detailed, screened = len(out.second) > 0, probe.heads.shape[1] > 0
-    done = panels = pair_tests = doubts = distances = queued = 0
+    # With a plain 0, numba would compile each part that takes one of these twice.
+    done = panels = pair_tests = doubts = distances = queued = int(np.int64(0))
     chunk = min((CHUNK_SCORES // len(probe.slack) // TILE + 1) * TILE, CHUNK)
     start = len(order) - take(turn, chunk)
     while start < len(order):
@@ -91,4 +92,4 @@ def scan_once(rows: Rows, heads: Heads, projection: Product, probe: Probe, out: 
     stretch = Stretch(rows, order, heads, projection)
     work = own_workspace(*probe.weights.shape)
     search = partial(scan, stretch, probe, NO_LEADS, out, NO_LEDGER, work)
-    return search_spans(search, np.array([len(order)]), threads=1)
+    return search_spans(search, [len(order)], threads=1)

@@ -31,7 +31,8 @@ def padded(count: int, multiple: int) -> int:
 def as_panels(matrix: Array, width: int, factor: float) -> Array:
     """Regroup factor * matrix, (outputs, inputs), as float32 (panels, inputs, width)."""
     outputs, inputs = matrix.shape
-    panels = aligned(-(-outputs // width), inputs, width)
+    shape = -(-outputs // width), inputs, width
+    panels = aligned(*shape) if width == LANES else np.zeros(shape, np.float32)  # read one by one
     _fill_panels(matrix, factor, panels)
     return panels
 
