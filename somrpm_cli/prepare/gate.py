@@ -192,10 +192,11 @@ def _find_valid(
 def _physical(stored: Stored, values: Array, valid: Array, bands: Array) -> Array:
     """Pick pixels and bands, and apply gain and offset. Copy only if that changes anything."""
     whole = valid.all() and np.array_equal(bands, np.arange(values.shape[1]))
-    if whole and stored.gain is None and stored.offset is None:
+    scaled = bands[: len(bands) * (stored.gain is not None or stored.offset is not None)]
+    if whole and not len(scaled):
         return values
-    gain = np.ones(len(bands)) if stored.gain is None else stored.gain[bands]
-    offset = np.zeros(len(bands)) if stored.offset is None else stored.offset[bands]
+    gain = np.ones(len(scaled)) if stored.gain is None else stored.gain[scaled]
+    offset = np.zeros(len(scaled)) if stored.offset is None else stored.offset[scaled]
     chosen = np.empty((np.count_nonzero(valid), len(bands)), values.dtype)
     _gather(values, valid, bands.astype(np.uint32), gain, offset, chosen)
     return chosen
@@ -211,7 +212,7 @@ def _gather(
             spectrum, chosen = values[pixel], out[row]
             for k in range(len(bands)):
                 chosen[k] = spectrum[bands[k]]
-            for k in range(len(bands)):
+            for k in range(len(gain)):
                 chosen[k] = chosen[k] * gain[k] + offset[k]
             row += 1
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,10 +12,11 @@ from somrpm_cli.errors import SomrpmError
 from somrpm_cli.runtime import Resources
 from somrpm_cli.scratch import Scratch
 from somrpm_cli.shards.corpus import Corpus, Feed
-from somrpm_cli.shards.loading import Extent, join_into_shards, pack
+from somrpm_cli.shards.loading import Extent, shelve
 from somrpm_cli.shards.local import LocalPixels, Room
 from somrpm_cli.shards.memory import Budget, MemoryPlan
 from somrpm_cli.shards.scene import Scene
+from somrpm_cli.shards.shelves import Shelves
 from somrpm_cli.som.batch import Pixels
 from somrpm_cli.som.grid import Grid
 from somrpm_cli.som.quality import CurveSample
@@ -37,9 +39,10 @@ class Backend:
     ) -> Iterator[tuple[Pixels, Extent]]:
         with Scratch() as scratch:
             budget = Budget(plan.spare, scratch)
-            packed = corpus.map(partial(pack, feed, planner.storage), "Loading")
-            shards, extent = join_into_shards((part for _, part in packed), budget, plan.threads)
-            room = Room(plan.threads, budget.allocate)
+            shelves = Shelves(budget, (block.number for block in corpus.blocks))
+            loaded = corpus.map(partial(shelve, feed, planner.storage, shelves), "Loading")
+            extent = reduce(add, (part for _, part in loaded))
+            shards, room = shelves.shards(plan.threads), Room(plan.threads, budget.allocate)
             yield LocalPixels(shards, extent.scales(), planner, neurons, room), extent
 
     def curve_sample(self, sample: Array, grid: Grid, seed: int) -> CurveSample:

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,11 @@ from somrpm_cli.shards.backend import Backend
 from somrpm_cli.shards.cluster_agent import MEMORY_SHARE, Forgotten
 from somrpm_cli.shards.cluster_files import Recipe, Stamps, check_stamps, stamp
 from somrpm_cli.shards.corpus import Block, Corpus, Feed
-from somrpm_cli.shards.loading import Extent, join_into_shards, pack
+from somrpm_cli.shards.loading import Extent, shelve
 from somrpm_cli.shards.local import LocalPixels, Room
 from somrpm_cli.shards.memory import MIB, Budget, MemoryPlan, plan_memory
 from somrpm_cli.shards.scene import Scene
+from somrpm_cli.shards.shelves import Shelves
 from somrpm_cli.som.search.planner import Planner
 from somrpm_cli.threads import map_in_order
 
@@ -116,9 +118,10 @@ class Station:
         self.unload()
         plan = self._plan(share)
         budget = Budget(plan.spare, self._spill)
-        packed = self._results(partial(pack, feed, planner.storage), share, plan)
-        shards, extent = join_into_shards(packed, budget, plan.threads)
-        room = Room(plan.threads, budget.allocate)
+        shelves = Shelves(budget, (block.number for block in share.blocks))
+        loaded = self._results(partial(shelve, feed, planner.storage, shelves), share, plan)
+        extent = reduce(add, loaded)
+        shards, room = shelves.shards(plan.threads), Room(plan.threads, budget.allocate)
         self._start_training = lambda scales: LocalPixels(shards, scales, planner, neurons, room)
         return extent
 

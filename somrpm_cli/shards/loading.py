@@ -1,8 +1,8 @@
 """Turn blocks into the shards that training passes over again and again."""
 
 import time
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +11,12 @@ from somrpm_cli.errors import InputError
 from somrpm_cli.prepare.preparation import LARGEST
 from somrpm_cli.prepare.statistics import value_range
 from somrpm_cli.shards.corpus import Block, Feed
-from somrpm_cli.shards.memory import Budget
 from somrpm_cli.shards.scene import Scene
-from somrpm_cli.shards.shelves import Copy, Shelves
+from somrpm_cli.shards.shelves import Shelves
 from somrpm_cli.som.fixed_point import scales_for
 from somrpm_cli.som.search.rows import Rows, Storage
 from somrpm_cli.som.search.sparse import SparseRows
-from somrpm_cli.threads import map_in_order, timed
+from somrpm_cli.threads import timed
 
 ROUNDING = 16 * np.finfo(np.float32).eps  # what preprocessing can make of equal pixels
 
@@ -59,31 +58,18 @@ class Extent:
 
 
 def pack(feed: Feed, storage: Storage, scene: Scene, block: Block) -> tuple[Rows, Extent]:
+    """The rows may be a view of the block's file, which stays open as long as they are kept."""
     started = time.thread_time()
     pixels = feed.preparation.pixels(feed.training_values(scene, block))
-    if storage is not SparseRows:  # a view would keep its file open while the block waits in line
-        pixels = np.require(pixels, requirements="O")
     read = time.thread_time()
     rows, (low, high) = storage.of(pixels), value_range(pixels)
     return rows, Extent(len(pixels), low, high, read - started, time.thread_time() - read)
 
 
-def join_into_shards(
-    packed: Iterable[tuple[Rows, Extent]], budget: Budget, threads: int
-) -> tuple[list[Rows], Extent]:
-    """Join small parts, so that an epoch spends its time in kernels and not between them."""
-    shelves, extents = Shelves(budget), list[Extent]()
-
-    def copies() -> Iterator[Copy]:
-        for rows, extent in packed:
-            extents[:] = [sum(extents, extent)]
-            if rows.pixels:
-                yield shelves.reserve(rows)
-
-    # On threads, as touching new memory can take longer than reading into it.
-    seconds = sum(map_in_order(lambda copy: timed(copy)[1], copies(), threads))
-    shards, (whole,) = shelves.shards(), extents
+def shelve(feed: Feed, storage: Storage, shelves: Shelves, scene: Scene, block: Block) -> Extent:
+    rows, extent = pack(feed, storage, scene, block)
+    _, seconds = timed(partial(shelves.put, block.number, rows))
     # Dense shards are the preprocessed pixels themselves; sparse ones are the search's own form.
-    if any(isinstance(shard, SparseRows) for shard in shards):
-        return shards, replace(whole, packing=whole.packing + seconds)
-    return shards, replace(whole, reading=whole.reading + seconds)
+    if storage is SparseRows:
+        return replace(extent, packing=extent.packing + seconds)
+    return replace(extent, reading=extent.reading + seconds)

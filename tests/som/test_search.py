@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from somrpm_cli.config.schema import SomConfig
-from somrpm_cli.shards.local import MERGED_AT_ONCE, LocalPixels, Room
+from somrpm_cli.shards.local import MANY_WEIGHTS, LocalPixels, Room
 from somrpm_cli.som.batch import PART_VALUES, train_batch
 from somrpm_cli.som.fixed_point import scales_for
 from somrpm_cli.som.search import span
@@ -239,7 +239,7 @@ def test_a_map_whose_update_is_shared_among_threads(neighborhood):
     random = np.random.default_rng(6)
     pixels = (random.normal(size=(4000, 5)) @ random.normal(size=(5, 920))).astype(np.float32)
     start, som = pixels[:144].astype(float), {"size": 12, "epochs": 2, "neighborhood": neighborhood}
-    assert start.size > max(PART_VALUES, MERGED_AT_ONCE)
+    assert start.size > max(PART_VALUES, MANY_WEIGHTS)
     one, three = (
         list(train_batch(held(pixels, 144, None, None, count), start, SomConfig(**som), 0, count))
         for count in (1, 3)

@@ -1,31 +1,36 @@
 """Blocks of any size are joined into shards in order, within the memory that is spare."""
 
-import cubes
+import weakref
+
 import numpy as np
 import psutil
 import pytest
 
 from somrpm_cli.scratch import HUGE_PAGE, Scratch
-from somrpm_cli.shards import scene, shelves
-from somrpm_cli.shards.loading import Extent, join_into_shards
+from somrpm_cli.shards import shelves
 from somrpm_cli.shards.memory import MIB, Budget
 from somrpm_cli.som.search.dense import DenseRows
 from somrpm_cli.som.search.sparse import SparseRows
+from somrpm_cli.threads import map_in_order
 
 BANDS = 20
 
 
-def joined(blocks, storage, budget, threads=1):
-    ends = np.zeros(BANDS), np.ones(BANDS)
-    packed = ((storage.of(block), Extent(len(block), *ends, 0, 0)) for block in blocks)
-    return join_into_shards(packed, budget, threads)
+def joined(blocks, storage, budget, threads=1, arrival=None):
+    """A cluster's worker has only some of the blocks, so the numbers have gaps."""
+    room = shelves.Shelves(budget, range(0, 3 * len(blocks), 3))
+    arrival = range(len(blocks)) if arrival is None else arrival
+    list(map_in_order(lambda i: room.put(3 * i, storage.of(blocks[i])), arrival, threads))
+    return room.shards(threads)
 
 
 @pytest.mark.parametrize("storage", [DenseRows, SparseRows])
 @pytest.mark.parametrize("spare", [0, 30_000, 10**6])
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("seed", range(3))
-def test_uneven_blocks_come_back_whole_and_in_order(monkeypatch, storage, spare, threads, seed):
+@pytest.mark.parametrize(("seed", "shuffled"), [(0, False), (1, False), (2, True), (3, True)])
+def test_uneven_blocks_come_back_whole_and_in_order(
+    monkeypatch, storage, spare, threads, seed, shuffled
+):
     monkeypatch.setattr(shelves, "SHARD_BYTES", 20_000)
     monkeypatch.setattr(shelves, "SCRATCH_SHARD_BYTES", 5_000)
     random = np.random.default_rng(seed)
@@ -38,10 +43,12 @@ def test_uneven_blocks_come_back_whole_and_in_order(monkeypatch, storage, spare,
     ]
     with Scratch() as scratch:
         budget = Budget(spare, scratch)
-        shards, extent = joined(blocks, storage, budget, threads)
+        shards = joined(
+            blocks, storage, budget, threads, random.permutation(40) if shuffled else None
+        )
         found = np.vstack([shard.take(np.arange(shard.pixels)) for shard in shards])
     np.testing.assert_array_equal(found, np.vstack(blocks))
-    assert extent.count == len(found) and 1 < len(shards) < len(blocks)
+    assert 1 < len(shards) < len(blocks)
     assert 0 <= budget.spare <= spare
     if storage is SparseRows:
         norms = np.concatenate([shard.norms for shard in shards])
@@ -52,27 +59,37 @@ def test_room_that_stays_empty_goes_back_to_the_budget():
     pixels = np.ones((1000, BANDS), np.float32)
     with Scratch() as scratch:
         budget = Budget(100 * MIB, scratch)
-        (shard,), _ = joined([pixels] * 3, DenseRows, budget)
+        (shard,) = joined([pixels] * 3, DenseRows, budget)
     assert shard.nbytes == 3 * pixels.nbytes
     assert budget.spare == 100 * MIB - shard.nbytes - HUGE_PAGE
 
 
 def test_blocks_without_pixels_make_no_shard():
     with Scratch() as scratch:
-        shards, extent = joined([np.empty((0, BANDS))] * 2, SparseRows, Budget(0, scratch))
-    assert (shards, extent.count) == ([], 0)
+        shards = joined([np.empty((0, BANDS))] * 2, SparseRows, Budget(0, scratch))
+    assert shards == []
 
 
-def test_a_block_that_waits_holds_no_file_open(monkeypatch, run):
+def test_a_block_that_waits_holds_no_file_open(tmp_path):
     """Hundreds of threads have a thousand blocks in line."""
-    waiting, open_files, reserve = [], [], shelves.Shelves.reserve
+    pixels = np.arange(30 * BANDS, dtype=np.float32).reshape(30, 1, BANDS)
+    np.save(tmp_path / "pixels.npy", pixels)
+    with Scratch() as scratch:
+        room, before = shelves.Shelves(Budget(MIB, scratch), range(30)), psutil.Process().num_fds()
+        for number in reversed(range(30)):
+            room.put(number, DenseRows(np.load(tmp_path / "pixels.npy", "r")[number]))
+            assert psutil.Process().num_fds() <= before + 1
+        (shard,) = room.shards(threads=1)
+        assert psutil.Process().num_fds() == before
+        np.testing.assert_array_equal(shard.values, pixels[:, 0])
 
-    def reserve_and_keep(self, part):
-        waiting.append(part)
-        open_files.append(psutil.Process().num_fds())
-        return reserve(self, part)
 
-    monkeypatch.setattr(scene, "BLOCK_VALUES", 1000)
-    monkeypatch.setattr(shelves.Shelves, "reserve", reserve_and_keep)
-    run(cubes.materials())
-    assert len(waiting) == 30 and max(open_files) < open_files[0] + 15
+def test_blocks_do_not_pile_up_when_nearly_all_come_early():
+    alive = []
+    with Scratch() as scratch:
+        room = shelves.Shelves(Budget(MIB, scratch), range(80))
+        for number in np.arange(80).reshape(-1, 8)[:, ::-1].flat:
+            pixels = np.ones((5, BANDS), np.float32)
+            alive.append(weakref.ref(pixels))
+            room.put(number, DenseRows(pixels))
+            assert sum(block() is not None for block in alive) <= 8
