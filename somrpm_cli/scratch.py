@@ -50,8 +50,9 @@ class Scratch:
         self.close()
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        with self._lock:  # after a fault, other threads may still be taking room
+            if self._file is not None:
+                self._file.close()
 
     def array(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize

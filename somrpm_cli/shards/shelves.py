@@ -47,7 +47,7 @@ class Shelves:
     def put(self, number: int, part: Rows) -> None:
         """Copy a part while it is in the cache. One that is early is left to a later call."""
         pieces = part.pieces()
-        if number != self._due[0]:  # a view would keep its file open while it waits
+        if number != self._due[0]:  # while it waits, a view would hold a file or a larger array
             pieces = [np.require(piece, requirements="O") for piece in pieces]
         with self._lock:
             self._early[number], self._example, placed = pieces, part, []

@@ -71,5 +71,6 @@ def _means_in_parts(
     def fill(bands: slice) -> None:
         np.divide(spread(sums[:, bands]), divisors, out=means[:, bands])
 
-    share_out(fill, parts, threads)
+    # To wake a thread and wait for it takes as long as a part does.
+    share_out(fill, parts, threads if len(parts) > 2 else 1)
     return means if everywhere else np.where(reached, means, weights)

@@ -30,20 +30,16 @@ class Totals:
         neurons, columns = key
         first, stop, _ = columns.indices(len(self._units))
         sums = np.empty((self._neurons, stop - first))
-        _merge(self.layers, first, self._units[columns], sums)
+        _merge(self.layers, first, self._units[columns], np.empty(stop - first, np.int64), sums)
         return sums[neurons]
 
 
 @bare_kernel
-def _merge(layers: Array, first: int, units: Array, sums: Array) -> None:
+def _merge(layers: Array, first: int, units: Array, buffer: Array, sums: Array) -> None:
     for j in range(len(sums)):
-        row, own = sums[j], sums[j].view(np.int64)
-        totals = layers[0, j, first:]
-        for k in range(len(row)):
-            own[k] = totals[k]
-        for thread in range(1, len(layers)):
+        for thread in range(len(layers)):
             totals = layers[thread, j, first:]
-            for k in range(len(row)):
-                own[k] += totals[k]
-        for k in range(len(row)):
-            row[k] = own[k] * units[k]
+            for k in range(len(buffer)):
+                buffer[k] = totals[k] + (buffer[k] if thread else 0)
+        for k in range(len(buffer)):
+            sums[j, k] = buffer[k] * units[k]

@@ -75,7 +75,10 @@ def test_a_block_that_waits_holds_no_file_open(tmp_path):
     pixels = np.arange(30 * BANDS, dtype=np.float32).reshape(30, 1, BANDS)
     np.save(tmp_path / "pixels.npy", pixels)
     with Scratch() as scratch:
-        room, before = shelves.Shelves(Budget(MIB, scratch), range(30)), psutil.Process().num_fds()
+        room, before = (
+            shelves.Shelves(Budget(99 * MIB, scratch), range(30)),
+            psutil.Process().num_fds(),
+        )
         for number in reversed(range(30)):
             room.put(number, DenseRows(np.load(tmp_path / "pixels.npy", "r")[number]))
             assert psutil.Process().num_fds() <= before + 1
@@ -87,7 +90,7 @@ def test_a_block_that_waits_holds_no_file_open(tmp_path):
 def test_blocks_do_not_pile_up_when_nearly_all_come_early():
     alive = []
     with Scratch() as scratch:
-        room = shelves.Shelves(Budget(MIB, scratch), range(80))
+        room = shelves.Shelves(Budget(99 * MIB, scratch), range(80))
         for number in np.arange(80).reshape(-1, 8)[:, ::-1].flat:
             pixels = np.ones((5, BANDS), np.float32)
             alive.append(weakref.ref(pixels))

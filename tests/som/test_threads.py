@@ -1,6 +1,8 @@
 """Sharing work among threads."""
 
 import signal
+import subprocess
+import sys
 import threading
 import time
 import weakref
@@ -8,7 +10,7 @@ import weakref
 import numpy as np
 import pytest
 
-from somrpm_cli.threads import Errand, beside, share_out
+from somrpm_cli.threads import Errand, Helpers, beside, share_out, start_errands
 
 
 def test_an_errand_runs_once_beside_the_next_shared_work():
@@ -91,3 +93,41 @@ def test_a_fault_of_work_done_beside_is_raised():
     waiting = beside(lambda: 1 / 0, threads=2)
     with pytest.raises(ZeroDivisionError):
         waiting()
+
+
+def test_an_errand_that_fails_on_a_helper_fails_for_the_one_who_asks():
+    tried = threading.Event()
+
+    def fail():
+        tried.set()
+        raise MemoryError
+
+    errand = Errand(fail).send()
+    start_errands(threads=2)
+    assert tried.wait(30)
+    with pytest.raises(MemoryError):
+        errand.result()
+    both = threading.Barrier(2, timeout=30)
+    assert sorted(share_out(lambda _: both.wait(), range(2), threads=2)) == [0, 1]
+
+
+def test_a_helper_that_is_busy_elsewhere_is_neither_waited_for_nor_called_later():
+    go, after, calls = threading.Event(), threading.Event(), []
+    busy = Errand(lambda: go.wait(30)).send()
+    Helpers(calls.append, threads=2, wanted=2).wait()
+    go.set()
+    last = Errand(after.set).send()
+    start_errands(threads=2)
+    assert after.wait(30) and busy.result() and last.result() is None
+    assert not calls
+
+
+def test_python_waits_for_a_busy_helper_before_it_ends():
+    program = """
+import time
+from somrpm_cli.threads import Errand, start_errands
+errand = Errand(lambda: (time.sleep(0.2), print("done"))).send()
+start_errands(threads=3)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, b"done\n", b"")

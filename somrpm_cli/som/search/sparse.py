@@ -55,7 +55,7 @@ class SparseRows(NamedTuple):
         )
         _compress(pixels, rows)
         used = starts[-1]
-        return rows._replace(columns=rows.columns[:used].copy(), values=rows.values[:used].copy())
+        return rows._replace(columns=rows.columns[:used], values=rows.values[:used])
 
     def pieces(self) -> list[Array]:
         return [np.diff(self.starts).astype(np.int32), self.columns, self.values, self.norms]

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Steering:
         self._planner, self._job, self._costs = planner, job, planner.costs(neurons, job)
         self._plan = Plan(Strategy(planner.storage, job.terms), 0.0)
         self._planning: Errand[Plan] | None = None
+        self._lining_up: Errand[Array] | None = None  # for the next epoch's regrouping
         self._previous: Probe | None = None
         self._epoch = self._next_plan = self._projected_at = self._regroupings = 0
         self._next_regrouping = SETTLED
@@ -51,10 +53,13 @@ class Steering:
         if regroup:  # ever more seldom, as the map settles
             self._regroupings += 1
             self._next_regrouping += self._regroupings * LONGEST_PLAN
-        probe = strategy.probe(weights, self._lineup(weights, strategy.panel_width, regroup))
+        probe = strategy.probe(weights, self._lineup(weights, strategy.panel_width))
         moves = Moves.between(self._previous, probe)
         # Settled weights foretell the next epoch's, so its plan can be made while this one runs.
         self._planning = self._plan_if_due(epoch + 1, weights) if epoch + 1 >= SETTLED else None
+        self._lining_up = None
+        if epoch + 1 == self._next_regrouping:
+            self._lining_up = Errand(partial(line_up, weights, strategy.panel_width)).send()
         self._previous, self._epoch = probe, epoch + 1
         slots = np.argsort(probe.neurons).astype(np.uint16) if regroup else None
         components = len(strategy.screen.basis) if strategy.screen else 0
@@ -105,10 +110,10 @@ class Steering:
             self._next_plan = max(self._next_plan, epoch + wait)
         log.debug("epoch %d: searching %s", epoch + 1, plan.strategy)
 
-    def _lineup(self, weights: Array, width: int, regroup: bool) -> Array:
+    def _lineup(self, weights: Array, width: int) -> Array:
         """Return the neurons in the order of the slots. A new one voids all leads."""
-        if self._previous and self._previous.product.panels.shape[2] == width and not regroup:
-            return self._previous.neurons
+        if self._previous and self._previous.product.panels.shape[2] == width:
+            return self._lining_up.result() if self._lining_up else self._previous.neurons
         return line_up(weights, width) if self._epoch >= SETTLED else np.arange(len(weights))
 
 
