@@ -100,7 +100,7 @@ def own_bell() -> Array:
 
 @cache
 def _inbox(helpers: int) -> SimpleQueue[Callable[[], object] | None]:
-    """Return where so many threads look for work. Futures would cost a tenth of a short epoch."""
+    """Return where so many threads look for work. A pool's futures are too slow for epochs."""
     inbox, started = SimpleQueue[Callable[[], object] | None](), list[threading.Thread]()
 
     def serve() -> None:

@@ -192,9 +192,10 @@ def _find_valid(
 def _physical(stored: Stored, values: Array, valid: Array, bands: Array) -> Array:
     """Pick pixels and bands, and apply gain and offset. Copy only if that changes anything."""
     whole = valid.all() and np.array_equal(bands, np.arange(values.shape[1]))
-    scaled = bands[: len(bands) * (stored.gain is not None or stored.offset is not None)]
-    if whole and not len(scaled):
+    unscaled = stored.gain is None and stored.offset is None
+    if whole and unscaled:
         return values
+    scaled = bands[:0] if unscaled else bands
     gain = np.ones(len(scaled)) if stored.gain is None else stored.gain[scaled]
     offset = np.zeros(len(scaled)) if stored.offset is None else stored.offset[scaled]
     chosen = np.empty((np.count_nonzero(valid), len(bands)), values.dtype)

@@ -32,7 +32,8 @@ def as_panels(matrix: Array, width: int, factor: float) -> Array:
     """Regroup factor * matrix, (outputs, inputs), as float32 (panels, inputs, width)."""
     outputs, inputs = matrix.shape
     shape = -(-outputs // width), inputs, width
-    panels = aligned(*shape) if width == LANES else np.zeros(shape, np.float32)  # read one by one
+    # Only panels of LANES are read as vectors, and aligning takes longer than filling small ones.
+    panels = aligned(*shape) if width == LANES else np.zeros(shape, np.float32)
     _fill_panels(matrix, factor, panels)
     return panels
 
