@@ -15,6 +15,7 @@ from somrpm_cli.rpm.stage import Stage, relax
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "rpm"))
 import rpm_oracle
 
+TARGET = 10
 SIZES_AND_STEPS = {6: 100, 10: 100, 16: 50, 24: 10, 32: 5}
 
 
@@ -34,10 +35,14 @@ def main():
     cases = [(rigidity, on_ring) for rigidity in (0, 0.3) for on_ring in (False, True)]
     names = [f"{'Ring' if on_ring else 'Flat'}, rigidity {p}" for p, on_ring in cases]
     print_header("Map", *names)
+    leads = []
     for size, steps in SIZES_AND_STEPS.items():
         times = [step_seconds(size, steps, *case) for case in cases]
+        leads += [plain / ours for plain, ours in times]
         cells = [f"{1e6 * a:,.0f} / {1e6 * b:,.1f} ({a / b:.0f}x)" for a, b in times]
         print_row(f"{size} x {size}", *cells)
+    print(f"\nLeast lead: {min(leads):.1f}x (target {TARGET}x)")
+    sys.exit("The target was missed." if min(leads) < TARGET else 0)
 
 
 if __name__ == "__main__":
