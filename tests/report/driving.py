@@ -64,6 +64,12 @@ class Report:
         for place in (*places, places[0]):
             self.page.mouse.click(*self.point(*place))
 
+    def type(self, selector, text):
+        """Replace a field's text by pressing keys, which `fill` does not do."""
+        self.page.locator(selector).first.click(position={"x": 5, "y": 5})
+        self.page.keyboard.press("ControlOrMeta+a")
+        self.page.keyboard.type(text)
+
     def canvas(self, selector):
         url = self.page.locator(selector).first.evaluate("canvas => canvas.toDataURL()")
         return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))))

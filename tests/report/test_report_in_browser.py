@@ -163,8 +163,8 @@ def test_a_region_grows_by_similarity(report, model, scene):
     ring = ring_points(model.layouts[0].places)
     grown = np.flatnonzero((np.linalg.norm(ring[:, None] - ring[seeds], axis=2) <= 0.2).any(1))
     assert len(seeds) < len(grown) < 36
-    report.page.fill(".card .top-p", "0.2")
-    report.page.fill(".card .distance", "0.2")
+    report.type(".card .top-p", "0.2")
+    report.type(".card .distance", "0.2")
     assert report.command()[-6:] == ["--mode", "similar", "--top-p", "0.2", "--distance", "0.2"]
     assert np.array_equal(lit(report, model, scene), np.isin(scene.bmu[0], grown))
 
@@ -208,7 +208,7 @@ def test_a_shaded_volume_of_mass_spectra(open_report, tmp_path):
     report = open_report(write_report(tmp_path, model, scene))
     assert np.array_equal(report.colours()[1:, :, :3], scene.shaded[2, 1:])
     report.page.select_option("#palette", label="torus")
-    report.page.fill("#slice", "4")
+    report.page.press("#slice", "End")
     assert np.array_equal(report.colours(), picture(scene, model.palettes[0], 4))
     assert report.series("scene").count("V") == 12
     report.draw("rect", (1, 2), (3, 4))

@@ -81,7 +81,9 @@ class Lattice {
       stop();
     };
     this.element.onpointercancel = stop;
-    this.element.onpointerleave = (event) => event.pointerType === "mouse" && listeners.hoverNeuron(null);
+    this.element.onpointerleave = (event) => {
+      if (event.pointerType === "mouse") listeners.hoverNeuron(null);
+    };
   }
 
   neuronAt(event) {

@@ -161,14 +161,19 @@ byId("slice").value = Math.floor(picture.depth / 2);
 byId("palette").onchange = showPalette;
 byId("view").onchange = byId("slice").oninput = showView;
 byId("tint").onchange = showVeil;
-byId("tools").onclick = ({ target }) => target.dataset.tool && chooseTool(target.dataset.tool);
+byId("tools").onclick = ({ target }) => {
+  if (target.dataset.tool) chooseTool(target.dataset.tool);
+};
 byId("zoom-in").onclick = () => viewer.zoom(2);
 byId("zoom-out").onclick = () => viewer.zoom(0.5);
 byId("zoom-fit").onclick = () => viewer.fit();
 byId("clear").onclick = () => removeCards(state.cards);
 byId("download-all").onclick = () => downloadSpectra(state.cards.map((card) => card.selection), "regions.csv");
 byId("show-hidden").onclick = () => jumpTo("hidden", []);
-document.onkeydown = ({ key }) => key === "Escape" && viewer.setTool(viewer.tool);
+// A listener, as an `onkeydown` handler that returns false would cancel the key.
+document.addEventListener("keydown", ({ key }) => {
+  if (key === "Escape") viewer.setTool(viewer.tool);
+});
 
 chooseTool("pick");
 showPalette();

@@ -15,7 +15,9 @@ class Viewer {
     canvas.onpointermove = (event) => this.move(event);
     canvas.onpointerup = (event) => this.release(event);
     canvas.onpointercancel = () => this.setTool(this.tool);
-    canvas.onpointerleave = (event) => event.pointerType === "mouse" && listeners.hover(null);
+    canvas.onpointerleave = (event) => {
+      if (event.pointerType === "mouse") listeners.hover(null);
+    };
     canvas.onwheel = (event) => {
       event.preventDefault();
       const pixels = event.deltaMode ? 30 * event.deltaY : event.deltaY;
