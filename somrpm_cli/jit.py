@@ -1,11 +1,11 @@
 """Compile kernels with numba, into a cache that many jobs can share."""
 
 import hashlib
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
@@ -17,8 +17,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 @cache
-def _source_digest(folder: Path) -> str:
-    sources = [*sorted(folder.glob("*.py")), *Path(__file__).parent.glob("simd.py")]
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -26,25 +26,29 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
     """numba's cache, with an index for each signature and processor, and a wider source stamp.
 
     With one index, two jobs that compile different signatures at once can pick the same data file.
-    And numba watches only a kernel's own file, while ours call others in their folder.
+    And numba watches only a kernel's own file, while ours use code from the whole package.
     """
 
     def _file_for(self, signature: Any, codegen: Any) -> Any:
         variant = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()
-        stamp = _source_digest(Path(inspect.getfile(self._py_func)).parent)
         name = f"{self._impl.filename_base}.{variant[:16]}"
-        return IndexDataCacheFile(self._cache_path, name, stamp)
+        return IndexDataCacheFile(self._cache_path, name, _source_digest())
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         self._cache_file = self._file_for(sig, target_context.codegen())
         # numba would load all of its compiler here, though cached code needs only the runtime.
         rtsys.initialize(target_context)
-        with suppress(OSError):
+        try:
             return self._load_overload(sig, target_context)
+        except Exception:  # a file that is empty or cut short fails to unpickle in many ways
+            with suppress(OSError):
+                self._cache_file.flush()
+            return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         self._cache_file = self._file_for(sig, data.codegen)
-        with suppress(OSError):  # a full home folder only costs the next job its compiling
+        # A full disk, or a damaged index that cannot be replaced, only costs another compilation.
+        with suppress(OSError, EOFError, UnpicklingError):
             super().save_overload(sig, data)
 
 
