@@ -4,13 +4,13 @@ import difflib
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import yaml
-from msgspec import inspect
+from msgspec import inspect, structs
 
 from somrpm_cli.config.schema import Config
 from somrpm_cli.config.text import settings
@@ -91,27 +91,14 @@ def changes_in_options(options: Iterable[str]) -> Changes:
 
 
 def changed(base: Config, changes: Changes) -> Config:
-    tree = msgspec.to_builtins(base)
+    by_section: dict[str, Changes] = defaultdict(dict)
     for key, value in changes.items():
         section, _, name = key.rpartition(".")
-        (tree[section] if section else tree)[name] = value
-    try:
-        return msgspec.convert(tree, Config, strict=False)
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        key = re.sub(r"\[.*|`", "", place)
-        if key not in settings():
-            raise ConfigError(f"{problem}.") from None
-        raise ConfigError(
-            f"{key} cannot be {changes.get(key)!r:.80}: {_expected(key, problem)}."
-        ) from None
-
-
-def _expected(key: str, problem: str) -> str:
-    choices = settings()[key].choices
-    if choices and "enum" in problem:
-        return f"choose from {', '.join(choices)}"
-    return problem[0].lower() + problem[1:].replace("`", "").replace("array", "list")
+        by_section[section][name] = value
+    values = structs.asdict(base) | by_section.pop("", {})
+    for section, own in by_section.items():
+        values[section] = type(values[section])(**structs.asdict(values[section]) | own)
+    return Config(**values)
 
 
 def _parse(text: str, source: str) -> Any:

@@ -1,16 +1,58 @@
 """Every setting, with its default, limits and meaning. `somrpm config` and the docs print this."""
 
-from typing import Annotated, Any, Literal
+import os
+from functools import cache
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from msgspec import Meta, Struct
+import msgspec
+from msgspec import Meta, Struct, structs
 
 from somrpm_cli.config.methods import MethodName
+from somrpm_cli.errors import ConfigError
 
 MAX_SOM_SIZE = 128
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A group of settings, which are checked whether they come from a file or from Python."""
+
+    def __post_init__(self) -> None:
+        for field in _fields(type(self)):
+            if (value := getattr(self, field.name)) is not field.default:
+                structs.force_setattr(self, field.name, self._converted(field, value))
+
+    def _converted(self, field: structs.FieldInfo, value: object) -> object:
+        try:
+            plain = msgspec.to_builtins(value, enc_hook=_plain)
+            return msgspec.convert(plain, field.type, strict=False)
+        except (msgspec.ValidationError, TypeError) as error:
+            problem = str(error).partition(" - at")[0].replace("`", "").replace("array", "list")
+        if "enum" in problem and (allowed := choices(field.type)):
+            problem = f"choose from {', '.join(allowed)}"
+        section = type(self).__name__.removesuffix("Config").lower()
+        key = f"{section}.{field.name}".lstrip(".")
+        raise ConfigError(f"{key} cannot be {value!r:.80}: {problem[0].lower()}{problem[1:]}.")
+
+
+_fields = cache(structs.fields)
+
+
+def _plain(value: Any) -> object:
+    """Convert paths, ranges, and NumPy's numbers and arrays."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, range):
+        return list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError("expected a number, a text or a list")
+
+
+def choices(annotation: object) -> list[str]:
+    """Return the words that a setting of this type allows, if it is limited to some."""
+    if get_origin(annotation) is Literal:
+        return sorted(get_args(annotation))
+    return [word for part in get_args(annotation) for word in choices(part)]
 
 
 def about(meaning: str, **limits: Any) -> Meta:
@@ -102,8 +144,9 @@ class SavgolConfig(Section, frozen=True):
     derivative: Annotated[int, about("0 smooths; 1 or 2 differentiate, per band", ge=0, le=10)] = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.window % 2 == 0 or not self.derivative <= self.order < self.window:
-            raise ValueError("window must be odd, with derivative <= order < window")
+            raise ConfigError("savgol.window must be odd, with derivative <= order < window.")
 
 
 Decay = Literal["cosine", "linear"]
@@ -140,14 +183,15 @@ class SomConfig(Section, frozen=True):
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.topology == "hexagonal" and self.size % 2:
-            raise ValueError(
+            raise ConfigError(
                 f"a hexagonal torus needs an even som.size, not {self.size}; "
-                f"use {self.size + 1}, or som.topology=square"
+                f"use {self.size + 1}, or som.topology=square."
             )
         for name in ("sigma", "lr"):
             if getattr(self, f"{name}_min") > getattr(self, f"{name}_max"):
-                raise ValueError(f"som.{name}_min must not exceed som.{name}_max")
+                raise ConfigError(f"som.{name}_min must not exceed som.{name}_max.")
 
 
 class RpmConfig(Section, frozen=True):

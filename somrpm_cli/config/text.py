@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 
 import yaml
-from msgspec import inspect
+from msgspec import inspect, structs
 
-from somrpm_cli.config.schema import Config
+from somrpm_cli.config.schema import Config, choices
 
 COMMENT_COLUMN = 26
 
@@ -21,11 +21,7 @@ class Setting:
     description: str
     kinds: tuple[inspect.Type, ...]  # what it may be, with unions and annotations unwrapped
     path: bool | str  # True, False, or "if it exists"
-
-    @property
-    def choices(self) -> list[str]:
-        kinds = [getattr(kind, "item_type", kind) for kind in self.kinds]
-        return [str(value) for kind in kinds for value in getattr(kind, "values", ())]
+    choices: list[str]
 
 
 def _unwrapped(kind: inspect.Type) -> list[inspect.Type]:
@@ -40,7 +36,7 @@ def settings() -> dict[str, Setting]:
 
     def listed(struct: Any, prefix: str) -> dict[str, Setting]:
         found: dict[str, Setting] = {}
-        for field in struct.fields:
+        for field, declared in zip(struct.fields, structs.fields(struct.cls), strict=True):
             kinds = _unwrapped(field.type)
             if isinstance(kinds[-1], inspect.StructType):
                 found |= listed(kinds[-1], f"{field.name}.")
@@ -48,7 +44,9 @@ def settings() -> dict[str, Setting]:
             notes = [kind for kind in kinds if isinstance(kind, inspect.Metadata)]
             description = (notes[0].extra_json_schema or {})["description"]
             path = next((note.extra["path"] for note in notes if note.extra), False)
-            found[prefix + field.name] = Setting(field.default, description, tuple(kinds), path)
+            found[prefix + field.name] = Setting(
+                field.default, description, tuple(kinds), path, choices(declared.type)
+            )
         return found
 
     return listed(inspect.type_info(Config), "")
@@ -86,6 +84,6 @@ def render_config(config: Config) -> str:
                 lines.append(f"{section + ':':<{COMMENT_COLUMN}} # {summary}")
             current = section
         entry = f"{'  ' * bool(section)}{name}: {render_value(value_of(config, key))}"
-        choices = f" ({', '.join(setting.choices)})" if setting.choices else ""
-        lines.append(f"{entry:<{COMMENT_COLUMN}} # {setting.description}{choices}")
+        allowed = f" ({', '.join(setting.choices)})" if setting.choices else ""
+        lines.append(f"{entry:<{COMMENT_COLUMN}} # {setting.description}{allowed}")
     return "\n".join(lines) + "\n"

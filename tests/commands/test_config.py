@@ -3,13 +3,14 @@ from pathlib import Path
 
 import cubes
 import msgspec
+import numpy as np
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from somrpm_cli.config.loading import changed, changes_in_text, preset_names
-from somrpm_cli.config.schema import Config
+from somrpm_cli.config.schema import Config, InputConfig, RpmConfig, SavgolConfig, SomConfig
 from somrpm_cli.config.text import render_config
 from somrpm_cli.config.text import settings as known_settings
 from somrpm_cli.errors import ConfigError
@@ -145,3 +146,28 @@ def test_the_manual_lists_todays_settings():
     docs = Path(__file__).parents[2] / "docs"
     page = runpy.run_path(str(docs / "make_configuration.py"))["page"]()
     assert (docs / "configuration.md").read_text().strip() == page
+
+
+@pytest.mark.parametrize(
+    ("section", "settings", "words"),
+    [
+        (SomConfig, {"topology": "hex"}, "som.topology cannot be 'hex': choose from hexagonal"),
+        (SomConfig, {"epochs": 0}, "som.epochs cannot be 0"),
+        (SomConfig, {"size": 8.5}, "som.size cannot be 8.5"),
+        (SomConfig, {"sigma_min": np.nan}, "som.sigma_min"),
+        (SavgolConfig, {"window": 4}, "odd"),
+        (RpmConfig, {"rigidity": []}, "rpm.rigidity"),
+        (InputConfig, {"keep_mask": object()}, "input.keep_mask"),
+        (Config, {"preprocess": ["root"]}, "preprocess cannot be .* choose from keenan"),
+        (Config, {"som": {"topology": "hex"}}, "som cannot be"),
+    ],
+)
+def test_settings_built_in_python_are_checked(section, settings, words):
+    with pytest.raises(ConfigError, match=words):
+        section(**settings)
+
+
+def test_settings_built_in_python_may_be_lists_paths_and_numpy_values():
+    built = SomConfig(size=np.int64(8), init_weights=Path("w.npy")), RpmConfig(np.array([0.0, 1]))
+    assert built == (SomConfig(size=8, init_weights="w.npy"), RpmConfig((0.0, 1.0)))
+    assert hash(Config(preprocess=["tic"])) == hash(Config(preprocess=("tic",)))
