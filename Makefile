@@ -37,12 +37,12 @@ $(BIN)/pip:
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
-	$(BIN)/python -m compileall -q somrpm_cli
+	$(BIN)/python -m compileall -q somrpm somrpm_cli
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev,dask]'
-	$(BIN)/python -m compileall -q somrpm_cli
+	$(BIN)/python -m compileall -q somrpm somrpm_cli
 	touch $@ .venv/.installed
 
 clean:

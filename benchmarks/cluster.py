@@ -12,14 +12,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from somrpm_cli.config.schema import Config, SomConfig
-from somrpm_cli.pipeline.job import Job
-from somrpm_cli.pipeline.preparing import prepare
-from somrpm_cli.runtime import Resources
-from somrpm_cli.scratch import Scratch
-from somrpm_cli.shards.memory import plan_memory
-from somrpm_cli.shards.scene import open_scenes
-from somrpm_cli.som.search.planner import Planner
+from somrpm._runtime.limits import Resources
+from somrpm.cleaning import clean_dataset
+from somrpm.config.schema import Config, SomConfig
+from somrpm.engine import open_backend
+from somrpm.engine.scene import open_scenes
+from somrpm.som.search.planner import Planner
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "scale"))
 from dask_cluster import Cluster
@@ -40,14 +38,14 @@ def epoch_seconds(cluster, size, bands, scheduler):
     random, cubes = np.random.default_rng(0), [folder / f"{n}.npy" for n in range(max(WORKERS))]
     for cube in cubes:
         np.save(cube, random.random((2, 4, bands), np.float32))
-    job = Job(Config(som=SomConfig(size=size)), Resources(1, 4 << 30, scheduler=scheduler))
-    with job.backend() as backend, Scratch() as scratch:
-        scenes = open_scenes(cubes, job.config.input, scratch)
-        plan = plan_memory(scenes, job.config, job.resources)
-        corpus = backend.corpus(scenes, plan)
-        prepared = prepare(corpus, job.config)
-        planner, weights = Planner(prepared.sample), random.random((size**2, bands))
-        with backend.training_pixels(corpus, prepared.feed, planner, size**2, plan) as (pixels, _):
+    config = Config(som=SomConfig(size=size))
+    with (
+        open_backend(Resources(1, 4 << 30, scheduler=scheduler)) as backend,
+        backend.dataset(open_scenes(cubes, config.input), config) as dataset,
+    ):
+        cleaned, weights = clean_dataset(dataset), random.random((size**2, bands))
+        planner = Planner(cleaned.sample)
+        with backend.training_pixels(dataset, cleaned.reader, planner) as (pixels, _):
             pixels.sums(weights)
             started = clocks()
             for _ in range(EPOCHS):

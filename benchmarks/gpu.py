@@ -1,4 +1,4 @@
-"""Time training on a CUDA card beside fastersom: PYTHONPATH=. python benchmarks/gpu.py
+"""Time training on a CUDA GPU beside fastersom: PYTHONPATH=. python benchmarks/gpu.py
 
 Seconds from float32 pixels in host memory to weights in host memory: warm, medians of three.
 It needs only NumPy, numba, SciPy and CuPy; without fastersom, it times somrpm alone.
@@ -14,13 +14,13 @@ from types import SimpleNamespace
 import numpy as np
 import scenes
 
-from somrpm_cli.prepare.statistics import value_range
-from somrpm_cli.runtime import default_threads
-from somrpm_cli.som.batch import train_batch
-from somrpm_cli.som.fixed_point import scales_for
-from somrpm_cli.som.search.matcher import Matcher
-from somrpm_cli.som.search.planner import Planner
-from somrpm_cli.threads import map_in_order
+from somrpm._runtime.limits import default_threads
+from somrpm._runtime.threads import map_in_order, use_threads
+from somrpm.preprocessing.statistics import value_range
+from somrpm.som.batch import train_batch
+from somrpm.som.search.accumulator import scales_for
+from somrpm.som.search.bmu import BmuSearch
+from somrpm.som.search.planner import Planner
 
 SAMPLE = Path(__file__).parents[1] / "sample_data" / "indian_pines.img"
 AVERAGED = 6  # the first rows, over which the geometric mean goes
@@ -42,23 +42,24 @@ def cases():
 
 
 def train(pixels, size, epochs):
-    """Start from pixels, as fastersom does. Return the weights, and the pixels on the card."""
-    from somrpm_cli.som.cuda.pixels import CardPixels, Store
+    """Start from pixels, as fastersom does. Return the weights, and the pixels on the GPU."""
+    from somrpm.som.cuda.pixels import GpuPixels, Store
 
     threads, neurons = default_threads(), size**2
     config = SimpleNamespace(
         size=size, epochs=epochs, topology="hexagonal", neighborhood="gaussian",
         sigma_max=0.2, sigma_min=0.05, sigma_decay="cosine",
     )  # fmt: skip
-    store = Store(*pixels.shape, neurons, threads, np.empty)
+    store = Store(*pixels.shape, neurons, np.empty)
 
     def load(block):
         store.add(block)
         return value_range(block)
 
-    ranges = list(map_in_order(load, np.array_split(pixels, threads), threads))
+    with use_threads(threads):
+        ranges = list(map_in_order(load, np.array_split(pixels, threads)))
     scales = scales_for(len(pixels), np.abs(ranges).max(axis=(0, 1)))
-    held = CardPixels(store, scales, neurons)
+    held = GpuPixels(store, scales, neurons)
     start = pixels[np.random.default_rng(0).integers(len(pixels), size=neurons)].astype(float)
     *_, weights = train_batch(held, start, config)
     return weights.get(), held
@@ -71,7 +72,7 @@ def train_peer(pixels, size, epochs):
 
 
 def check(pixels, weights, held):
-    best = Matcher.planned(weights, Planner(pixels), len(pixels)).match(pixels).best
+    best = BmuSearch(weights, Planner(pixels), len(pixels)).find(pixels).bmu
     hits = held.totals(weights).get()[:-1, -1]
     np.testing.assert_array_equal(hits, np.bincount(best, minlength=len(weights)))
 
@@ -84,11 +85,11 @@ def main():
     try:
         import cupy
 
-        card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        gpu = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
     except (ImportError, RuntimeError) as error:
-        print(f"Skipped: no CUDA card or no CuPy ({error})")
+        print(f"Skipped: no CUDA GPU or no CuPy ({error})")
         return
-    print(f"{card}\n\n| Scene | Map | Epochs | fastersom | somrpm | Lead |\n" + "|---" * 6 + "|")
+    print(f"{gpu}\n\n| Scene | Map | Epochs | fastersom | somrpm | Lead |\n" + "|---" * 6 + "|")
     leads = []
     for name, pixels, size, epochs in cases():
         check(pixels, *train(pixels, size, epochs))

@@ -19,17 +19,16 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
-from somrpm_cli.color.fit import fit_palette
-from somrpm_cli.color.scores import score_picture
-from somrpm_cli.color.solid import DEUTERANOPIA, PROTANOPIA
-from somrpm_cli.color.space import linear_to_srgb, to_bytes, to_lab, to_linear
-from somrpm_cli.config.loading import changed, changes_in_options
-from somrpm_cli.config.schema import Config
-from somrpm_cli.prepare.matching import BandMatch
-from somrpm_cli.scratch import Scratch
-from somrpm_cli.shards.corpus import Block, Feed
-from somrpm_cli.shards.scene import open_scenes
-from somrpm_cli.writers.model_archive import read_model
+from somrpm.color.palette import fit_palette
+from somrpm.color.scores import score_picture
+from somrpm.color.solid import DEUTERANOPIA, PROTANOPIA
+from somrpm.color.space import linear_to_srgb, to_bytes, to_lab, to_linear
+from somrpm.config.schema import Config
+from somrpm.config.text import changed
+from somrpm.engine.scene import Block, BlockReader, open_scenes
+from somrpm.model import read_model
+from somrpm.preprocessing.matching import BandMatch
+from somrpm_cli.job import changes_in_options
 
 SHADED = ("color.palette=solid", "color.shading=true")
 RUNS = {
@@ -54,28 +53,25 @@ def run(cube, settings):
 
 
 def preprocessed(cube, settings, preparation):
-    with Scratch() as scratch:
-        (scene,) = open_scenes(
-            [cube], changed(Config(), changes_in_options(settings)).input, scratch
-        )
-        whole = Block(0, 0, 0, slice(0, scene.shape[1]))
-        found, _ = Feed(preparation, BandMatch(preparation.bands.used)).read(scene, whole)
-        return preparation.pixels(found.values)
+    (scene,) = open_scenes([cube], changed(Config(), changes_in_options(settings)).input)
+    whole = Block(0, 0, 0, slice(0, scene.shape[1]))
+    found, _ = BlockReader(preparation, BandMatch(preparation.bands.used)).read(scene, whole)
+    return preparation.pixels(found.values)
 
 
-def pca_colours(pixels):
+def pca_colors(pixels):
     """The three leading scores, each stretched from its 2nd to its 98th percentile."""
-    centred = pixels - pixels.mean(0, dtype=np.float64)
-    scores = centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-4:-1]
+    centered = pixels - pixels.mean(0, dtype=np.float64)
+    scores = centered @ np.linalg.eigh(centered.T @ centered)[1][:, :-4:-1]
     low, high = np.percentile(scores, [2, 98], axis=0)
     return to_bytes(np.clip((scores - low) / (high - low), 0, 1))
 
 
-def neighbour_accuracy(rgb):
-    """Of 15-NN on the sample's colours alone, over five folds."""
+def neighbor_accuracy(rgb):
+    """Of 15-NN on the sample's colors alone, over five folds."""
     with Image.open(SAMPLE.with_name("indian_pines_labels.tif")) as image:
         labels = np.asarray(image).ravel()
-    # In picture order, ties between equal colours would all go to one corner of the scene.
+    # In picture order, ties between equal colors would all go to one corner of the scene.
     known = np.random.default_rng(0).permutation(np.flatnonzero(labels))
     return cross_val_score(KNeighborsClassifier(15), to_lab(rgb[known]), labels[known], cv=5).mean()
 
@@ -90,27 +86,27 @@ def print_fit_times(model):
 
 def compare(cube, settings):
     """Print a table, and return a captioned picture for each row."""
-    colours = {}
+    colors = {}
     for name, own in RUNS.items():
         rgba, model = run(cube, (*settings, *own))
         valid = rgba[..., 3] > 0
-        colours[name] = rgba[valid, :3]
+        colors[name] = rgba[valid, :3]
     for name, view in VIEWS.items():
-        seen = to_linear(colours["colorblind"]) @ np.transpose(view)
-        colours[name] = to_bytes(linear_to_srgb(np.clip(seen, 0, 1)))
+        seen = to_linear(colors["colorblind"]) @ np.transpose(view)
+        colors[name] = to_bytes(linear_to_srgb(np.clip(seen, 0, 1)))
     pixels = preprocessed(cube, settings, model.preparation)
-    colours["PCA stretched to RGB"] = pca_colours(pixels)
+    colors["PCA stretched to RGB"] = pca_colors(pixels)
 
     labelled = cube == SAMPLE and not settings
     print_header(cube.name, "Rank correlation", "Contrast", *(["15-NN"] if labelled else []))
     pictures = {}
-    for name, rgb in colours.items():
+    for name, rgb in colors.items():
         scores = score_picture(pixels, rgb, 0)
         cells = [f"{scores.rank_correlation:.3f}", f"{scores.mean_delta_e:.0f}"]
         rgba[valid, :3] = rgb
         pictures[f"{name}\ncorrelation {cells[0]}, contrast {cells[1]}"] = rgba.copy()
         if labelled:
-            cells.append(f"{neighbour_accuracy(rgb):.3f}")
+            cells.append(f"{neighbor_accuracy(rgb):.3f}")
         print_row(name, *cells)
     print_fit_times(model)
     return list(pictures.items())

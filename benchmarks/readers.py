@@ -26,11 +26,9 @@ from harness import print_header, print_row
 from pyimzml.ImzMLParser import ImzMLParser
 from pyimzml.ImzMLWriter import ImzMLWriter
 
-from somrpm_cli.config.schema import InputConfig
-from somrpm_cli.readers import hdf5, open_cube, tiff  # noqa: F401  (no import is timed)
-from somrpm_cli.scratch import Scratch
-from somrpm_cli.shards.scene import BLOCK_VALUES
-from somrpm_cli.threads import map_in_order
+from somrpm._runtime.threads import map_in_order, use_threads
+from somrpm.engine.scene import BLOCK_VALUES
+from somrpm.io.readers import hdf5, open_cube, tiff  # noqa: F401  (no import is timed)
 
 COLS, BANDS = 1024, 200
 AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
@@ -191,14 +189,14 @@ def cases():
 
 
 def by_somrpm(path, threads):
-    with Scratch() as scratch:
-        cube = open_cube(path, InputConfig(), scratch)
-        step = max(1, BLOCK_VALUES // (cube.cols * cube.bands))
+    cube = open_cube(path)
+    step = max(1, BLOCK_VALUES // (cube.cols * cube.bands))
 
-        def largest(start):
-            return cube.read(start, min(start + step, cube.lines)).max()
+    def largest(start):
+        return cube.read(start, min(start + step, cube.lines)).max()
 
-        return max(map_in_order(largest, range(0, cube.lines, step), threads))
+    with use_threads(threads):
+        return max(map_in_order(largest, range(0, cube.lines, step)))
 
 
 def timed(function, *arguments):

@@ -13,11 +13,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from somrpm_cli.config.methods import METHOD_NAMES
-from somrpm_cli.config.schema import ReductionConfig
-from somrpm_cli.reduction.methods import fit_projection
-from somrpm_cli.reduction.neighbours import Neighbours
-from somrpm_cli.reduction.splits import random_split
+from somrpm.config import METHOD_NAMES
+from somrpm.config.schema import ReductionConfig
+from somrpm.reduction.methods import fit_projection
+from somrpm.reduction.neighbors import Neighbors
+from somrpm.reduction.scoring import random_split
 
 LABELS = SAMPLE.with_name("indian_pines_labels.tif")
 PAPER = {
@@ -52,10 +52,10 @@ def accuracy(seed):
         print_row(f"`{method}`", *cells)
 
 
-def hybrid(pixels, classes, queries):
+def svm_dica(pixels, classes, queries):
     config = ReductionConfig()
     project = fit_projection("svm-dica", pixels, classes, pixels[:0], config, 0)
-    return Neighbours.fit(project(pixels), classes, config.neighbors)(project(queries))
+    return Neighbors.fit(project(pixels), classes, config.neighbors)(project(queries))
 
 
 def tuned_rbf(pixels, classes, queries):
@@ -69,9 +69,9 @@ def speed(seed):
     pixels = np.fromfile(SAMPLE.with_suffix(".img"), "<u2").reshape(len(labels), -1)
     pixels, classes = pixels[labels > 0].astype(np.float32), labels[labels > 0] - 1
     splits = [random_split(classes, 0.1, np.random.default_rng([seed, n, 0])) for n in range(5)]
-    hybrid(pixels[::50], classes[::50], pixels[:9])  # loads the kernels
+    svm_dica(pixels[::50], classes[::50], pixels[:9])  # loads the kernels
     print_header("Fit and predict, one thread", "OA", "Seconds")
-    for name, run in (("`svm-dica` and kNN", hybrid), ("RBF SVM on all bands, tuned", tuned_rbf)):
+    for name, run in (("`svm-dica` and kNN", svm_dica), ("RBF SVM on all bands, tuned", tuned_rbf)):
         results = []
         for train, test in splits:
             started = time.perf_counter()

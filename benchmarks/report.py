@@ -12,12 +12,14 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from somrpm._runtime.threads import use_threads
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "report"))
 from handmade import make_metrics, make_model, make_scene
 
-from somrpm_cli.config.schema import OutputConfig
-from somrpm_cli.pipeline.outputs import write_outputs
-from somrpm_cli.writers.folder import OutputFolder
+from somrpm.config.schema import OutputConfig
+from somrpm_cli.outputs.folder import OutputFolder
+from somrpm_cli.outputs.scene import write_outputs
 
 OUTPUTS = ("png", "similarity", "bmu", "distance", "neurons", "figures", "report")
 
@@ -55,8 +57,8 @@ def main() -> None:
         for name in options.outputs:
             only = OutputConfig(**{each: each == name for each in OUTPUTS})
             start = time.perf_counter()
-            with OutputFolder(Path(root, name), []) as folder:
-                write_outputs(folder, model, scene, only, metrics, options.threads)
+            with use_threads(options.threads), OutputFolder(Path(root, name), []) as folder:
+                write_outputs(folder, model, scene, only, metrics)
                 folder.commit({})
             size = sum(file.stat().st_size for file in folder.path.rglob("[!.]*.*"))
             print(f"{name:12}{time.perf_counter() - start:6.2f} s {size / 1e6:7.1f} MB")

@@ -9,8 +9,8 @@ import numpy as np
 from harness import print_header, print_row
 from scipy.spatial.distance import cdist
 
-from somrpm_cli.rpm.distances import pair_distances
-from somrpm_cli.rpm.stage import Stage, relax
+from somrpm.rpm.distances import pair_distances
+from somrpm.rpm.layout import Stage, relax
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "rpm"))
 import rpm_oracle

@@ -15,21 +15,22 @@ import scenes
 from harness import print_header, print_row, scene
 from threadpoolctl import threadpool_limits
 
-from somrpm_cli.config.schema import SomConfig
-from somrpm_cli.shards.local import LocalPixels, Room
-from somrpm_cli.shards.shelves import SHARD_BYTES
-from somrpm_cli.som.batch import train_batch
-from somrpm_cli.som.fixed_point import scales_for
-from somrpm_cli.som.search.dense import DenseRows
-from somrpm_cli.som.search.planner import Planner
-from somrpm_cli.som.search.sparse import SparseRows
-from somrpm_cli.som.start import start_weights
+from somrpm._runtime.threads import use_threads
+from somrpm.config.schema import SomConfig
+from somrpm.engine.shards import SHARD_BYTES
+from somrpm.som.batch import train_batch
+from somrpm.som.init import initial_weights
+from somrpm.som.search.accumulator import scales_for
+from somrpm.som.search.dense import DenseRows
+from somrpm.som.search.epochs import LocalPixels
+from somrpm.som.search.planner import Planner
+from somrpm.som.search.sparse import SparseRows
 
 TARGET = 1.3
 GIVE_UP = 1.3  # times the quickest run so far
 NEAR_TARGET, LEAST_SECONDS, MOST_TURNS = 1.15, 0.3, 12
 MOST_VALUES = 1e8
-HEADS = (16, 0, 32, 8, 64)
+FORCED_DIMENSIONS = (16, 0, 32, 8, 64)
 # Counts are named with their number in a pixel, which sets the share of zeros.
 KINDS = ("airborne", "minerals", "noise", "sims-30", "sims-1000", "poisson-150")
 COLS = 250
@@ -55,30 +56,30 @@ def make_pixels(kind, count, bands, seed):
     return pixels / np.sqrt(pixels.mean(axis=0) + 1e-9) if name == "poisson" else pixels
 
 
-def seconds_of(pixels, start, config, threads, storage=None, head=None, limit=np.inf):
+def seconds_of(pixels, start, config, threads, storage=None, dimensions=None, limit=np.inf):
     scales = scales_for(len(pixels), np.maximum(pixels.max(axis=0), -pixels.min(axis=0)))
     started = time.perf_counter()
-    planner = Planner(pixels[:: len(pixels) // 2000], storage, head)
+    planner = Planner(pixels[:: len(pixels) // 2000], storage, dimensions)
     parts = np.array_split(pixels, pixels.nbytes // SHARD_BYTES + 1)
     shards = [planner.storage.of(part) for part in parts]
-    held = LocalPixels(shards, scales, planner, len(start), Room(threads, np.empty))
-    for _ in train_batch(held, start, config, threads=threads):
-        if time.perf_counter() - started > limit:
-            return np.inf
+    with use_threads(threads):
+        for _ in train_batch(LocalPixels(shards, scales, planner, len(start)), start, config):
+            if time.perf_counter() - started > limit:
+                return np.inf
     return time.perf_counter() - started
 
 
 def compare(pixels, size, options):
     """Return the least seconds of the choice and of the best forced strategy, and that one."""
     config = SomConfig(size=size, epochs=options.epochs)
-    start = start_weights(pixels[:: len(pixels) // 2000], config, 0)
+    start = initial_weights(pixels[:: len(pixels) // 2000], config, 0)
     measure = partial(seconds_of, pixels, start, config, options.threads)
     storages = [SparseRows] * bool(density(pixels) < 0.6) + [DenseRows]
     forced, chosen = {}, measure()
-    for head, storage in itertools.product(HEADS, storages):
-        if head < min(start.shape):
+    for dimensions, storage in itertools.product(FORCED_DIMENSIONS, storages):
+        if dimensions < min(start.shape):
             limit = GIVE_UP * min(chosen, *forced.values(), np.inf)
-            forced[storage, head] = measure(storage, head, limit)
+            forced[storage, dimensions] = measure(storage, dimensions, limit)
     best = min(forced, key=forced.get)
     rival = forced[best]
     if np.isinf(rival):  # all were given up, so each takes longer than this
@@ -107,8 +108,8 @@ def main():
     options = parser.parse_args()
     threadpool_limits(1)
     small, config = make_pixels("sims-150", 2000, 64, 0), SomConfig(size=4, epochs=6)
-    for storage, head in itertools.product((DenseRows, SparseRows), (0, 8)):  # compiles
-        seconds_of(small, small[:16].astype(float), config, 1, storage, head)
+    for storage, dimensions in itertools.product((DenseRows, SparseRows), (0, 8)):  # compiles
+        seconds_of(small, small[:16].astype(float), config, 1, storage, dimensions)
     print_header("Kind", "Pixels", "Bands", "Non-zero", "Neurons", "Chosen (s)", "Best", "Ratio")
     ratios = []
     for kind, count, bands in itertools.product(options.kinds, options.pixels, options.bands):

@@ -1,8 +1,7 @@
 """Print docs/configuration.md from the schema. A test fails when the page is out of date."""
 
-from somrpm_cli.config.loading import PRESETS, preset_names
-from somrpm_cli.config.schema import Config
-from somrpm_cli.config.text import render_value, settings
+from somrpm.config.schema import Config
+from somrpm.config.text import PRESETS, preset_names, render_value, settings
 
 INTRODUCTION = """\
 # Configuration

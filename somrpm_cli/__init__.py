@@ -1,3 +1,1 @@
-"""Turn a hyperspectral cube into one picture in which similar spectra have similar colours."""
-
-__version__ = "0.2.3"
+"""The `somrpm` command: a thin user of the library, and all that writes its output folders."""

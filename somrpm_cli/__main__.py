@@ -1,3 +1,3 @@
-from somrpm_cli.cli import main
+from somrpm_cli.main import main
 
 main()

@@ -5,7 +5,7 @@ import cubes
 import pytest
 from click.testing import CliRunner
 
-from somrpm_cli.cli import somrpm as commands
+from somrpm_cli.main import cli
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +13,7 @@ def somrpm():
     """Call the real command in this process. A traceback fails the test."""
 
     def call(*arguments):
-        return CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+        return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
 
     return call
 

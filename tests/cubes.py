@@ -4,9 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import time
 import warnings
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import rasterio
 
 PICTURE_ONLY = {f"output.{name}": False for name in ("figures", "report")}
@@ -84,3 +87,24 @@ def command(*arguments):
 
 def process(*arguments, **options):
     return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+def large(folder, gigabytes, maker=materials, bands=200):
+    tile = maker(100, 1000, bands).astype(np.float32)
+    count = round(gigabytes * 1e9 / tile.nbytes)
+    cube = np.lib.format.open_memmap(folder / "large.npy", "w+", "f4", (100 * count, 1000, bands))
+    for index in range(count):
+        cube[100 * index : 100 * index + 100] = tile * (1 + index / count)
+    return folder / "large.npy"
+
+
+def peak_memory(words, **options):
+    """Run a command, and return the most memory that it held, apart from mapped file pages."""
+    job, peak = psutil.Popen(words, **options), 0
+    while job.poll() is None:
+        with suppress(psutil.Error):
+            memory = job.memory_info()
+            peak = max(peak, memory.rss - memory.shared)
+        time.sleep(0.005)
+    assert job.returncode == 0
+    return peak

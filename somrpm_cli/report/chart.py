@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
-from somrpm_cli.arrays import Array
+from somrpm._typing import Array
 from somrpm_cli.report.images import font, one_line, png_bytes
 
 OVERSAMPLING = 2  # Pillow smooths no edges, so we draw larger and shrink
@@ -19,7 +19,7 @@ TICK_SPACING = 60  # at least
 TINY = 1e-300  # a twentieth of a subnormal number may be 0
 TICK_LETTERS = 8  # a longer number gets a smaller font
 
-Colour = str | tuple[int, ...]
+Color = str | tuple[int, ...]
 Span = tuple[float, float]
 
 
@@ -39,15 +39,15 @@ class Figure:
         place = OVERSAMPLING * x, OVERSAMPLING * y
         self._pen.text(place, one_line(text, 80), "black", font(OVERSAMPLING * size), anchor)
 
-    def line(self, points: ArrayLike, colour: Colour = "black", width: float = 1) -> None:
-        self._pen.line(_oversampled(points), colour, round(OVERSAMPLING * width))
+    def line(self, points: ArrayLike, color: Color = "black", width: float = 1) -> None:
+        self._pen.line(_oversampled(points), color, round(OVERSAMPLING * width))
 
-    def polygon(self, points: ArrayLike, colour: Colour) -> None:
-        self._pen.polygon(_oversampled(points), colour)
+    def polygon(self, points: ArrayLike, color: Color) -> None:
+        self._pen.polygon(_oversampled(points), color)
 
-    def dots(self, points: Array, colour: Colour, radius: float) -> None:
+    def dots(self, points: Array, color: Color, radius: float) -> None:
         for point in points:
-            self._pen.ellipse(_oversampled([point - radius, point + radius]), colour)
+            self._pen.ellipse(_oversampled([point - radius, point + radius]), color)
 
     def picture(self, pixels: Array, box: Box) -> None:
         """Stretch RGB or RGBA over a box."""
@@ -56,10 +56,10 @@ class Figure:
         image = Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST).convert("RGBA")
         self._image.paste(image, (left, top), image)
 
-    def legend(self, x: int, y: int, entries: Sequence[tuple[str, Colour]]) -> None:
-        for index, (name, colour) in enumerate(entries):
+    def legend(self, x: int, y: int, entries: Sequence[tuple[str, Color]]) -> None:
+        for index, (name, color) in enumerate(entries):
             middle = y + LINE * index
-            self.line([(x, middle), (x + 16, middle)], colour, 4)
+            self.line([(x, middle), (x + 16, middle)], color, 4)
             self.text(x + 24, middle, name, size=SMALL)
 
     def png(self) -> bytes:
@@ -101,14 +101,14 @@ class Panel:
             figure.line([(left - TICK, y), (left, y)])
             figure.text(left - TICK - 3, y, label, "rm", _tick_size(label))
 
-    def curve(self, x: Array, y: Array, colour: Colour, width: float = 1.5) -> None:
+    def curve(self, x: Array, y: Array, color: Color, width: float = 1.5) -> None:
         """Join the points, with a gap at each that is not finite. A lone point becomes a dot."""
         points = self.places(x, y)
         for run in finite_runs(points):
             if len(run) == 1:
-                self.figure.dots(run, colour, 1 + width)
+                self.figure.dots(run, color, 1 + width)
             else:
-                self.figure.line(run, colour, width)
+                self.figure.line(run, color, width)
 
 
 def _tick_size(label: str) -> int:

@@ -1,13 +1,20 @@
-"""What all drawn pictures share: the font, names that fit a line, and PNG.
+"""Pictures drawn with Pillow: their font, a region's overlay, and a contact sheet.
 
-Pillow draws them. With matplotlib, the same figures took a third of a short run.
+With matplotlib, the same figures took a third of a short run.
 """
 
 import io
+import math
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
 
-from PIL import Image, ImageFont
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from somrpm._typing import Array
+from somrpm.color import Palette
+from somrpm.mapping import NO_NEURON, SceneMap
 
 FONT = "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"  # Pillow's own has no Greek or subscripts
 
@@ -28,3 +35,78 @@ def png_bytes(image: Image.Image) -> bytes:
     data = io.BytesIO()
     image.save(data, "png", compress_level=1)
     return data.getvalue()
+
+
+GRAY_BY_LIGHTNESS = 0.9  # L* of 100 becomes 90 of 255
+PIXELS_PER_OUTLINE = 600  # so that it still shows when a large picture is fitted to a screen
+
+
+class Overlay:
+    """Of one slice. The three planes are (rows, cols), and may be larger than memory."""
+
+    def __init__(self, palette: Palette, bmu: Array, selected: Array, drawn: Array) -> None:
+        self.shape: tuple[int, int] = bmu.shape
+        self._bmu, self._selected, self._drawn = bmu, selected, drawn
+        table = np.zeros((2, NO_NEURON + 1, 4), np.uint8)
+        rest, region = table[:, : len(palette.rgb)]
+        rest[:], region[:] = 255, 255
+        rest[:, :3], region[:, :3] = palette.lab[:, :1].clip(0) * GRAY_BY_LIGHTNESS, palette.rgb
+        self._colors = table.view(np.uint32)[..., 0]
+
+    def rows(self, start: int, stop: int) -> Array:
+        """Return RGBA. The outline runs just outside the drawn pixels, so it hides none of them."""
+        colors = self._colors[self._selected[start:stop].view(np.uint8), self._bmu[start:stop]]
+        width = 1 + max(self.shape) // PIXELS_PER_OUTLINE
+        margins = (max(width - start, 0), max(stop + width - self.shape[0], 0)), (width, width)
+        drawn = np.pad(self._drawn[max(start - width, 0) : stop + width], margins)
+        inner, near = slice(width, -width), np.zeros(colors.shape, bool)
+        for shift in range(2 * width + 1):
+            near |= drawn[shift:, inner][: len(near)] | drawn[inner, shift:][:, : self.shape[1]]
+        colors[near & ~drawn[inner, inner]] = 0xFFFFFFFF
+        return np.ascontiguousarray(colors)[..., None].view(np.uint8)
+
+
+SIDES = (120, 320)  # of a tile: the least and the most
+TILE_PIXELS = 8_000_000  # all tiles together
+MOST_COLUMNS, MOST_ROWS = 8, 9  # beyond those rows, several stand side by side
+GAP, LINE, FONT_SIZE = 12, 18, 13
+CAPTION_LETTERS = 60
+
+
+def tile_side(count: int) -> int:
+    return min(max(math.isqrt(TILE_PIXELS // count), SIDES[0]), SIDES[1])
+
+
+def thumbnail(scene: SceneMap, palette: Palette, side: int) -> Array:
+    """Pick the middle slice's pixels, to that longer side: a mean would be no neuron's color."""
+    depth, *shape = scene.bmu.shape
+    thinned = slice(None, None, max(1, max(shape) // (2 * side)))
+    picture = Image.fromarray(scene.picture(palette, (depth // 2, thinned, thinned), shade=True))
+    rows, cols = (max(1, round(length * side / max(shape))) for length in shape)
+    return np.asarray(picture.resize((cols, rows), Image.Resampling.NEAREST))
+
+
+def contact_sheet(
+    tiles: Sequence[Array | None], captions: Sequence[Sequence[str]], across: int
+) -> bytes:
+    """Return a PNG with `across` tiles in a row, if that makes a sheet that one can read."""
+    if across > MOST_COLUMNS:
+        across = MOST_COLUMNS
+    elif across == 1 or len(tiles) > MOST_ROWS * across:
+        across *= math.ceil(math.sqrt(len(tiles)) / across)
+    letters = font(FONT_SIZE)
+    texts = [[one_line(line, CAPTION_LETTERS) for line in caption] for caption in captions]
+    tall, wide = np.max([tile.shape[:2] for tile in tiles if tile is not None], axis=0).tolist()
+    longest = max(math.ceil(letters.getlength(line)) for text in texts for line in text)
+    width, height = max(wide, longest) + GAP, tall + LINE * len(texts[0]) + 2 * GAP
+    size = GAP + across * width, GAP + math.ceil(len(tiles) / across) * height
+    sheet = Image.new("RGB", size, "white")
+    pen = ImageDraw.Draw(sheet)
+    for index, (tile, text) in enumerate(zip(tiles, texts, strict=True)):
+        left, top = GAP + index % across * width, GAP + index // across * height
+        if tile is not None:
+            picture = Image.fromarray(tile)
+            sheet.paste(picture, (left, top), picture)
+        for number, line in enumerate(text):
+            pen.text((left, top + tall + 4 + LINE * number), line, "black", letters)
+    return png_bytes(sheet)

@@ -1,17 +1,44 @@
-"""Values to show on the SOM's grid."""
+"""Values for each neuron, to show on the grid, and where one color hides different spectra."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
-from somrpm_cli.arrays import Array
-from somrpm_cli.model import Model
-from somrpm_cli.report.memo import for_last_model
+from somrpm._typing import Array
+from somrpm.color import Palette
+from somrpm.mapping import SceneMap, strips
+from somrpm.model import Model
+from somrpm.preprocessing.statistics import telling_columns
 
 CANDIDATE_BANDS = 512
 
 
+R = TypeVar("R")
+
+
+def for_last_model(function: Callable[[Model], R]) -> Callable[[Model], R]:
+    """Keep what depends only on the model, while `apply` goes through many cubes."""
+    last: list[tuple[Model, R]] = []
+
+    @wraps(function)
+    def remembered(model: Model) -> R:
+        for known, result in last:
+            if known is model:
+                return result
+        result = function(model)
+        last[:] = [(model, result)]
+        return result
+
+    return remembered
+
+
 @for_last_model
 def u_matrix(model: Model) -> Array:
-    """Return each neuron's mean distance, in weights, to its neighbours on the torus."""
+    """Return each neuron's mean distance, in weights, to its neighbors on the torus."""
     grid, weights = model.som.grid, model.som.weights
     steps = np.arange(-1, 2)
     result = np.empty(grid.neurons)
@@ -19,7 +46,7 @@ def u_matrix(model: Model) -> Array:
         rows = (row + steps) % grid.size
         cols = (neurons[:, None] + steps) % grid.size
         around = np.sort((rows[:, None] * grid.size + cols[:, None, :]).reshape(grid.size, -1))
-        counted = grid.are_neighbours(neurons[:, None], around) & (around != neurons[:, None])
+        counted = grid.are_neighbors(neurons[:, None], around) & (around != neurons[:, None])
         counted[:, 1:] &= around[:, 1:] != around[:, :-1]  # a torus of side 2 meets itself
         distances = np.linalg.norm(weights[around] - weights[neurons, None], axis=2)
         result[neurons] = (distances * counted).sum(1) / counted.sum(1)
@@ -39,21 +66,75 @@ def telling_bands(model: Model, count: int) -> list[int]:
     shares = model.som.hits / model.som.hits.sum()
     candidates = np.argsort(-band_variances(model), kind="stable")[:CANDIDATE_BANDS]
     planes = model.som.weights[:, candidates]
-    centred = (planes - shares @ planes) * np.sqrt(shares)[:, None]
-    return candidates[telling_columns(centred, count)].tolist()
+    centered = (planes - shares @ planes) * np.sqrt(shares)[:, None]
+    return candidates[telling_columns(centered, count)].tolist()
 
 
-def telling_columns(centred: Array, count: int) -> list[int]:
-    """Pick up to `count` columns, each for the most variance that the earlier ones leave.
+ALIKE_DELTA_E = 10
+LISTED_PAIRS = 6
+MOST_PRODUCTS = 2e9  # beyond this, partners are sought in a random projection of the weights
+PROJECTED_BANDS = 48
 
-    The plain top of the variances would be neighbouring bands that all show the same.
-    """
-    left, negligible, chosen = centred, 1e-12 * (centred**2).sum(), []
-    for _ in range(count):
-        variances = (left**2).sum(0)
-        best = int(variances.argmax())
-        if variances[best] <= negligible:
-            break
-        chosen.append(best)
-        left = left - np.outer(left[:, best], left[:, best] @ left / variances[best])
-    return chosen
+
+@dataclass(frozen=True)
+class Yardstick:
+    different: float  # neurons further apart than this hold very different spectra
+    far: float  # a pixel further than this from its neuron is not described by it
+    features: Array  # a row for each neuron, about as far apart as the weights, over `different`
+
+
+@for_last_model
+def yardstick(model: Model) -> Yardstick:
+    """Measure by the RMS distance between two pixels' neurons, but never by less than the noise."""
+    weights, noise = model.som.weights, model.som.quantization_error
+    spread = math.sqrt(2 * band_variances(model).sum())
+    different = max(spread, noise) or 1.0
+    features = weights
+    if len(weights) * weights.size > MOST_PRODUCTS and weights.shape[1] > PROJECTED_BANDS:
+        directions = np.random.default_rng(0).normal(size=(weights.shape[1], PROJECTED_BANDS))
+        features = weights @ directions / math.sqrt(PROJECTED_BANDS)
+    features = ((features - features.mean(0)) / different).astype(np.float32)
+    return Yardstick(different, max(spread / 2, 2 * noise), features)
+
+
+def _squared_distances(points: Array, others: Array) -> Array:
+    return (points**2).sum(1)[:, None] + (others**2).sum(1) - 2 * points @ others.T
+
+
+def look_alikes(model: Model, palette: Palette, hits: Array) -> dict[str, Any]:
+    """Find the occupied neurons that have a very different one in nearly their color."""
+    scale, weights = yardstick(model), model.som.weights
+    occupied = np.flatnonzero(hits)
+    occupied = occupied[np.argsort(palette.lab[occupied, 1], kind="stable")]
+    lab, features = palette.lab[occupied].astype(np.float32), scale.features[occupied]
+    found: list[tuple[Any, ...]] = []
+    for start in range(0, len(occupied), 128):
+        block = slice(start, start + 128)
+        reach = lab[block][[0, -1], 1] + [-ALIKE_DELTA_E, ALIKE_DELTA_E]
+        near = slice(*np.searchsorted(lab[:, 1], reach))  # sorted by a*, so only these can be alike
+        alike = _squared_distances(lab[block], lab[near]) < ALIKE_DELTA_E**2
+        apart = np.where(alike, _squared_distances(features[block], features[near]), -1)
+        neurons, partners = occupied[block], occupied[near][apart.argmax(1)]
+        ratios = np.linalg.norm(weights[neurons] - weights[partners], axis=1) / scale.different
+        found += zip(
+            *(part[ratios > 1].tolist() for part in (ratios, neurons, partners)), strict=True
+        )
+
+    pairs: list[dict[str, Any]] = []
+    listed: set[int] = set()
+    for ratio, *pair in sorted(found, reverse=True):
+        if len(pairs) < LISTED_PAIRS and listed.isdisjoint(pair):
+            listed.update(pair)
+            delta_e = float(np.linalg.norm(palette.lab[pair[0]] - palette.lab[pair[1]]))
+            pairs.append({"neurons": sorted(pair), "ratio": ratio, "deltaE": delta_e})
+    return {"neurons": sorted({neuron for _, *pair in found for neuron in pair}), "pairs": pairs}
+
+
+def far_pixels(model: Model, scene: SceneMap) -> Array:
+    """Count each neuron's pixels that lie far from it, in the whole scene."""
+    counts, limit = np.zeros(model.som.grid.neurons, np.int64), yardstick(model).far
+    for where in strips(scene.bmu.shape):
+        counts += np.bincount(
+            scene.bmu[where][scene.distance[where] > limit], minlength=len(counts)
+        )
+    return counts

@@ -1,29 +1,29 @@
 """report.html: one page that holds its data, style and script, and makes no request."""
 
 import json
+import math
 import shlex
 from functools import cache
 from importlib.resources import files
+from itertools import groupby
 from typing import Any
 
 import jinja2
 import msgspec
 import numpy as np
 
-from somrpm_cli.color.palette import Palette
-from somrpm_cli.config.schema import Config
-from somrpm_cli.config.text import render_config
-from somrpm_cli.model import Model
-from somrpm_cli.report import facts, hidden
-from somrpm_cli.report.layers import picture_layers
-from somrpm_cli.report.model_data import all_palettes, model_data
-from somrpm_cli.report.packing import pack
-from somrpm_cli.report.spectra import spectra_data
-from somrpm_cli.scene_map import SceneMap
+from somrpm.color import Palette
+from somrpm.config.schema import Config
+from somrpm.config.text import render_config
+from somrpm.mapping import SceneMap
+from somrpm.model import Model
+from somrpm.preprocessing.bands import BandChoice
+from somrpm_cli.report.neuron_maps import ALIKE_DELTA_E, far_pixels, look_alikes, yardstick
+from somrpm_cli.report.page_data import all_palettes, model_data, pack, picture_layers, spectra_data
 
 DATA_CHARACTERS = 24_300_000  # so that the page stays under 25 MB
 SCRIPTS = (
-    "data", "dom", "regions", "painting", "viewer", "lattice", "plot", "cards", "panels", "main",
+    "data", "dom", "regions", "render", "viewer", "lattice", "plot", "cards", "panels", "main",
 )  # fmt: skip
 
 
@@ -43,37 +43,115 @@ def _palette_data(model: Model, scene: SceneMap, palette: Palette) -> dict[str, 
     name = palette.name
     if palette.rigidity is not None and len(model.layouts) > 1:
         name += f", rigidity {palette.rigidity:g}"
-    alike = hidden.look_alikes(model, palette, scene.hits)
+    alike = look_alikes(model, palette, scene.hits)
     neurons = pack(np.array(alike["neurons"], np.uint16))
     return {"name": name, "rgb": pack(palette.rgb), "alike": neurons, "pairs": alike["pairs"]}
 
 
-def render_report(
-    model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str, threads: int
-) -> str:
+def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str) -> str:
     """`run_folder` is what the page's `somrpm roi` commands name."""
     bands = model.preparation.bands
-    picture = picture_layers(scene, model.som.quantization_error, threads)
+    picture = picture_layers(scene, model.som.quantization_error)
     data: dict[str, Any] = {
         "runFolder": shlex.quote(run_folder),
         "picture": picture,
         "map": model_data(model),
         "hits": pack(scene.hits.astype(np.float64)),
         "palettes": [_palette_data(model, scene, palette) for palette in all_palettes(model)],
-        "falseColourBands": [bands.label(band) for band in bands.used[scene.false_color_bands]],
-        "farDistance": hidden.yardstick(model).far,
-        "farPixels": pack(hidden.far_pixels(model, scene).astype(np.float64)),
+        "falseColorBands": [bands.label(band) for band in bands.used[scene.false_color_bands]],
+        "farDistance": yardstick(model).far,
+        "farPixels": pack(far_pixels(model, scene).astype(np.float64)),
     }
-    data["spectra"] = spectra_data(model, scene, DATA_CHARACTERS - len(json.dumps(data)), threads)
+    data["spectra"] = spectra_data(model, scene, DATA_CHARACTERS - len(json.dumps(data)))
     return _template().render(
         name=scene.name,
         data=data,
         metrics=metrics,
         bands=bands,
         som=model.config.som,
-        alike_delta_e=hidden.ALIKE_DELTA_E,
-        notices=facts.notices(picture, data["spectra"]),
-        explained=facts.explained_metrics(metrics),
-        dropped=facts.dropped_bands(bands),
+        alike_delta_e=ALIKE_DELTA_E,
+        notices=notices(picture, data["spectra"]),
+        explained=explained_metrics(metrics),
+        dropped=dropped_bands(bands),
         config=render_config(msgspec.convert(metrics["config"], Config)),
     )
+
+
+MOST_DROPPED_ROWS = 2000
+MEANINGS = (
+    ("color.rank_correlation", "Rank correlation",
+     "How well two pixels' colour difference follows their spectral difference; 1 is perfect."),
+    ("color.mean_delta_e", "Contrast",
+     "The mean CIELAB difference (ΔE) between two pixels; about 2 is just visible."),
+    ("som.quantization_error", "Quantization error",
+     "How far a pixel typically lies from its neuron, in preprocessed units; lower is closer."),
+    ("som.topographic_error", "Topographic error",
+     "The share of pixels whose two nearest neurons are not neighbours; 0 is a map with no folds."),
+    ("pixels.total", "Pixels", "All of the cube's pixels."),
+    ("pixels.valid", "Valid pixels",
+     "Those with data that no mask leaves out; only they have a colour."),
+    ("pixels.spikes", "Spikes",
+     "Extreme pixels: coloured, but kept out of training and of every mean."),
+    ("pixels.novel", "Novel pixels",
+     "Those further from their neuron than 99.9% of the training pixels were."),
+    ("bands.total", "Bands", "All of the cube's bands."),
+    ("bands.used", "Used bands", "Those left after cleaning."),
+    ("seconds.read", "Reading, s", "Time to read and prepare the cube."),
+    ("seconds.som", "SOM, s", "Time to train the map."),
+    ("seconds.rpm", "RPM, s", "Time to spread the neurons over the ring."),
+)  # fmt: skip
+
+
+def _number(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return "undefined"
+    return f"{value:,.0f}" if value == int(value) or 1000 <= value < 1e12 else f"{value:.3g}"
+
+
+def explained_metrics(metrics: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Return the name, value and meaning of each metric that this command measured."""
+    rows = []
+    for key, name, meaning in MEANINGS:
+        section, field = key.split(".")
+        if field in metrics.get(section, {}):
+            rows.append((name, _number(metrics[section][field]), meaning))
+    return rows
+
+
+def dropped_bands(bands: BandChoice) -> list[tuple[str, str, str]]:
+    """Return the numbers, labels and reason of each run of bands dropped for one reason."""
+    rows = []
+    for reason, run in groupby(range(bands.total), bands.reasons.__getitem__):
+        if reason:
+            first, *rest = run
+            ends = [first, *rest[-1:]]
+            numbers = "-".join(str(band + 1) for band in ends)
+            rows.append((numbers, " to ".join(map(bands.label, ends)), reason))
+    if len(rows) > MOST_DROPPED_ROWS:
+        rows[MOST_DROPPED_ROWS:] = [("…", "", "metrics.json lists the rest")]
+    return rows
+
+
+def notices(picture: dict[str, Any], spectra: dict[str, Any]) -> list[str]:
+    """Say where the page holds less than the other outputs do."""
+    step, coarse, slice_step = picture["step"], picture["coarseStep"], picture["sliceStep"]
+    lines = []
+    if step > 1 or slice_step > 1:
+        kept = [f"one pixel of each {step} \N{MULTIPLICATION SIGN} {step}"] * (step > 1)
+        kept += [f"one slice in {slice_step}"] * (slice_step > 1)
+        lines.append(
+            f"This page shows a reduced picture: {' and '.join(kept)}. "
+            "Coordinates and commands are those of the full-size picture."
+        )
+    if coarse > step:
+        lines.append(
+            "Distance, false colour and shading are reduced to "
+            f"one value for each {coarse} \N{MULTIPLICATION SIGN} {coarse} pixels."
+        )
+    if spectra["shownBands"] < spectra["usedBands"]:
+        which = "those that vary most" if spectra["sticks"] else "evenly spaced"
+        lines.append(
+            f"Spectra show {spectra['shownBands']:,} of the {spectra['usedBands']:,} used bands "
+            f"({which}); neurons.csv has all."
+        )
+    return lines

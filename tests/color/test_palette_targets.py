@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-import colour_oracle as oracle
+import color_oracle as oracle
 import numpy as np
 import pytest
 import tifffile
@@ -45,7 +45,7 @@ def test_solid_keeps_true_distances(picture):
     assert correlation >= 0.98 and contrast >= 55
 
 
-def test_shaded_colours_tell_the_crops_apart(picture):
+def test_shaded_colors_tell_the_crops_apart(picture):
     lab = oracle.lab_of(picture(SAMPLE, "color.palette=solid", "color.shading=true"))
     assert oracle.scores(SPECTRA, lab)[0] >= 0.99
     with Image.open(SAMPLE.with_name("indian_pines_labels.tif")) as image:
@@ -64,7 +64,7 @@ def test_colorblind_holds_for_dichromats(picture):
 
 
 @pytest.mark.parametrize("strength", [0.1, 0.3, 1])
-def test_rare_materials_with_their_own_neurons_get_their_own_colours(picture, tmp_path, strength):
+def test_rare_materials_with_their_own_neurons_get_their_own_colors(picture, tmp_path, strength):
     random = np.random.default_rng(1)
     material = np.arange(125) // 25
     spectra = 5 + random.normal(0, 0.02, (12_125, 40))

@@ -1,4 +1,4 @@
-import colour_oracle as oracle
+import color_oracle as oracle
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,12 +6,11 @@ from hypothesis import strategies as st
 from scipy.optimize import rosen, rosen_der
 from scipy.spatial.distance import pdist, squareform
 
-from somrpm_cli.color.fit import fit_palette, fit_palettes
-from somrpm_cli.color.lbfgs import minimise
-from somrpm_cli.color.solid import AUDIENCES, MOST_FITTED_NEURONS
-from somrpm_cli.color.stress import Stress, brightness
-from somrpm_cli.config.schema import ColorConfig, Config, RpmConfig
-from somrpm_cli.rpm.layout import Layout
+from somrpm.color.lbfgs import minimize
+from somrpm.color.palette import fit_palette, fit_palettes
+from somrpm.color.solid import AUDIENCES, MOST_FITTED_NEURONS, Stress, brightness
+from somrpm.config.schema import ColorConfig, Config, RpmConfig
+from somrpm.rpm.layout import Layout
 
 FREE_PALETTES = ["solid", "colorblind"]
 
@@ -31,7 +30,7 @@ def cloud(neurons, deviations=(3, 1.5, 0.5), seed=0):
     return random.uniform(-1, 1, (neurons, len(deviations))) * deviations @ axes.T
 
 
-def test_no_colour_of_the_ring_is_clipped():
+def test_no_color_of_the_ring_is_clipped():
     places = np.mgrid[0:1:400j, 0:1:400j].reshape(2, -1).T
     palette = fit_palette("torus", None, None, layout_of(places), Config())
     linear = oracle.linear_of(palette.lab)
@@ -39,7 +38,7 @@ def test_no_colour_of_the_ring_is_clipped():
     assert np.linalg.norm(oracle.lab_of(palette.rgb) - palette.lab, axis=1).max() < 1
 
 
-def test_ring_colours_follow_their_formulas():
+def test_ring_colors_follow_their_formulas():
     layout = layout_of([[0, 0.5], [0.25, 0.25]])  # (1/2, 0, 0) and (0, 1/3, 1/6)
     torus, rgb = (fit_palette(name, None, None, layout, Config()) for name in ("torus", "rgb"))
     expected = [
@@ -91,7 +90,7 @@ def test_stress_and_its_gradient_equal_the_oracle(name, neurons):
 
 
 def test_lbfgs_follows_a_curved_valley():
-    _, point = minimise(lambda x: (rosen(x), rosen_der(x)), np.zeros(10), np.full(10, 1e-3), 150)
+    _, point = minimize(lambda x: (rosen(x), rosen_der(x)), np.zeros(10), np.full(10, 1e-3), 150)
     np.testing.assert_allclose(point, 1, atol=1e-5)
 
 
@@ -116,7 +115,7 @@ def test_colorblind_keeps_a_plane_for_dichromats(vision):
 
 @pytest.mark.parametrize("neurons", [256, MOST_FITTED_NEURONS + 100])
 @pytest.mark.parametrize("remoteness", [5, 100, 10_000])
-def test_rare_neurons_keep_colours_of_their_own(remoteness, neurons):
+def test_rare_neurons_keep_colors_of_their_own(remoteness, neurons):
     random = np.random.default_rng(remoteness)
     weights, hits = random.normal(size=(neurons, 30)), np.full(neurons, 50)
     weights[:5] *= remoteness
@@ -141,7 +140,7 @@ def test_solid_follows_the_metric():
 
 
 @pytest.mark.parametrize("name", FREE_PALETTES)
-def test_the_weights_scale_changes_no_colour(name):
+def test_the_weights_scale_changes_no_color(name):
     weights = cloud(36)
     for scale in (2.0**-67, 2.0**67):
         np.testing.assert_array_equal(fit(name, weights * scale).rgb, fit(name, weights).rgb)
@@ -155,7 +154,7 @@ def test_the_weights_scale_changes_no_colour(name):
     occupied=st.integers(1, 4),
     exponent=st.floats(0.01, 4),
 )
-def test_few_kinds_of_neuron_get_a_colour_each(name, neurons, kinds, occupied, exponent):
+def test_few_kinds_of_neuron_get_a_color_each(name, neurons, kinds, occupied, exponent):
     kind = np.arange(neurons) % kinds
     hits = 1000 * (np.arange(neurons) < occupied)
     config = Config(color=ColorConfig(exponent=exponent))

@@ -1,10 +1,10 @@
-import colour_oracle as oracle
+import color_oracle as oracle
 import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from somrpm_cli.color.scores import Scores, score_picture
-from somrpm_cli.rpm.ranks import rank_correlation, unit_ranks
+from somrpm.color.scores import Scores, score_picture
+from somrpm.preprocessing.statistics import rank_correlation, unit_ranks
 
 
 @pytest.mark.parametrize("levels", [3, 10**9])

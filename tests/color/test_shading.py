@@ -1,13 +1,13 @@
-import colour_oracle as oracle
+import color_oracle as oracle
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from skimage.color import lab2rgb
 
-from somrpm_cli.color.gamut import lab_to_bytes
-from somrpm_cli.color.palette import Palette
-from somrpm_cli.color.shading import fit_shading
+from somrpm.color import Palette
+from somrpm.color.shading import fit_shading
+from somrpm.color.space import lab_to_bytes
 
 
 def scene(neurons=81, bands=37):
@@ -30,21 +30,21 @@ def test_shading_equals_ridge_regression(neurons, bands, scale, offset):
         linear_map = np.linalg.solve(x.T @ x + ridge * np.eye(bands), x.T @ y)
         expected[bmu == neuron] += (pixels[bmu == neuron] - weights[neuron]) @ linear_map
     shading = fit_shading(weights * scale + offset, palette)
-    rgb = shading.colours(pixels * np.float32(scale), bmu, weights * scale)
+    rgb = shading.colors(pixels * np.float32(scale), bmu, weights * scale)
     assert np.linalg.norm(oracle.lab_of(rgb) - expected, axis=1).max() < 0.7
 
 
 def test_a_pixel_does_not_depend_on_its_block():
     weights, palette, pixels, bmu = scene()
     shading = fit_shading(weights, palette)
-    pieces = [shading.colours(pixels[i : i + 7], bmu[i : i + 7], weights) for i in range(0, 500, 7)]
-    np.testing.assert_array_equal(np.vstack(pieces), shading.colours(pixels, bmu, weights))
+    pieces = [shading.colors(pixels[i : i + 7], bmu[i : i + 7], weights) for i in range(0, 500, 7)]
+    np.testing.assert_array_equal(np.vstack(pieces), shading.colors(pixels, bmu, weights))
 
 
-def test_equal_neurons_give_their_plain_colours():
+def test_equal_neurons_give_their_plain_colors():
     weights, palette, pixels, bmu = scene()
     weights[:] = 0.1
-    rgb = fit_shading(weights, palette).colours(pixels, bmu, weights)
+    rgb = fit_shading(weights, palette).colors(pixels, bmu, weights)
     np.testing.assert_array_equal(rgb, palette.rgb[bmu])
 
 
@@ -52,22 +52,22 @@ def test_a_spike_goes_only_so_far():
     weights, palette, pixels, bmu = scene()
     shading = fit_shading(weights * 1e-6, palette)
     far, further, overflowing = (
-        shading.colours(np.sign(pixels) * np.float32(size), bmu, weights * 1e-6)
+        shading.colors(np.sign(pixels) * np.float32(size), bmu, weights * 1e-6)
         for size in (2.0**10, 2.0**70, 3e38)
     )
     assert np.abs(far.astype(int) - further).max() <= 1
     np.testing.assert_array_equal(overflowing, palette.rgb[bmu])
 
 
-def test_colours_of_the_gamut_come_back_exactly():
-    greys = np.repeat(np.arange(256)[:, None], 3, 1)
-    rgb = np.vstack([greys, np.random.default_rng(0).integers(256, size=(200_000, 3))])
+def test_colors_of_the_gamut_come_back_exactly():
+    grays = np.repeat(np.arange(256)[:, None], 3, 1)
+    rgb = np.vstack([grays, np.random.default_rng(0).integers(256, size=(200_000, 3))])
     np.testing.assert_array_equal(lab_to_bytes(oracle.lab_of(rgb).T.copy()), rgb)
 
 
 @pytest.mark.filterwarnings("ignore:Conversion from CIE-LAB")
 @pytest.mark.parametrize("spread", [5, 15])
-def test_strays_land_nearer_to_the_closest_colour_than_by_clipping(spread):
+def test_strays_land_nearer_to_the_closest_color_than_by_clipping(spread):
     random = np.random.default_rng(0)
     cube = np.mgrid[0:255:52j, 0:255:52j, 0:255:52j].reshape(3, -1).T
     gamut = oracle.lab_of(cube)

@@ -9,11 +9,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from somrpm_cli.config.loading import changed, changes_in_text, preset_names
-from somrpm_cli.config.schema import Config, InputConfig, RpmConfig, SavgolConfig, SomConfig
-from somrpm_cli.config.text import render_config
-from somrpm_cli.config.text import settings as known_settings
-from somrpm_cli.errors import ConfigError
+from somrpm.config.schema import Config, InputConfig, RpmConfig, SavgolConfig, SomConfig
+from somrpm.config.text import changed, changes_in_text, preset_names, render_config
+from somrpm.config.text import settings as known_settings
+from somrpm.errors import ConfigError
 
 TYPED = "# 21 °C\nsom:\n  size: 8\n  sigma_min: 1e-2\nbands:\n  exclude: [104-108, 010]\n"
 

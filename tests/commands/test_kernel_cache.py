@@ -8,23 +8,23 @@ from pathlib import Path
 
 import pytest
 
-import somrpm_cli
+import somrpm
 
 KERNEL = """
-from somrpm_cli.jit import kernel
-from somrpm_cli.rpm.constant import VALUE
+from somrpm._runtime.jit import kernel
+from somrpm.rpm.constant import VALUE
 
 @kernel
 def value():
     return VALUE
 """
-CALL = "from somrpm_cli.color.trial import value; print(value(), len(value.stats.cache_hits))"
+CALL = "from somrpm.color.trial import value; print(value(), len(value.stats.cache_hits))"
 
 
 @pytest.fixture
 def package(tmp_path):
-    copy = tmp_path / "somrpm_cli"
-    shutil.copytree(Path(somrpm_cli.__file__).parent, copy, ignore=lambda *_: ["__pycache__"])
+    copy = tmp_path / "somrpm"
+    shutil.copytree(Path(somrpm.__file__).parent, copy, ignore=lambda *_: ["__pycache__"])
     (copy / "color/trial.py").write_text(KERNEL)
     (copy / "rpm/constant.py").write_text("VALUE = 1")
     return copy

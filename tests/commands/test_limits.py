@@ -6,14 +6,13 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import cubes
 import numpy as np
-import psutil
 import pytest
 
+import somrpm
 import somrpm_cli
 
 stress = pytest.mark.stress
@@ -24,24 +23,7 @@ def capped(kind, limit):
 
 
 def peak_of(*arguments, **options):
-    """Run a command, and return the most memory that it held, apart from mapped file pages."""
-    job, peak = psutil.Popen(cubes.command(*arguments), **options), 0
-    while job.poll() is None:
-        with suppress(psutil.Error):
-            memory = job.memory_info()
-            peak = max(peak, memory.rss - memory.shared)
-        time.sleep(0.005)
-    assert job.returncode == 0
-    return peak
-
-
-def large(folder, gigabytes, maker=cubes.materials, bands=200):
-    tile = maker(100, 1000, bands).astype(np.float32)
-    count = round(gigabytes * 1e9 / tile.nbytes)
-    cube = np.lib.format.open_memmap(folder / "large.npy", "w+", "f4", (100 * count, 1000, bands))
-    for index in range(count):
-        cube[100 * index : 100 * index + 100] = tile * (1 + index / count)
-    return folder / "large.npy"
+    return cubes.peak_memory(cubes.command(*arguments), **options)
 
 
 @pytest.fixture
@@ -53,7 +35,7 @@ def roomy(tmp_path):
 @stress
 @pytest.mark.parametrize(("gigabytes", "mebibytes"), [(2, 500), (2, 800), (8, 2048)])
 def test_a_cube_larger_than_memory(roomy, gigabytes, mebibytes):
-    cube, scratch = large(roomy, gigabytes), roomy / "scratch"
+    cube, scratch = cubes.large(roomy, gigabytes), roomy / "scratch"
     scratch.mkdir()
     # With no compiled kernels, since the compiler's memory counts too.
     environment = os.environ | {"TMPDIR": str(scratch), "NUMBA_CACHE_DIR": str(roomy / "cache")}
@@ -75,7 +57,7 @@ def test_a_cube_larger_than_memory(roomy, gigabytes, mebibytes):
     ("maker", "bands", "share"), [(cubes.materials, 200, 1.25), (cubes.counts, 900, 0.5)]
 )
 def test_memory_follows_the_pixels_when_there_is_no_limit(roomy, maker, bands, share):
-    cube = large(roomy, 0.75, maker, bands)
+    cube = cubes.large(roomy, 0.75, maker, bands)
     peak = peak_of("run", cube, "-o", roomy / "run", "--set", "som.size=20")
     assert peak < 400e6 + share * cube.stat().st_size
 
@@ -115,18 +97,17 @@ def test_sixteen_jobs_on_an_empty_cache(tmp_path):
 
 @stress
 def test_no_writable_home_or_install_folder(tmp_path, sample):
-    package = shutil.copytree(
-        Path(somrpm_cli.__file__).parent,
-        tmp_path / "site/somrpm_cli",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
-    for folder in [package, *filter(Path.is_dir, package.rglob("*"))]:
+    site = tmp_path / "site"
+    for package in (somrpm, somrpm_cli):
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(package.__path__[0], site / package.__name__, ignore=ignored)
+    for folder in list(filter(Path.is_dir, site.rglob("*"))):
         (folder / "__pycache__").touch()  # a file in the way stops root too
     (tmp_path / "home").touch()
     environment = {
         "PATH": os.environ["PATH"],
         "HOME": str(tmp_path / "home"),
-        "PYTHONPATH": str(package.parent),
+        "PYTHONPATH": str(site),
     }
     result = cubes.process("run", sample, "-o", "out", "-q", env=environment, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from somrpm_cli.errors import InputError
-from somrpm_cli.writers.archive import FORMAT_VERSION
-from somrpm_cli.writers.model_archive import read_model, write_model
+from somrpm.errors import InputError
+from somrpm.io.archive import FORMAT_VERSION
+from somrpm.model import read_model, write_model
 
 NM = 400 + 10.0 * np.arange(24)
 ARCHIVES = Path(__file__).parents[1] / "archives"
@@ -74,10 +74,10 @@ def test_neurons_csv_holds_hits_and_mean_spectra_in_the_cubes_units(run):
             assert float(row["band 24"]) == pytest.approx(own[:, 23].mean(), rel=1e-5)
 
 
-def test_recolor_equals_a_run_with_those_colours(run, somrpm, tmp_path):
-    colours = {"color.palette": "rgb", "rpm.rigidity": 1}
-    first, second = run(cubes.materials()), run(cubes.materials(), colours)
-    somrpm("recolor", first / "model.npz", "-o", tmp_path / "new.npz", *cubes.sets(colours))
+def test_recolor_equals_a_run_with_those_colors(run, somrpm, tmp_path):
+    colors = {"color.palette": "rgb", "rpm.rigidity": 1}
+    first, second = run(cubes.materials()), run(cubes.materials(), colors)
+    somrpm("recolor", first / "model.npz", "-o", tmp_path / "new.npz", *cubes.sets(colors))
     assert (tmp_path / "new.npz").read_bytes() == (second / "model.npz").read_bytes()
     refused = somrpm(
         "recolor", first / "model.npz", "-o", tmp_path / "x.npz", "--set", "som.size=8"
@@ -202,8 +202,8 @@ def test_every_format_version_still_opens(somrpm, tmp_path, version):
     pixels = cubes.materials().reshape(1200, 24)[:, 2:].astype(float)
     pixels = oracle.preprocess(oracle.preprocess(pixels, "sqrt"), "standardize")
     with np.load(path) as stored:
-        colours = stored["palettes_rgb"][:, oracle.ranking(pixels, stored["weights"])[:, 0]]
-    for name, expected in zip(("similarity", "similarity_rigidity_1"), colours, strict=True):
+        colors = stored["palettes_rgb"][:, oracle.ranking(pixels, stored["weights"])[:, 0]]
+    for name, expected in zip(("similarity", "similarity_rigidity_1"), colors, strict=True):
         picture = cubes.raster(tmp_path / f"out/{name}.png")
         np.testing.assert_array_equal(picture[:3].reshape(3, -1).T, expected)
 

@@ -11,7 +11,7 @@ import sys
 import cubes
 import pytest
 
-from somrpm_cli.cli import somrpm as commands
+from somrpm_cli.main import cli
 
 CALLS = {
     "run": "run cube.npy -o out -c small.yaml",
@@ -38,7 +38,7 @@ def call(somrpm, tmp_path, monkeypatch):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, somrpm_cli.cli; print(*sys.modules)"
+    script = "import sys, somrpm_cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "numba", "yaml", "msgspec", "rasterio"} & set(loaded)
 
@@ -63,7 +63,7 @@ def test_the_example_of_every_help_runs(somrpm, sample, tmp_path, monkeypatch):
     ]
     collection = {"type": "FeatureCollection", "features": squares}
     (tmp_path / "fields.geojson").write_text(json.dumps(collection))
-    for name in commands.commands:
+    for name in cli.commands:
         example = somrpm(name, "--help").stdout.partition("Example:\n")[2].splitlines()[0]
         program, *words = shlex.split(example.partition(" > ")[0])
         assert (program, words[0]) == ("somrpm", name)

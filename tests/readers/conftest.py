@@ -4,9 +4,7 @@ import pytest
 from rasterio.errors import NotGeoreferencedWarning
 from reader_files import write_files
 
-from somrpm_cli.config.schema import InputConfig
-from somrpm_cli.readers import open_cube
-from somrpm_cli.scratch import Scratch
+from somrpm.io.readers import open_cube
 
 
 @pytest.fixture(autouse=True)
@@ -16,14 +14,6 @@ def no_map_needed():
 
 
 @pytest.fixture
-def scratch():
-    with Scratch() as space:
-        yield space
-
-
-@pytest.fixture
-def opened(tmp_path, scratch):
+def opened(tmp_path):
     """Write some files, and open the first with these input settings."""
-    return lambda files, **settings: open_cube(
-        write_files(tmp_path, files), InputConfig(**settings), scratch
-    )
+    return lambda files, **settings: open_cube(write_files(tmp_path, files), **settings)

@@ -12,8 +12,9 @@ import pytest
 from forms import BANDS, CUBE, NM
 from reader_files import MZ, bif6, hdf5, mat, stack
 
-from somrpm_cli.errors import ConfigError, InputError
-from somrpm_cli.readers import sources
+from somrpm._runtime.scratch import Scratch
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers import sources
 
 
 def npz(**arrays):
@@ -151,7 +152,7 @@ def test_refusals_say_what_to_do(opened, files, settings, error, message):
         opened(files, **settings)
 
 
-def test_threads_that_want_one_piece_decode_others_meanwhile(tmp_path, scratch, monkeypatch):
+def test_threads_that_want_one_piece_decode_others_meanwhile(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "PIECE_BYTES", 4)
     both, decoded = threading.Barrier(2, timeout=20), []
 
@@ -160,7 +161,7 @@ def test_threads_that_want_one_piece_decode_others_meanwhile(tmp_path, scratch, 
         both.wait()
         out[:] = region[0].start + 1
 
-    source = sources.spooled(tmp_path, scratch, (8,), np.dtype("u1"), (4,), decode)
+    source = sources.spooled(tmp_path, Scratch(), (8,), np.dtype("u1"), (4,), decode)
     with ThreadPoolExecutor(2) as pool:
         assert [part[0] for part in pool.map(source.get, [(slice(0, 2),)] * 2)] == [1, 1]
     assert source.whole().tolist() == [1] * 4 + [5] * 4

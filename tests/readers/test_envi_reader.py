@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from rasterio.crs import CRS
 from reader_files import write_files
 
-from somrpm_cli.errors import ConfigError, InputError
-from somrpm_cli.readers.envi_header import parse_header, read_header
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers.envi_header import parse_header, read_header
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 words = st.text("abcxyz", min_size=1, max_size=6)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from reader_files import imzml, write_files
 
-from somrpm_cli.config.schema import InputConfig
-from somrpm_cli.cube import SpectralAxis
-from somrpm_cli.errors import ConfigError, InputError
-from somrpm_cli.readers import open_cube, open_cubes
+from somrpm.config.schema import InputConfig
+from somrpm.cube import SpectralAxis
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers import open_cube, open_cubes
 
 
 def at(positions, mode="continuous"):
@@ -42,12 +42,12 @@ def test_impossible_positions_are_refused(opened, positions, message):
         opened(at(positions))
 
 
-def test_the_binary_file_may_be_named_and_must_be_there(opened, tmp_path, scratch):
+def test_the_binary_file_may_be_named_and_must_be_there(opened, tmp_path):
     opened(at([(1, 1)]))
-    assert open_cube(tmp_path / "x.ibd", InputConfig(), scratch).read(0, 1).tolist() == [[[1, 2]]]
+    assert open_cube(tmp_path / "x.ibd").read(0, 1).tolist() == [[[1, 2]]]
     (tmp_path / "x.ibd").unlink()
     with pytest.raises(InputError, match=r"needs x\.ibd"):
-        open_cube(tmp_path / "x.imzML", InputConfig(), scratch)
+        open_cube(tmp_path / "x.imzML")
 
 
 @pytest.mark.parametrize(
@@ -87,19 +87,19 @@ def test_dense_peaks_are_summed_as_the_axis_says_and_none_is_lost(opened):
     assert cube.axis.widths.max() == pytest.approx(1)
 
 
-def test_bins_are_chosen_over_all_cubes_and_can_be_given(tmp_path, scratch):
+def test_bins_are_chosen_over_all_cubes_and_can_be_given(tmp_path):
     first = write_files(tmp_path, {"a.imzML": peaks({100: 5, 300: 4}, {200: 1})})
     second = write_files(tmp_path, {"b.imzML": peaks({200: 9}, {100: 1, 400: 3})})
-    one, two = open_cubes([first, second], InputConfig(mass_bins=2), scratch)
+    one, two = open_cubes([first, second], InputConfig(mass_bins=2))
     np.testing.assert_allclose(one.axis.values, [100, 200], rtol=3e-6)
     assert one.read(0, 1).tolist() == [[[5, 0], [0, 1]]]
     assert two.read(0, 1).tolist() == [[[0, 9], [1, 0]]]
-    again = open_cube(first, InputConfig(), scratch, one.axis.take(np.array([1, 0])))
+    again = open_cubes([first], InputConfig(), one.axis.take(np.array([1, 0])))[0]
     assert again.read(0, 1).tolist() == [[[0, 5], [1, 0]]]
-    bare = open_cube(first, InputConfig(), scratch, SpectralAxis(np.array([300.001]), "m/z"))
+    bare = open_cubes([first], InputConfig(), SpectralAxis(np.array([300.001]), "m/z"))[0]
     assert bare.read(0, 1).tolist() == [[[4], [0]]]
     with pytest.raises(InputError, match="in nm"):
-        open_cube(first, InputConfig(), scratch, SpectralAxis(np.array([300.0]), "nm"))
+        open_cubes([first], InputConfig(), SpectralAxis(np.array([300.0]), "nm"))[0]
 
 
 def test_absurdly_narrow_bins_are_refused(opened):
@@ -107,11 +107,11 @@ def test_absurdly_narrow_bins_are_refused(opened):
         opened({"x.imzML": peaks({100: 1}, {100: 1, 900: 1})}, mass_bin_width=1e-6)
 
 
-def test_a_continuous_file_is_summed_into_the_bins_of_processed_ones(tmp_path, scratch):
+def test_a_continuous_file_is_summed_into_the_bins_of_processed_ones(tmp_path):
     profile = {499.999: 1, 500.0: 6, 500.001: 2}
     first = write_files(tmp_path, {"a.imzML": peaks(profile, {700: 1})})
     spectrum = (list(profile), list(profile.values()), (1, 1))
     second = write_files(tmp_path, {"b.imzML": imzml([spectrum], "continuous")})
-    one, two = open_cubes([first, second], InputConfig(), scratch)
-    applied = open_cube(second, InputConfig(), scratch, one.axis)
+    one, two = open_cubes([first, second], InputConfig())
+    applied = open_cubes([second], InputConfig(), one.axis)[0]
     assert [cube.read(0, 1)[0, 0].tolist() for cube in (one, two, applied)] == [[9, 0]] * 3

@@ -7,9 +7,10 @@ from forms import CORNER, CUBE
 from PIL import Image
 from reader_files import mat, stack, write_files
 
-from somrpm_cli.errors import InputError
-from somrpm_cli.readers import open_plane, read_legend
-from somrpm_cli.writers.rasters import write_raster
+from somrpm.errors import InputError
+from somrpm.io.readers import open_plane
+from somrpm.io.readers.planes import read_legend
+from somrpm.io.writers import write_raster
 
 LABELS = (CUBE[..., 0] // 50).astype("u1")
 SLICES = np.stack([LABELS, LABELS[::-1], LABELS + 1])
@@ -55,19 +56,19 @@ def painted(inside, outside):
         (png(painted([0, 0, 0, 255], [255, 255, 255, 0])), CORNER),
     ],
 )
-def test_planes(tmp_path, scratch, files, truth):
-    plane = open_plane(write_files(tmp_path, files), scratch)
+def test_planes(tmp_path, files, truth):
+    plane = open_plane(write_files(tmp_path, files))
     truth = truth.reshape(-1, *CORNER.shape)
     assert (plane.depth, plane.rows, plane.cols, plane.bands) == (*truth.shape, 1)
     assert plane.dtype.kind in "uif"
     np.testing.assert_array_equal(plane.read(0, plane.lines)[..., 0], np.vstack(truth))
 
 
-def test_one_of_several_planes_must_be_named(tmp_path, scratch):
+def test_one_of_several_planes_must_be_named(tmp_path):
     path = write_files(tmp_path, {"x.mat": mat({"train": LABELS, "test": CORNER})})
     with pytest.raises(InputError, match="train"):
-        open_plane(path, scratch)
-    np.testing.assert_array_equal(open_plane(path, scratch, "test").read(0, 99)[..., 0], CORNER)
+        open_plane(path)
+    np.testing.assert_array_equal(open_plane(path, "test").read(0, 99)[..., 0], CORNER)
 
 
 def test_a_png_is_no_cube(opened):
@@ -82,15 +83,15 @@ def test_legends(tmp_path):
     table = {0: (0, 0, 0), 1: (9, 8, 7)}
     data = forms.tiff(LABELS[..., None], "uint8", lambda file: file.write_colormap(1, table))
     assert read_legend(write_files(tmp_path, {"y.tif": data})) == {
-        value: (None, colour) for value, colour in table.items()
+        value: (None, color) for value, color in table.items()
     }
     assert read_legend(write_files(tmp_path, {"z.tif": forms.tiff(LABELS[..., None])})) == {}
 
 
 @pytest.mark.parametrize("name", ["x.tif", "x.img"])
 @pytest.mark.parametrize("labels", [SLICES[:1], SLICES])
-def test_our_own_label_rasters_read_back(tmp_path, scratch, name, labels):
-    names, colours = ["none", "Blé"], [(0, 0, 0), (9, 8, 7)]
+def test_our_own_label_rasters_read_back(tmp_path, name, labels):
+    names, colors = ["none", "Blé"], [(0, 0, 0), (9, 8, 7)]
     write_raster(
         tmp_path / name,
         lambda z, start, stop: labels[z, start:stop, :, None],
@@ -98,11 +99,11 @@ def test_our_own_label_rasters_read_back(tmp_path, scratch, name, labels):
         "u1",
         georeference=None,
         nodata=255,
-        colormap=np.array(colours),
+        colormap=np.array(colors),
         class_names=names,
     )
-    plane = open_plane(tmp_path / name, scratch)
+    plane = open_plane(tmp_path / name)
     assert (plane.depth, plane.nodata) == (len(labels), 255)
     np.testing.assert_array_equal(plane.read(0, plane.lines)[..., 0], np.vstack(labels))
     if len(labels) == 1:
-        assert read_legend(tmp_path / name) == dict(enumerate(zip(names, colours, strict=True)))
+        assert read_legend(tmp_path / name) == dict(enumerate(zip(names, colors, strict=True)))

@@ -10,9 +10,9 @@ import psutil
 import pytest
 from reader_files import samples, write_files
 
-from somrpm_cli.config.schema import InputConfig
-from somrpm_cli.errors import InputError, SomrpmError
-from somrpm_cli.readers import layout, open_cube, open_cubes, sources
+from somrpm.config.schema import InputConfig
+from somrpm.errors import InputError, SomrpmError
+from somrpm.io.readers import open_cube, open_cubes, sources
 
 SAMPLES = samples()
 
@@ -23,8 +23,8 @@ def pieces(request, monkeypatch):
     if request.param == "pieces":
         monkeypatch.setattr(sources, "PIECE_BYTES", 3000)
         monkeypatch.setattr(sources, "STREAM_BYTES", 1000)
-        monkeypatch.setattr(layout, "SMALL_VALUES", 0)
-        monkeypatch.setattr(layout, "TURNED_COLS", 7)
+        monkeypatch.setattr(sources, "SMALL_VALUES", 0)
+        monkeypatch.setattr(sources, "TURNED_COLS", 7)
 
 
 def open_files(folder):
@@ -53,7 +53,7 @@ def test_any_lines_come_out_right_on_any_thread(name, opened, pieces, tmp_path):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_a_file_cut_short_is_refused_or_lost_no_pixel(name, tmp_path, scratch):
+def test_a_file_cut_short_is_refused_or_lost_no_pixel(name, tmp_path):
     files, settings, truth = SAMPLES[name]
     path, refusals = write_files(tmp_path, files), 0
     for file in [file for file in tmp_path.iterdir() if file.suffix != ".hdr"]:
@@ -61,7 +61,7 @@ def test_a_file_cut_short_is_refused_or_lost_no_pixel(name, tmp_path, scratch):
         for length in (0, 7, 130, len(whole) // 3, len(whole) * 9 // 10, len(whole) - 30):
             file.write_bytes(whole[:length])
             try:
-                cube = open_cube(path, InputConfig(**settings), scratch)
+                cube = open_cube(path, **settings)
                 np.testing.assert_array_equal(cube.read(0, cube.lines), np.vstack(truth))
             except InputError:
                 refusals += 1
@@ -73,7 +73,7 @@ def test_a_file_cut_short_is_refused_or_lost_no_pixel(name, tmp_path, scratch):
 @pytest.mark.parametrize(
     "name", [n for n in SAMPLES if not n.startswith(("hdf5", "mat73", "axes", "imzml"))]
 )
-def test_damaged_bytes_never_give_a_traceback(name, tmp_path, scratch):
+def test_damaged_bytes_never_give_a_traceback(name, tmp_path):
     files, settings, _ = SAMPLES[name]
     path, chance = write_files(tmp_path, files), random.Random(1)
     whole = path.read_bytes()
@@ -83,7 +83,7 @@ def test_damaged_bytes_never_give_a_traceback(name, tmp_path, scratch):
             damaged[chance.randrange(-near, near)] = chance.randrange(256)
         path.write_bytes(damaged)
         try:
-            cube = open_cube(path, InputConfig(**settings), scratch)
+            cube = open_cube(path, **settings)
             assert cube.read(0, 1).shape == (1, cube.cols, cube.bands)
         except SomrpmError as error:
             assert tmp_path.name in str(error)
@@ -120,10 +120,10 @@ def test_a_file_that_shrinks_after_opening_is_refused(opened):
         cube.read(0, 5)
 
 
-def test_hundreds_of_cubes_hold_no_descriptors(tmp_path, scratch):
+def test_hundreds_of_cubes_hold_no_descriptors(tmp_path):
     paths = [write_files(tmp_path, SAMPLES[name][0]) for name in ("envi_bil", "npz_fortran")]
     before = psutil.Process().num_fds()
-    cubes = open_cubes(paths * 150, InputConfig(), scratch)
+    cubes = open_cubes(paths * 150, InputConfig())
     assert all(cube.read(0, 2).any() for cube in cubes)
     assert psutil.Process().num_fds() < before + 8
 
@@ -131,8 +131,8 @@ def test_hundreds_of_cubes_hold_no_descriptors(tmp_path, scratch):
 def test_plain_formats_import_no_heavy_library(tmp_path):
     paths = [str(write_files(tmp_path, SAMPLES[name][0])) for name in ("envi_bil", "npy", "mat")]
     script = (
-        "import sys, pathlib, somrpm_cli.readers as r\n"
-        "r.open_cubes([*map(pathlib.Path, sys.argv[1:])], r.InputConfig(), r.Scratch())\n"
+        "import sys, pathlib, somrpm.io.readers as r\n"
+        "r.open_cubes([*map(pathlib.Path, sys.argv[1:])], r.InputConfig())\n"
         "print(*{'rasterio', 'h5py', 'scipy', 'tifffile', 'numba', 'PIL'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, *paths]).strip() == b""

@@ -6,8 +6,8 @@ import pytest
 from forms import CUBE
 from reader_files import mat, write_files
 
-from somrpm_cli.errors import InputError
-from somrpm_cli.readers import open_reference
+from somrpm.errors import InputError
+from somrpm.io.readers import open_reference
 
 NM = [400.5, 950, 1025.25, 2400]
 
@@ -100,8 +100,8 @@ def lines(form, heading=""):
         (forms.envi(CUBE[:3], lines=3), CUBE[:3], True),
     ],
 )
-def test_references(tmp_path, scratch, files, truth, has_axis):
-    cube = open_reference(write_files(tmp_path, files), scratch)
+def test_references(tmp_path, files, truth, has_axis):
+    cube = open_reference(write_files(tmp_path, files))
     np.testing.assert_array_equal(cube.read(0, cube.lines), np.array(truth, ndmin=3), strict=False)
     assert (cube.rows, cube.cols, cube.bands) == np.array(truth, ndmin=3).shape
     assert (cube.axis and cube.axis.values.tolist()) == (forms.NM.tolist() if has_axis else None)
@@ -110,6 +110,6 @@ def test_references(tmp_path, scratch, files, truth, has_axis):
 @pytest.mark.parametrize(
     ("files", "count"), [(lines("{0};{1};{1}"), 2), (lines("{0},", "wavelength,counts\n"), 0)]
 )
-def test_a_reference_is_exactly_one_spectrum(tmp_path, scratch, files, count):
+def test_a_reference_is_exactly_one_spectrum(tmp_path, files, count):
     with pytest.raises(InputError, match=f"{count} columns of values"):
-        open_reference(write_files(tmp_path, files), scratch)
+        open_reference(write_files(tmp_path, files))

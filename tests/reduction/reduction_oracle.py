@@ -5,10 +5,10 @@ import scipy.linalg
 
 
 def covariances(pixels, classes):
-    centred = pixels - pixels.mean(axis=0)
+    centered = pixels - pixels.mean(axis=0)
     between, within = np.zeros((2, pixels.shape[1], pixels.shape[1]))
     for each in set(classes):
-        own = centred[classes == each]
+        own = centered[classes == each]
         between += len(own) * np.outer(own.mean(axis=0), own.mean(axis=0))
         within += len(own) * np.cov(own.T, bias=True)
     return between / len(pixels), within / len(pixels)

@@ -20,7 +20,7 @@ from labelled_scenes import (
 )
 from PIL import Image
 
-from somrpm_cli.shards import scene
+from somrpm.engine import scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:FastICA did not", "ignore:Dataset has no geo")
 
@@ -69,7 +69,7 @@ def test_every_output(classify):
     np.testing.assert_array_equal(found == 0, np.isnan(cube[..., 0]))
     assert (found == truth)[:, 48:].mean() > 0.99
     with Image.open(folder / "classes.png") as picture:
-        drawn = {colour for _, colour in picture.getcolors(1 << 16)}
+        drawn = {color for _, color in picture.getcolors(1 << 16)}
     rows = list(csv.DictReader((folder / "classes.csv").read_text().splitlines()))
     for value, row in zip(IDS, rows, strict=True):
         assert palette[value][:3] in drawn and row["color"] == f"#{bytes(palette[value][:3]).hex()}"

@@ -5,7 +5,7 @@ import scipy.io
 from labelled_scenes import IDS, NAMES, fields, metrics_of, read_raster, write_shapes, write_tiff
 from rasterio.transform import Affine
 
-from somrpm_cli.readers import read_legend
+from somrpm.io.readers.planes import read_legend
 
 CUBE, TRUTH = fields(noise=0.3)
 LABELS = TRUTH * (np.arange(32) < 16)[:, None]
@@ -48,7 +48,7 @@ def test_every_form_gives_the_same_classes(classify, tmp_path, form):
 
 
 @pytest.mark.parametrize(("kind", "name"), [("geotiff", "classes.tif"), ("envi", "classes.img")])
-def test_envi_names_and_colours_reach_the_map(classify, tmp_path, kind, name):
+def test_envi_names_and_colors_reach_the_map(classify, tmp_path, kind, name):
     np.searchsorted([0, *IDS], LABELS).astype(np.uint8).tofile(tmp_path / "l.img")
     (tmp_path / "l.hdr").write_text(
         "ENVI\nsamples = 40\nlines = 32\nbands = 1\ndata type = 1\ninterleave = bsq\nclasses = 5\n"

@@ -7,7 +7,7 @@ import reduction_oracle as oracle
 from labelled_scenes import PLACE, fields, metrics_of, read_raster, write_tiff
 from PIL import Image
 
-from somrpm_cli.shards import scene
+from somrpm.engine import scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
 

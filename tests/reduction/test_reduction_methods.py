@@ -9,14 +9,12 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.svm import SVC
 
-from somrpm_cli.config.schema import ReductionConfig
-from somrpm_cli.reduction.accuracy import confusion, scores
-from somrpm_cli.reduction.dica import Objective, ascend
-from somrpm_cli.reduction.hybrid import hybrid
-from somrpm_cli.reduction.methods import fit_projection
-from somrpm_cli.reduction.neighbours import Neighbours
-from somrpm_cli.reduction.scatter import Scatter
-from somrpm_cli.reduction.splits import block_split, random_split
+from somrpm.config.schema import ReductionConfig
+from somrpm.reduction.methods import fit_projection
+from somrpm.reduction.neighbors import Neighbors
+from somrpm.reduction.scatter import Scatter
+from somrpm.reduction.scoring import block_split, confusion, random_split, scores
+from somrpm.reduction.svm_dica import Objective, ascend, svm_dica
 
 pytestmark = pytest.mark.filterwarnings("ignore:FastICA did not converge")
 
@@ -44,8 +42,8 @@ def assert_equal_but_for_signs(found, expected):
 
 def dica_problem(seed, weight):
     pixels, members = clouds(seed)
-    centred = pixels - pixels.mean(axis=0, dtype=float)
-    whitened = np.linalg.svd(centred, full_matrices=False)[0] * np.sqrt(len(pixels))
+    centered = pixels - pixels.mean(axis=0, dtype=float)
+    whitened = np.linalg.svd(centered, full_matrices=False)[0] * np.sqrt(len(pixels))
     between, within = oracle.covariances(whitened, members)
     start = np.linalg.qr(np.random.default_rng(seed).normal(size=(12, 3)))[0]
     return (whitened, between, within + 0.03 * np.eye(12), weight), start
@@ -76,7 +74,9 @@ def test_dica_objective_never_falls(seed, weight):
 def test_hybrid_subspaces_are_orthogonal(classes, from_svms):
     pixels, members = clouds(classes=classes)
     data = (pixels - pixels.mean(axis=0, dtype=float)) / pixels.std(axis=0)
-    margins, independent = hybrid(data, members, Scatter.of(data, members), 0.1, ReductionConfig())
+    margins, independent = svm_dica(
+        data, members, Scatter.of(data, members), 0.1, ReductionConfig()
+    )
     root = scipy.linalg.sqrtm(oracle.covariances(data, members)[1] + 0.1 * np.eye(12))
     assert (margins.shape[1], independent.shape[1]) == (from_svms, 10 - from_svms)
     np.testing.assert_allclose((root @ margins).T @ (root @ independent), 0, atol=1e-9)
@@ -157,14 +157,14 @@ def test_sparse_counts_of_any_scale_give_finite_features(method, seed):
 @given(
     st.integers(1, 3000), st.integers(1, 12), st.integers(1, 9), st.sampled_from([1e-30, 1, 1e30])
 )
-def test_neighbours_equal_a_full_search(pixels, width, count, scale):
+def test_neighbors_equal_a_full_search(pixels, width, count, scale):
     random = np.random.default_rng(pixels)
     features, queries = (
         (scale * random.normal(size=(n, width))).astype("f4") for n in (pixels, 60)
     )
     queries[:5] = features[random.integers(pixels, size=5)]
     members = random.integers(250, 255, pixels)
-    found = Neighbours.fit(features, members, count)(queries)
+    found = Neighbors.fit(features, members, count)(queries)
     np.testing.assert_array_equal(found, oracle.nearest_vote(features, members, queries, count))
 
 

@@ -31,9 +31,9 @@ def test_classes_are_the_materials(somrpm, run, stripes, tmp_path):
     with rasterio.open(out / "classes.tif") as raster:
         assert (raster.read(1) == truth).all()
         assert (raster.crs.to_epsg(), raster.transform.c, raster.nodata) == (32616, 500000, 0)
-        colours = np.array([raster.colormap(1)[value] for value in range(5)])
-    assert (np.asarray(Image.open(out / "classes.png")) == colours[truth]).all()
-    assert len(np.unique(colours, axis=0)) == 5
+        colors = np.array([raster.colormap(1)[value] for value in range(5)])
+    assert (np.asarray(Image.open(out / "classes.png")) == colors[truth]).all()
+    assert len(np.unique(colors, axis=0)) == 5
 
     names = [f"class {value}" for value in range(1, 5)]
     means = [cube[truth == value].mean(0, float) for value in range(1, 5)]

@@ -7,9 +7,9 @@ import pytest
 from rasterio.crs import CRS
 from rasterio.warp import transform_geom
 
-from somrpm_cli.cube import Georeference
-from somrpm_cli.errors import InputError
-from somrpm_cli.readers.geojson import burn, read_shapes
+from somrpm.cube import Georeference
+from somrpm.errors import InputError
+from somrpm.io.readers.geojson import burn, read_shapes
 
 UTM = Georeference(CRS.from_epsg(32616).to_wkt(), (20, 0, 500_000, 0, -20, 4_480_000))
 BOX = np.zeros((10, 12), bool)

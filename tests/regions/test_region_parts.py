@@ -8,11 +8,10 @@ import region_oracle as oracle
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from somrpm_cli.color.palette import Palette
-from somrpm_cli.regions.classes import group_neurons, most_classes
-from somrpm_cli.regions.growing import most_used
-from somrpm_cli.regions.shapes import shape_of
-from somrpm_cli.report.overlay import Overlay
+from somrpm.analysis.classes import group_neurons, most_classes
+from somrpm.analysis.regions import most_used, shape_of
+from somrpm.color import Palette
+from somrpm_cli.report.images import Overlay
 
 HALVES = st.integers(-8, 30).map(lambda number: number / 2)
 CORNERS = st.lists(st.tuples(HALVES, HALVES), min_size=3, max_size=7)

@@ -12,8 +12,8 @@ import tifffile
 from PIL import Image
 from rasterio.transform import Affine
 
-from somrpm_cli import scene_map
-from somrpm_cli.shards import scene
+from somrpm import mapping as scene_map
+from somrpm.engine import scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")  # older affine has only *
 

@@ -8,7 +8,7 @@ import pytest
 import region_oracle as oracle
 from PIL import Image
 
-from somrpm_cli.pipeline import sweep as pipeline
+from somrpm_cli import sweeping
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def assert_like_single_runs(run, cube, grid, out):
         assert float(table["quantization_error"][row]) == metrics["som"]["quantization_error"]
 
 
-def test_colours_share_a_training(sweep, run, tmp_path):
+def test_colors_share_a_training(sweep, run, tmp_path):
     grid = {
         "color.shading": ["true", "false"],
         "preprocess": ["[]", "[tic,sqrt]"],
@@ -47,11 +47,11 @@ def test_colours_share_a_training(sweep, run, tmp_path):
     assert (result.exit_code, result.stderr.count("Training")) == (0, 2)
     assert_like_single_runs(run, cubes.materials(), grid, tmp_path / "sweep")
 
-    def colours(path):
+    def colors(path):
         return {rgb for _, rgb in Image.open(path).convert("RGB").getcolors(1 << 24)}
 
-    sheet = colours(tmp_path / "sweep" / "contact_sheet.png")
-    assert all(colours(path) <= sheet for path in (tmp_path / "sweep" / "pictures").iterdir())
+    sheet = colors(tmp_path / "sweep" / "contact_sheet.png")
+    assert all(colors(path) <= sheet for path in (tmp_path / "sweep" / "pictures").iterdir())
 
 
 def test_maps_share_the_cleaning_and_preprocessing(sweep, run, tmp_path):
@@ -67,8 +67,8 @@ def test_maps_share_the_cleaning_and_preprocessing(sweep, run, tmp_path):
 
 
 def test_a_volume_is_opened_once(sweep, run, tmp_path, monkeypatch):
-    opened, real = [], pipeline.open_scenes
-    monkeypatch.setattr(pipeline, "open_scenes", lambda *args: opened.append(1) or real(*args))
+    opened, real = [], sweeping.open_scenes
+    monkeypatch.setattr(sweeping, "open_scenes", lambda *args: opened.append(1) or real(*args))
     volume = np.stack([cubes.materials(seed=z) * (1 + z) for z in range(3)], axis=2)
     assert sweep(volume, "input.bin=2,1", "som.size=4,6").exit_code == 0
     assert len(opened) == 1
@@ -106,7 +106,7 @@ def test_one_that_fails_on_the_data_loses_no_other(sweep, tmp_path):
     assert "leave no band" in table["error"][0]
 
 
-def test_a_metric_that_fails_loses_no_other_colours(sweep, tmp_path):
+def test_a_metric_that_fails_loses_no_other_colors(sweep, tmp_path):
     result = sweep(cubes.materials() - 600, "rpm.metric=jensenshannon,cosine")
     table = oracle.table(tmp_path / "sweep" / "sweep.csv")
     assert (result.exit_code, table["picture"]) == (2, ["", "pictures/2.png"])

@@ -74,8 +74,8 @@ class Report:
         url = self.page.locator(selector).first.evaluate("canvas => canvas.toDataURL()")
         return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))))
 
-    def colours(self):
-        """The RGBA that is shown at the centre of each of the scene's pixels."""
+    def colors(self):
+        """The RGBA that is shown at the center of each of the scene's pixels."""
         x, y = self._in_canvas(self._box("#picture"), *np.indices(self.shape))
         return self.canvas("#picture")[y.astype(int), x.astype(int)]
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from somrpm_cli.color.fit import fit_palettes
-from somrpm_cli.config.schema import Config, RpmConfig, SomConfig
-from somrpm_cli.cube import SpectralAxis
-from somrpm_cli.model import Model, TrainedSom
-from somrpm_cli.prepare.bands import BandChoice
+from somrpm.color.palette import fit_palettes
+from somrpm.config.schema import Config, RpmConfig, SomConfig
+from somrpm.cube import SpectralAxis
+from somrpm.mapping import NO_NEURON, SceneMap
+from somrpm.model import Model, TrainedSom
+from somrpm.preprocessing.bands import BandChoice
+from somrpm.rpm.layout import Layout
+from somrpm.som.grid import Grid
 from somrpm_cli.report.page import render_report
-from somrpm_cli.rpm.layout import Layout
-from somrpm_cli.scene_map import NO_NEURON, SceneMap
-from somrpm_cli.som.grid import Grid
 
 
 class BandsOnly:
@@ -76,6 +76,6 @@ def make_metrics(model, scene):
 
 def write_report(folder, model, scene):
     path = folder / "report.html"
-    text = render_report(model, scene, make_metrics(model, scene), str(folder), 2)
+    text = render_report(model, scene, make_metrics(model, scene), str(folder))
     path.write_text(text, encoding="utf-8")
     return path

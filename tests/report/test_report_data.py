@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from report.handmade import make_model, make_scene, write_report
 
-from somrpm_cli.prepare.bands import BandChoice
-from somrpm_cli.report import hidden
+from somrpm.preprocessing.bands import BandChoice
+from somrpm_cli.report import neuron_maps as hidden
 from somrpm_cli.report.chart import Box, Figure, Panel, span_of, ticks
-from somrpm_cli.report.facts import dropped_bands
 from somrpm_cli.report.figures import draw_figures
 from somrpm_cli.report.neuron_maps import telling_bands, u_matrix
+from somrpm_cli.report.page import dropped_bands
 
 
 @pytest.mark.parametrize(("size", "hexagonal"), [(2, True), (2, False), (5, False), (6, True)])
@@ -73,7 +73,7 @@ def opened(data):
     return np.asarray(Image.open(io.BytesIO(data)))
 
 
-def test_the_colour_som_shows_each_neuron_in_its_place():
+def test_the_color_som_shows_each_neuron_in_its_place():
     model = make_model(4, hexagonal=False)
     picture = opened(draw_figures(model, make_scene(model))["figures/color_som.png"])
     for neuron, rgb in enumerate(model.palettes[0].rgb):

@@ -6,9 +6,10 @@ import pytest
 from matplotlib.path import Path as Polygon
 from report.handmade import make_model, make_scene, write_report
 
-from somrpm_cli.color.fit import fit_palette
-from somrpm_cli.report import layers, spectra
-from somrpm_cli.rpm.ring import ring_points
+from somrpm.color.palette import fit_palette
+from somrpm.rpm.layout import ring_points
+from somrpm_cli.report import page_data as layers
+from somrpm_cli.report import page_data as spectra
 
 HOSTILE = "</script><img src=x onerror=alert(1)>'\"&amp;{{7*7}}$(id)<!--"
 
@@ -35,9 +36,9 @@ def picture(scene, palette, z=0):
 
 
 def lit(report, model, scene):
-    """The valid pixels that show their own colour."""
+    """The valid pixels that show their own color."""
     expected = picture(scene, model.palettes[0])
-    return (report.colours() == expected).all(2) & (expected[..., 3] > 0)
+    return (report.colors() == expected).all(2) & (expected[..., 3] > 0)
 
 
 def numbers(cells):
@@ -180,13 +181,13 @@ def test_palettes_and_views(report, model, scene):
         offered[label] = fit_palette(name, som.weights, som.hits, model.layouts[1], model.config)
     for label, palette in offered.items():
         report.page.select_option("#palette", label=label)
-        assert np.array_equal(report.colours(), picture(scene, palette))
+        assert np.array_equal(report.colors(), picture(scene, palette))
 
     valid = scene.bmu[0] != 65535
     report.page.select_option("#view", "distance")
-    assert np.corrcoef(report.colours()[valid, 1], scene.distance[0, valid])[0, 1] > 0.99
-    report.page.select_option("#view", "falseColour")
-    assert abs(report.colours()[valid, :3] / 255 - scene.false_color[0, valid]).max() < 0.04
+    assert np.corrcoef(report.colors()[valid, 1], scene.distance[0, valid])[0, 1] > 0.99
+    report.page.select_option("#view", "falseColor")
+    assert abs(report.colors()[valid, :3] / 255 - scene.false_color[0, valid]).max() < 0.04
     assert report.text("#legend").split() == ["520", "nm", "470", "nm", "400", "nm"]
 
 
@@ -206,10 +207,10 @@ def test_a_shaded_volume_of_mass_spectra(open_report, tmp_path):
     model = make_model(unit="m/z")
     scene = make_scene(model, (5, 30, 40), shaded=True)
     report = open_report(write_report(tmp_path, model, scene))
-    assert np.array_equal(report.colours()[1:, :, :3], scene.shaded[2, 1:])
+    assert np.array_equal(report.colors()[1:, :, :3], scene.shaded[2, 1:])
     report.page.select_option("#palette", label="torus")
     report.page.press("#slice", "End")
-    assert np.array_equal(report.colours(), picture(scene, model.palettes[0], 4))
+    assert np.array_equal(report.colors(), picture(scene, model.palettes[0], 4))
     assert report.series("scene").count("V") == 12
     report.draw("rect", (1, 2), (3, 4))
     assert report.command()[5:9] == ["--rect", "1,2,4,5", "--slice", "z=4"]
@@ -236,7 +237,7 @@ def test_a_reduced_page_says_so_and_keeps_full_coordinates(open_report, tmp_path
     assert report.command()[5:9] == ["--rect", "3,5,31,41", "--slice", "z=3"]
 
 
-def test_it_shows_where_a_colour_hides_different_spectra(open_report, tmp_path):
+def test_it_shows_where_a_color_hides_different_spectra(open_report, tmp_path):
     model = make_model()
     model.som.weights[14] += 300
     rgb, lab = model.palettes[0].rgb, model.palettes[0].lab
@@ -249,10 +250,10 @@ def test_it_shows_where_a_colour_hides_different_spectra(open_report, tmp_path):
     assert report.text("#alike li").startswith("Neurons 3 and 14: ΔE 2.0")
     assert ": 2 pixels" in report.text("#far-summary")
     report.page.click("#show-hidden")
-    colours, far = report.colours(), scene.distance[0] == 1000
-    assert np.array_equal((colours == (255, 64, 200, 255)).all(2), far)
+    colors, far = report.colors(), scene.distance[0] == 1000
+    assert np.array_equal((colors == (255, 64, 200, 255)).all(2), far)
     assert np.array_equal(
-        (colours == (255, 176, 0, 255)).all(2), np.isin(scene.bmu[0], (3, 14)) & ~far
+        (colors == (255, 176, 0, 255)).all(2), np.isin(scene.bmu[0], (3, 14)) & ~far
     )
     report.page.click("#alike button")
     assert report.page.locator(".card").count() == 2
@@ -267,7 +268,7 @@ def test_hostile_names_stay_text_on_a_phone(open_report, tmp_path, unit):
     assert report.text("h1") == HOSTILE
     assert HOSTILE in report.text("#dropped")
     assert HOSTILE in report.text("#maps")
-    report.page.select_option("#view", "falseColour")
+    report.page.select_option("#view", "falseColor")
     report.draw("rect", (1, 1), (9, 9))
     assert report.command()[2:5] == [str(folder), "-o", f"{folder}/region-A"]
     table = report.download()
@@ -283,5 +284,5 @@ def test_one_band_and_flat_curves(open_report, tmp_path):
     model = replace(model, som=som)
     scene = replace(make_scene(model, (1, 1, 9)), false_color=None)
     report = open_report(write_report(tmp_path, model, scene))
-    assert np.array_equal(report.colours(), picture(scene, model.palettes[0]))
+    assert np.array_equal(report.colors(), picture(scene, model.palettes[0]))
     assert "NaN" not in report.page.locator("main").inner_html()

@@ -22,7 +22,7 @@ def test_the_report_agrees_with_the_cube_and_the_other_outputs(run, open_report,
     )
     folder = run(header, EVERYTHING | {"bands.exclude": ["3-5"]})
     report = open_report(folder / "report.html")
-    assert np.array_equal(report.colours(), Image.open(folder / "similarity.png"))
+    assert np.array_equal(report.colors(), Image.open(folder / "similarity.png"))
     assert report.text("#dropped td") == "3-5"
     metrics = json.loads((folder / "metrics.json").read_text())
     assert float(report.text("#metrics .number")) == pytest.approx(
@@ -42,7 +42,7 @@ def test_the_report_agrees_with_the_cube_and_the_other_outputs(run, open_report,
 
 
 @pytest.mark.parametrize("strength", [0.2, 1])
-def test_rare_materials_that_share_a_colour_are_pointed_out(run, open_report, strength):
+def test_rare_materials_that_share_a_color_are_pointed_out(run, open_report, strength):
     random = np.random.default_rng(1)
     spectra = 5 + random.normal(0, 0.02, (12_125, 40))
     spectra[:125] += random.normal(0, strength, (5, 40)).repeat(25, 0)
@@ -53,7 +53,7 @@ def test_rare_materials_that_share_a_colour_are_pointed_out(run, open_report, st
 
     report = open_report(folder / "report.html")
     report.page.click("#show-hidden")
-    flagged = np.ptp(report.colours()[..., :3], axis=2) > 0
+    flagged = np.ptp(report.colors()[..., :3], axis=2) > 0
     assert flagged[0].reshape(5, 25)[confused].all()
     assert flagged[1:].mean() < 0.01
 
@@ -79,7 +79,7 @@ AWKWARD = {
 def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, name):
     folder = run(AWKWARD[name](), EVERYTHING | {"som.epochs": 1, "rpm.flat_stage": False})
     report = open_report(folder / "report.html")
-    assert np.array_equal(report.colours(), Image.open(folder / "similarity.png"))
+    assert np.array_equal(report.colors(), Image.open(folder / "similarity.png"))
     for view in ("distance", "hidden"):
         report.page.select_option("#view", view)
     assert "NaN" not in report.page.locator("main").inner_html()
@@ -90,7 +90,7 @@ def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, name):
 def test_the_command_of_a_region_selects_what_the_page_shows(run, open_report, somrpm):
     folder = run(np.stack([cubes.materials(seed=z) for z in range(3)], 2), EVERYTHING)
     report = open_report(folder / "report.html")
-    plain = report.colours()
+    plain = report.colors()
     for tool, places in (
         ("rect", [(2, 3), (14, 20)]),
         ("circle", [(25, 5), (20, 12)]),
@@ -106,7 +106,7 @@ def test_the_command_of_a_region_selects_what_the_page_shows(run, open_report, s
             mask = tifffile.imread(folder / "region-A" / "mask.tif")
             assert f": {mask.sum():,} pixels of" in report.text(".card .summary")
             # The shape's outline covers a few pixels.
-            shown = (report.colours() == plain).all(2)
+            shown = (report.colors() == plain).all(2)
             assert not (shown & (mask[1] == 0)).any()
             assert shown.sum() > 0.7 * mask[1].sum()
         report.page.click("#clear")

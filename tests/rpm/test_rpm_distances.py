@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist, squareform
 
-from somrpm_cli.errors import ConfigError
-from somrpm_cli.rpm import distances as module
-from somrpm_cli.rpm.distances import check_metric, pair_distances
+from somrpm.errors import ConfigError
+from somrpm.rpm import distances as module
+from somrpm.rpm.distances import check_metric, pair_distances
 
 METRICS = [
     "braycurtis",

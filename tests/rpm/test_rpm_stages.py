@@ -6,14 +6,12 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
-from somrpm_cli.config.schema import RpmConfig
-from somrpm_cli.rpm import stage as stage_module
-from somrpm_cli.rpm.distances import pair_distances
-from somrpm_cli.rpm.elementary import vector_exp, vector_log
-from somrpm_cli.rpm.relax import lay_out, orient
-from somrpm_cli.rpm.ring import ring_points
-from somrpm_cli.rpm.stage import Stage, relax
-from somrpm_cli.som.grid import Grid
+from somrpm._runtime.simd import vector_exp, vector_log
+from somrpm.config.schema import RpmConfig
+from somrpm.rpm import layout as stage_module
+from somrpm.rpm.distances import pair_distances
+from somrpm.rpm.layout import Stage, lay_out, orient, relax, ring_points
+from somrpm.som.grid import Grid
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 

@@ -1,6 +1,6 @@
 """A strict stand-in for the part of CuPy that somrpm uses, which runs the real kernels on the CPU.
 
-Like CuPy, it never mixes host and card arrays. Unlike a card, it checks each kernel argument
+Like CuPy, it never mixes host and GPU arrays. Unlike a GPU, it checks each kernel argument
 against its C type, fills new memory with rubbish, and ends each array at an unreadable page.
 """
 
@@ -24,8 +24,8 @@ C_TYPES = {
 }  # fmt: skip
 COMPILE = "g++ -std=c++17 -O2 -march=native -ffp-contract=fast -U_FORTIFY_SOURCE -shared -fPIC"
 
-counts = Counter()  # of launches by kernel, and of waits for the card
-card = SimpleNamespace(free=80 << 30)
+counts = Counter()  # of launches by kernel, and of waits for the GPU
+gpu = SimpleNamespace(free=80 << 30)
 _one_at_a_time = threading.Lock()
 
 
@@ -168,7 +168,7 @@ def get_default_memory_pool():
 
 _event = SimpleNamespace(synchronize=lambda: counts.update(["event"]))
 cuda = SimpleNamespace(
-    runtime=SimpleNamespace(memGetInfo=lambda: (card.free, card.free)),
+    runtime=SimpleNamespace(memGetInfo=lambda: (gpu.free, gpu.free)),
     memory=SimpleNamespace(OutOfMemoryError=type("OutOfMemoryError", (MemoryError,), {})),
     compiler=SimpleNamespace(CompileException=type("CompileException", (Exception,), {})),
     get_current_stream=lambda: SimpleNamespace(record=lambda: _event),

@@ -3,55 +3,60 @@
 import os
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import oracle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
-from somrpm_cli.config.schema import SomConfig
-from somrpm_cli.shards.local import MANY_WEIGHTS, LocalPixels, Room
-from somrpm_cli.som.batch import PART_VALUES, train_batch
-from somrpm_cli.som.fixed_point import scales_for
-from somrpm_cli.som.search import span
-from somrpm_cli.som.search.dense import DenseRows
-from somrpm_cli.som.search.lineup import line_up
-from somrpm_cli.som.search.matcher import Matcher
-from somrpm_cli.som.search.planner import Planner
-from somrpm_cli.som.search.sparse import SparseRows
-from somrpm_cli.som.search.steering import SETTLED
+from somrpm._runtime.threads import use_threads
+from somrpm.config.schema import SomConfig
+from somrpm.som.batch import PART_VALUES, train_batch
+from somrpm.som.search.accumulator import scales_for
+from somrpm.som.search.bmu import BmuSearch
+from somrpm.som.search.dense import DenseRows
+from somrpm.som.search.epochs import FIRST_SORT, LocalPixels
+from somrpm.som.search.lower_bounds import order_neurons
+from somrpm.som.search.planner import Planner
+from somrpm.som.search.sparse import SparseRows
 
 STRATEGIES = [
-    pytest.param(storage, head, id=f"{storage.__name__}-{head}")
+    pytest.param(storage, dimensions, id=f"{storage.__name__}-{dimensions}")
     for storage in (DenseRows, SparseRows)
-    for head in (0, 2, 12)
+    for dimensions in (0, 2, 12)
 ]
 
 
-def held(pixels, neurons, storage, head, threads=2):
-    planner = Planner(pixels, storage, head)
+def held(pixels, neurons, storage, dimensions):
+    planner = Planner(pixels, storage, dimensions)
     shards = [planner.storage.of(part) for part in np.array_split(pixels, 3) if len(part)]
-    scales = scales_for(len(pixels), np.abs(pixels).max(axis=0))
-    return LocalPixels(shards, scales, planner, neurons, Room(threads, np.empty))
+    return LocalPixels(
+        shards, scales_for(len(pixels), np.abs(pixels).max(axis=0)), planner, neurons
+    )
 
 
-def assert_exact(pixels, weights, storage, head):
+def trained(pixels, start, config, storage, dimensions, threads):
+    with use_threads(threads):
+        return list(train_batch(held(pixels, len(start), storage, dimensions), start, config))
+
+
+def assert_exact(pixels, weights, storage, dimensions):
     """Check one search with details, and one as training does it."""
     distances = oracle.squared_distances(pixels, weights)
     order = oracle.ranking(pixels, weights)
-    found = Matcher.planned(weights, Planner(pixels, storage, head), len(pixels)).match(pixels)
+    found = BmuSearch(weights, Planner(pixels, storage, dimensions), len(pixels)).find(pixels)
     rows = np.arange(len(pixels))
-    for rank, neurons in enumerate((found.best, found.second)):
+    for rank, neurons in enumerate((found.bmu, found.second)):
         ours, theirs = distances[rows, neurons], distances[rows, order[:, rank]]
         np.testing.assert_allclose(ours, theirs, rtol=1e-14)  # float64's own rounding
-    assert (found.best != found.second).all()
+    assert (found.bmu != found.second).all()
     np.testing.assert_allclose(found.distance**2, distances.min(axis=1), rtol=1e-13)
-    sums = held(pixels, len(weights), storage, head).sums(weights)[:, :]
-    np.testing.assert_array_equal(sums[:, -1], np.bincount(found.best, minlength=len(weights)))
+    sums = held(pixels, len(weights), storage, dimensions).sums(weights)[:, :]
+    np.testing.assert_array_equal(sums[:, -1], np.bincount(found.bmu, minlength=len(weights)))
     expected = np.array(
-        [pixels[found.best == j].sum(axis=0, dtype=float) for j in range(len(weights))]
+        [pixels[found.bmu == j].sum(axis=0, dtype=float) for j in range(len(weights))]
     )
     assert (np.abs(sums[:, :-1] - expected) <= 1e-12 * np.abs(pixels).max(axis=0)).all()
     return found, order
@@ -73,7 +78,7 @@ def near_ties(draw):
     first = random.integers(neurons, size=100)
     second = oracle.ranking(weights[first], weights)[:, 1]
     step = weights[first] - weights[second]
-    # Move along the border: away from the basis, where a screen is blind.
+    # Move along the border: away from the basis, where a projection is blind.
     aside = random.normal(size=step.shape) * draw(st.sampled_from([0, 0.01, 1, 100]))
     aside -= step * ((aside * step).sum(axis=1) / ((step**2).sum(axis=1) + 1e-300))[:, None]
     nudge = random.normal(size=(100, 1)) * 10.0 ** random.integers(-9, -1, (100, 1))
@@ -82,23 +87,23 @@ def near_ties(draw):
     return ((pixels + offset) * scale).astype(np.float32), (weights + offset) * scale
 
 
-@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
+@pytest.mark.parametrize(("storage", "dimensions"), STRATEGIES)
 @settings(max_examples=120, derandomize=True, deadline=None)
 @given(near_ties())
-def test_near_ties(storage, head, case):
-    assert_exact(*case, storage, head)
+def test_near_ties(storage, dimensions, case):
+    assert_exact(*case, storage, dimensions)
 
 
-@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
-def test_lowest_index_wins_exact_ties_and_duplicates(storage, head):
+@pytest.mark.parametrize(("storage", "dimensions"), STRATEGIES)
+def test_lowest_index_wins_exact_ties_and_duplicates(storage, dimensions):
     random = np.random.default_rng(1)
     weights = random.integers(0, 2, (20, 37)).astype(float)[random.integers(20, size=50)] * 2
     pixels = random.integers(0, 3, (300, 37)).astype(np.float32)
-    found, order = assert_exact(pixels, weights, storage, head)
-    np.testing.assert_array_equal(found.best, order[:, 0])
+    found, order = assert_exact(pixels, weights, storage, dimensions)
+    np.testing.assert_array_equal(found.bmu, order[:, 0])
     np.testing.assert_array_equal(found.second, order[:, 1])
-    shards, hits = held(pixels, 50, storage, head), np.bincount(order[:, 0], minlength=50)
-    for _ in range(SETTLED + 2):  # by then the neurons are searched in another order
+    shards, hits = held(pixels, 50, storage, dimensions), np.bincount(order[:, 0], minlength=50)
+    for _ in range(FIRST_SORT + 2):  # by then the neurons are searched in another order
         np.testing.assert_array_equal(shards.sums(weights)[:, :][:, -1], hits)
 
 
@@ -117,14 +122,14 @@ def test_ties_that_only_the_deciding_distance_sees_as_ties(seed, offset):
 @pytest.mark.parametrize("storage", [DenseRows, SparseRows])
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32))
-def test_heads_that_round_to_the_wrong_side_of_a_border(storage, seed):
-    """With two bands there is no tail and little rounding, but for that of the 16-bit heads."""
+def test_projections_that_round_to_the_wrong_side_of_a_border(storage, seed):
+    """Two bands leave no residual, so nearly all the rounding is that to 16 bits."""
     random = np.random.default_rng(seed)
     weights = random.normal(size=(4, 2))
     step = weights[0] - weights[1]
     along = random.normal(size=(500, 1)) * 30 * step[::-1] * [1, -1]
     pixels = weights[1] + step * (0.5 + 1e-4 * random.normal(size=(500, 1))) + along
-    assert_exact(pixels.astype(np.float32), weights, storage, head=2)
+    assert_exact(pixels.astype(np.float32), weights, storage, dimensions=2)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -133,38 +138,41 @@ def test_like_neurons_share_a_panel(panels, width, scale):
     random = np.random.default_rng(panels)
     kinds = random.permutation(np.arange(panels * width) // width)
     weights = kinds[:, None] * np.ones(20) + random.normal(size=(len(kinds), 20)) * 0.01
-    order = line_up(weights * scale, width)
+    order = order_neurons(weights * scale, width)
     assert sorted(order) == list(range(len(kinds)))
     assert not np.ptp(kinds[order].reshape(panels, width), axis=1).any()
 
 
-@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
-@pytest.mark.parametrize("tails", [1, 0.003])  # short ones need pixels that are nearly all tail
-def test_tails_that_point_straight_at_the_winner(storage, head, tails):
-    """The heads favour one neuron, and a tail along the tails' difference just overturns that."""
+@pytest.mark.parametrize(("storage", "dimensions"), STRATEGIES)
+@pytest.mark.parametrize(
+    "residuals", [1, 0.003]
+)  # short ones need pixels that are nearly all residual
+def test_residuals_that_point_straight_at_the_winner(storage, dimensions, residuals):
+    """The projections favor one neuron, and the residuals just overturn that."""
     random = np.random.default_rng(2)
-    weights = random.normal(size=(40, 60)) * np.r_[30, 30, np.full(58, tails)]
+    weights = random.normal(size=(40, 60)) * np.r_[30, 30, np.full(58, residuals)]
     weights[20:, :2] = weights[:20, :2] + random.normal(size=(20, 2))
     pair = random.integers(20, size=400)
     step = weights[pair + 20] - weights[pair]
-    tail = step * np.r_[0, 0, np.ones(58)]
-    pixels = weights[pair] * np.r_[1, 1, np.zeros(58)] - (step - tail)
+    residual = step * np.r_[0, 0, np.ones(58)]
+    pixels = weights[pair] * np.r_[1, 1, np.zeros(58)] - (step - residual)
     behind = ((pixels - weights[pair + 20]) ** 2 - (pixels - weights[pair]) ** 2).sum(axis=1)
     pixels += (
-        tail * (behind / (2 * (tail**2).sum(axis=1)) * random.uniform(0.99, 1.01, 400))[:, None]
+        residual
+        * (behind / (2 * (residual**2).sum(axis=1)) * random.uniform(0.99, 1.01, 400))[:, None]
     )
-    assert_exact(pixels.astype(np.float32), weights, storage, head)
+    assert_exact(pixels.astype(np.float32), weights, storage, dimensions)
 
 
-@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
-def test_pixels_that_overflow_float32_and_identical_neurons(storage, head):
+@pytest.mark.parametrize(("storage", "dimensions"), STRATEGIES)
+def test_pixels_that_overflow_float32_and_identical_neurons(storage, dimensions):
     random = np.random.default_rng(3)
     pixels = random.normal(size=(70, 20)).astype(np.float32)
     pixels[::9] *= np.float32(1e12)
     pixels[5], pixels[6] = np.finfo(np.float32).max, 0
-    assert_exact(pixels, random.normal(size=(16, 20)), storage, head)
-    found, _ = assert_exact(pixels, np.ones((16, 20)), storage, head)
-    assert not found.best.any()
+    assert_exact(pixels, random.normal(size=(16, 20)), storage, dimensions)
+    found, _ = assert_exact(pixels, np.ones((16, 20)), storage, dimensions)
+    assert not found.bmu.any()
 
 
 @pytest.mark.parametrize("topology", ["hexagonal", "square"])
@@ -176,7 +184,7 @@ def test_every_strategy_trains_to_the_same_bytes_as_the_oracle_foretells(topolog
     start = pixels[random.integers(30, size=36)].astype(float)  # with duplicates
     config = SomConfig(size=6, epochs=15, topology=topology)
     results = [
-        list(train_batch(held(pixels, 36, *strategy.values, threads), start, config))
+        trained(pixels, start, config, *strategy.values, threads)
         for strategy in STRATEGIES
         for threads in (1, 3)
     ]
@@ -206,11 +214,11 @@ def test_narrower_vector_units(features):
     subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], env=environment, check=True)
 
 
-@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
+@pytest.mark.parametrize(("storage", "dimensions"), STRATEGIES)
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.sampled_from([1, 1e-22, 1e25]), st.sampled_from([1, 3, 40]))
-def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, head, seed, scale, bands):
-    """Tight groups of pixels, so that leads are all but exact, and neurons that come head on."""
+def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, dimensions, seed, scale, bands):
+    """Tight groups of pixels, so that bounds are all but exact, and neurons that come head on."""
     random = np.random.default_rng(seed)
     places = random.normal(size=(6, bands)) * 30
     pixels = np.repeat(places, 96, axis=0) + random.normal(size=(576, bands)) * 1e-3
@@ -218,7 +226,7 @@ def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, head, seed, 
     weights = random.normal(size=(100, bands)) * 30 + 300
     owners, rivals = np.arange(6), 40 + 10 * np.arange(6)
     direction = np.linalg.qr(random.normal(size=(bands, 1)))[0].T
-    shards = held(pixels, 100, storage, head, threads=1)
+    shards = held(pixels, 100, storage, dimensions)
     winners = set()
     for epoch in range(30):  # the owner backs away as its rival nears, so both moves count
         step = 0.1 * max(epoch - 6, 0) * random.uniform(0.999, 1.001)
@@ -239,31 +247,24 @@ def test_a_map_whose_update_is_shared_among_threads(neighborhood):
     random = np.random.default_rng(6)
     pixels = (random.normal(size=(4000, 5)) @ random.normal(size=(5, 920))).astype(np.float32)
     start, som = pixels[:144].astype(float), {"size": 12, "epochs": 2, "neighborhood": neighborhood}
-    assert start.size > max(PART_VALUES, MANY_WEIGHTS)
-    one, three = (
-        list(train_batch(held(pixels, 144, None, None, count), start, SomConfig(**som), 0, count))
-        for count in (1, 3)
-    )
+    assert start.size > 2 * PART_VALUES
+    one, three = (trained(pixels, start, SomConfig(**som), None, None, count) for count in (1, 3))
     np.testing.assert_array_equal(one, three)
     np.testing.assert_allclose(one, oracle.train(pixels, start, **som), rtol=1e-12, atol=1e-10)
 
 
-@pytest.mark.parametrize(("storage", "head"), STRATEGIES)
-def test_threads_that_share_one_shard_take_each_pixel_once(monkeypatch, storage, head):
-    together, scan = threading.Barrier(4, timeout=120), span.scan
-
-    def scan_together(*arguments):
-        together.wait()
-        return scan(*arguments)
-
-    monkeypatch.setattr(span, "scan", scan_together)
+@pytest.mark.parametrize(("storage", "dimensions"), [*STRATEGIES, (None, None)])
+@pytest.mark.parametrize(("threads", "shards"), [(4, 1), (2, 5)])
+def test_threads_search_each_pixel_once(storage, dimensions, threads, shards):
     random = np.random.default_rng(7)
-    pixels = random.poisson(random.gamma(1, 3, (40_011, 14))).astype(np.float32)
-    weights, scales = random.gamma(2, 2, (16, 14)), scales_for(len(pixels), pixels.max(axis=0))
-    planner = Planner(pixels, storage, head)
-    shared = LocalPixels([storage.of(pixels)], scales, planner, 16, Room(4, np.empty))
-    for _ in range(SETTLED + 3):
-        weights = weights + random.normal(0, 0.2, weights.shape)
-        members = oracle.ranking(pixels, weights)[:, 0] == np.arange(16)[:, None]
-        expected = members @ np.column_stack([pixels, np.ones(len(pixels))])
-        np.testing.assert_array_equal(shared.sums(weights)[:, :], expected)
+    pixels = random.poisson(random.gamma(1, 3, (20_011, 14))).astype(np.float32)
+    weights, scales = random.gamma(2, 2, (64, 14)), scales_for(len(pixels), pixels.max(axis=0))
+    planner = Planner(pixels, storage, dimensions)
+    rows = [planner.storage.of(part) for part in np.array_split(pixels, shards)]
+    with use_threads(threads):
+        shared = LocalPixels(rows, scales, planner, 64)
+        for _ in range(FIRST_SORT + 3):
+            weights = weights + random.normal(0, 0.2, weights.shape)
+            members = cdist(pixels, weights).argmin(axis=1) == np.arange(64)[:, None]
+            expected = members @ np.column_stack([pixels, np.ones(len(pixels))])
+            np.testing.assert_array_equal(shared.sums(weights)[:, :], expected)

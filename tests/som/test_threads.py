@@ -1,133 +1,78 @@
-"""Sharing work among threads."""
+"""The one pool of threads, and the stopwatch that follows work into it."""
 
-import signal
-import subprocess
-import sys
 import threading
 import time
-import weakref
+from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
-from somrpm_cli.threads import Errand, Helpers, beside, share_out, start_errands
+from somrpm._runtime.progress import seconds_by_stage, stage, start_stopwatch
+from somrpm._runtime.threads import for_each, map_in_order, run_on_threads, submit, use_threads
 
 
-def test_an_errand_runs_once_beside_the_next_shared_work():
-    done, runners = threading.Event(), []
-
-    def run():
-        runners.append(threading.current_thread())
-        done.set()
-        return 7
-
-    errand = Errand(run).send()
-    assert not runners
-    assert share_out(lambda _: done.wait(30), range(2), threads=2) == [True, True]
-    assert errand.result() == 7
-    assert len(runners) == 1 and runners[0] is not threading.current_thread()
+def test_results_come_in_order_and_few_are_waiting():
+    started = []
+    with use_threads(3):
+        for taken, result in enumerate(map_in_order(lambda i: started.append(i) or -i, range(99))):
+            assert result == -taken and len(started) <= taken + 7
 
 
-def test_with_one_thread_an_errand_waits_until_it_is_asked_for():
-    runners = []
-    errand = Errand(lambda: runners.append(threading.current_thread())).send()
-    share_out(abs, range(5), threads=1)
-    assert not runners
-    errand.result()
-    assert runners == [threading.current_thread()]
+def test_work_on_the_pool_may_itself_be_parallel():
+    with use_threads(2):
+        sums = map_in_order(lambda n: sum(map_in_order(abs, range(n))), range(20))
+        assert list(sums) == [n * (n - 1) // 2 for n in range(20)]
 
 
-def test_every_item_is_done_once_and_a_helpers_fault_is_raised():
-    assert sorted(share_out(abs, range(500), threads=4)) == list(range(500))
+@pytest.mark.parametrize("threads", [1, 4])
+def test_every_item_is_done_once(threads):
+    done = []
+    with use_threads(threads):
+        for_each(done.append, range(500))
+    assert sorted(done) == list(range(500))
+
+
+def test_an_error_on_another_thread_is_raised():
     both, caller = threading.Barrier(2, timeout=30), threading.current_thread()
 
-    def fail_on_the_helper(_):
+    def fail_on_the_pool(_):
         both.wait()
         if threading.current_thread() is not caller:
             raise MemoryError
 
-    with pytest.raises(MemoryError):
-        share_out(fail_on_the_helper, range(2), threads=2)
+    with use_threads(2), pytest.raises(MemoryError):
+        for_each(fail_on_the_pool, range(2))
 
 
-def test_an_errand_that_is_under_way_is_waited_for_and_not_done_again():
-    begun, runs = threading.Event(), []
-
-    def run():
-        begun.set()
-        time.sleep(0.05)
-        runs.append(threading.current_thread())
-
-    errand = Errand(run).send()
-    share_out(abs, range(2), threads=2)
-    assert begun.wait(30)
-    errand.result()
-    assert len(runs) == 1 and runs[0] is not threading.current_thread()
+def test_a_busy_pool_is_not_waited_for():
+    go, calls = threading.Event(), []
+    with use_threads(2):
+        busy = [submit(go.wait, 30) for _ in range(2)]
+        run_on_threads(calls.append, 2)
+        go.set()
+        assert all(future.result() for future in busy)
+    assert calls == [0]
 
 
-def test_an_errand_that_a_signal_interrupts_gives_the_handler_its_result():
-    seen, signals = [], [signal.SIGUSR1]
-
-    def run():
-        if signals:
-            signal.raise_signal(signals.pop())
-        return 7
-
-    errand = Errand(run)
-    previous = signal.signal(signal.SIGUSR1, lambda *_: seen.append(errand.result()))
-    try:
-        assert errand.result() == 7
-    finally:
-        signal.signal(signal.SIGUSR1, previous)
-    assert seen == [7]
+def test_no_thread_outlives_its_block():
+    before = threading.enumerate()
+    with use_threads(3):
+        submit(time.sleep, 0.05)
+    assert set(threading.enumerate()) <= set(before)
 
 
-def test_an_errand_that_is_done_lets_go_of_its_arguments():
-    weights = np.ones(3)
-    errand, alive = Errand(weights.sum), weakref.ref(weights)
-    del weights
-    assert errand.result() == 3 and alive() is None
+def test_stages_share_out_the_time_of_nested_and_parallel_work(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(
+        "somrpm._runtime.progress.time", SimpleNamespace(perf_counter=lambda: now[0])
+    )
 
+    def work(name, seconds):
+        with stage(name):
+            now[0] += seconds
 
-def test_a_fault_of_work_done_beside_is_raised():
-    waiting = beside(lambda: 1 / 0, threads=2)
-    with pytest.raises(ZeroDivisionError):
-        waiting()
-
-
-def test_an_errand_that_fails_on_a_helper_fails_for_the_one_who_asks():
-    tried = threading.Event()
-
-    def fail():
-        tried.set()
-        raise MemoryError
-
-    errand = Errand(fail).send()
-    start_errands(threads=2)
-    assert tried.wait(30)
-    with pytest.raises(MemoryError):
-        errand.result()
-    both = threading.Barrier(2, timeout=30)
-    assert sorted(share_out(lambda _: both.wait(), range(2), threads=2)) == [0, 1]
-
-
-def test_a_helper_that_is_busy_elsewhere_is_neither_waited_for_nor_called_later():
-    go, after, calls = threading.Event(), threading.Event(), []
-    busy = Errand(lambda: go.wait(30)).send()
-    Helpers(calls.append, threads=2, wanted=2).wait()
-    go.set()
-    last = Errand(after.set).send()
-    start_errands(threads=2)
-    assert after.wait(30) and busy.result() and last.result() is None
-    assert not calls
-
-
-def test_python_waits_for_a_busy_helper_before_it_ends():
-    program = """
-import time
-from somrpm_cli.threads import Errand, start_errands
-errand = Errand(lambda: (time.sleep(0.2), print("done"))).send()
-start_errands(threads=3)
-"""
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
-    assert (ended.returncode, ended.stdout, ended.stderr) == (0, b"done\n", b"")
+    start_stopwatch()
+    with stage("read"), use_threads(2):
+        work("rpm", 1)
+        submit(work, "som", 4).result()
+    seconds = seconds_by_stage()
+    assert [seconds[name] for name in ("read", "som", "rpm", "render")] == [2, 2, 1, 0]

@@ -96,7 +96,7 @@ def test_the_seed_decides_every_random_choice(run, settings):
     assert not np.allclose(first, other)
 
 
-def test_max_pixels_trains_on_that_many_and_colours_all(somrpm, tmp_path):
+def test_max_pixels_trains_on_that_many_and_colors_all(somrpm, tmp_path):
     path = cubes.saved(tmp_path, cubes.materials())
     result = somrpm("run", path, "-o", tmp_path / "out", *cubes.small({"som.max_pixels": 321}))
     assert "on 321 pixels" in result.stderr

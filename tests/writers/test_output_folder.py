@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from somrpm_cli.errors import ConfigError, ResourceError
-from somrpm_cli.writers.files import OutputFile
-from somrpm_cli.writers.folder import OutputFolder
-from somrpm_cli.writers.png import write_png
-from somrpm_cli.writers.rasters import write_raster
+from somrpm.errors import ConfigError, ResourceError
+from somrpm.io.writers import write_raster
+from somrpm.io.writers.png import write_png
+from somrpm_cli.outputs.folder import OutputFolder
+from somrpm_cli.outputs.staging import OutputFile
 
 # Writes a.txt and figures/b.txt, and sends itself a signal before the n-th change to a file's name.
 JOB = """
 import os, signal, sys
 from pathlib import Path
-from somrpm_cli.stopping import stop_on_signals
-from somrpm_cli.writers.folder import OutputFolder
+from somrpm_cli.signals import stop_on_signals
+from somrpm_cli.outputs.folder import OutputFolder
 path, number, left = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 def count(event, arguments):
     global left
@@ -218,12 +218,10 @@ def test_a_full_disk_is_one_error_and_keeps_the_last_run(tmp_path, capfd, name):
         elif name == "a.npz":
             np.savez(path, noise)
         elif name == "a.png":
-            write_png(path, lambda a, b: noise[a:b], noise.shape, 2)
+            write_png(path, lambda a, b: noise[a:b], noise.shape)
         else:
             shape = (1 + (name == "stack.tif"), *noise.shape)
-            write_raster(
-                path, lambda z, a, b: noise[a:b], shape, "u1", georeference=None, threads=2
-            )
+            write_raster(path, lambda z, a, b: noise[a:b], shape, "u1", georeference=None)
     assert ".somrpm" not in str(caught.value)
     assert contents(tmp_path) == before
     assert capfd.readouterr().err == ""

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from PIL import Image
 from report.handmade import make_metrics, make_model, make_scene
 
-from somrpm_cli.config.schema import OutputConfig
-from somrpm_cli.cube import Georeference
-from somrpm_cli.pipeline.outputs import planned_names, write_outputs
-from somrpm_cli.writers.folder import OutputFolder
+from somrpm.config.schema import OutputConfig
+from somrpm.cube import Georeference
+from somrpm_cli.outputs.folder import OutputFolder
+from somrpm_cli.outputs.scene import planned_names, write_outputs
 
 SWITCHES = ("png", "similarity", "bmu", "distance", "neurons", "figures", "report")
 
@@ -19,7 +19,7 @@ SWITCHES = ("png", "similarity", "bmu", "distance", "neurons", "figures", "repor
 def write(path, model, scene, **options):
     output = OutputConfig(**options)
     with OutputFolder(path, []) as folder:
-        write_outputs(folder, model, scene, output, make_metrics(model, scene), 2)
+        write_outputs(folder, model, scene, output, make_metrics(model, scene))
         folder.commit({})
     written = {str(file.relative_to(path)) for file in path.rglob("[!.]*.*")} - {"metrics.json"}
     assert written == set(planned_names(replace(model.config, output=output), len(scene.bmu)))

@@ -13,12 +13,13 @@ from PIL import Image
 from rasterio.transform import Affine
 from spectral.io import envi
 
-from somrpm_cli.cube import Georeference
-from somrpm_cli.errors import ConfigError
-from somrpm_cli.writers import raster_source, tiff
-from somrpm_cli.writers.png import write_png
-from somrpm_cli.writers.rasters import check_raster, write_raster
-from somrpm_cli.writers.tables import csv_text
+from somrpm._runtime.threads import use_threads
+from somrpm.cube import Georeference
+from somrpm.errors import ConfigError
+from somrpm.io.writers import check_raster, tiff, write_raster
+from somrpm.io.writers import rasters as raster_source
+from somrpm.io.writers.png import write_png
+from somrpm.io.writers.tables import csv_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -105,7 +106,9 @@ def test_a_large_geotiff_has_overviews_and_the_same_bytes_on_any_threads(
         monkeypatch.setattr(tiff, "CLASSIC_TIFF_BYTES", 10_000)
     data = noise((1, 2101, 67, 4), "u1")
     where = place("EPSG:32611", TURNED)
-    one, three = (write(tmp_path / f"{n}.tif", data, where, rgba=True, threads=n) for n in (1, 3))
+    one = write(tmp_path / "1.tif", data, where, rgba=True)
+    with use_threads(3):
+        three = write(tmp_path / "3.tif", data, where, rgba=True)
     assert one.read_bytes() == three.read_bytes()
     assert one.read_bytes()[2] == (43 if big else 42)
     with rasterio.open(one) as file:
@@ -123,7 +126,7 @@ def test_a_large_geotiff_has_overviews_and_the_same_bytes_on_any_threads(
 @pytest.mark.parametrize("depth", [3, 5])
 def test_a_volume_is_an_imagej_stack(tmp_path, depth, channels, dtype, axes):
     data = noise((depth, 70, 41, channels), dtype)
-    with tifffile.TiffFile(write(tmp_path / "a.tif", data, rgba=channels == 4, threads=2)) as file:
+    with tifffile.TiffFile(write(tmp_path / "a.tif", data, rgba=channels == 4)) as file:
         assert (file.series[0].kind, file.series[0].axes) == ("imagej", axes)
         assert not file.pages.first.is_tiled
         assert len(file.pages.first.dataoffsets) != 2  # which ImageJ cannot read
@@ -134,14 +137,12 @@ def test_a_volume_is_an_imagej_stack(tmp_path, depth, channels, dtype, axes):
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".img"])
-def test_classes_have_colours(tmp_path, suffix):
-    colours = np.array([[0, 0, 0], [255, 10, 1], [3, 4, 200]], np.uint8)
+def test_classes_have_colors(tmp_path, suffix):
+    colors = np.array([[0, 0, 0], [255, 10, 1], [3, 4, 200]], np.uint8)
     data = noise((1, 9, 9, 1), "u1") % 3
-    path = write(
-        tmp_path / f"a{suffix}", data, colormap=colours, class_names=["none", "wheat", "é"]
-    )
+    path = write(tmp_path / f"a{suffix}", data, colormap=colors, class_names=["none", "wheat", "é"])
     with rasterio.open(path) as file:
-        assert [list(file.colormap(1)[value][:3]) for value in range(3)] == colours.tolist()
+        assert [list(file.colormap(1)[value][:3]) for value in range(3)] == colors.tolist()
         if suffix == ".tif":
             assert file.tags(1)["CLASS_2"] == "é"
     if suffix == ".img":
@@ -167,7 +168,8 @@ def test_names_stay_text(tmp_path):
 def test_png_is_exact_on_any_threads(tmp_path, shape):
     data = noise(shape, "u1") // 50
     for threads in (1, 3):
-        write_png(tmp_path / f"{threads}.png", lambda a, b: data[a:b], shape, threads)
+        with use_threads(threads):
+            write_png(tmp_path / f"{threads}.png", lambda a, b: data[a:b], shape)
     written = (tmp_path / "1.png").read_bytes()
     assert written == (tmp_path / "3.png").read_bytes()
     assert np.array_equal(np.asarray(Image.open(tmp_path / "1.png")).reshape(shape), data)
@@ -182,10 +184,10 @@ def test_large_pictures_are_never_held_whole(tmp_path):
         return np.zeros((stop - start, 5000, 4), np.uint8)
 
     tracemalloc.start()
-    write_png(tmp_path / "a.png", read, (4000, 5000, 4), 2)
+    write_png(tmp_path / "a.png", read, (4000, 5000, 4))
     write_raster(
         tmp_path / "a.tif", lambda z, a, b: read(a, b), (1, 4000, 5000, 4), "u1",
-        georeference=None, threads=2,
+        georeference=None,
     )  # fmt: skip
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

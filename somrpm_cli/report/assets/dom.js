@@ -1,4 +1,4 @@
-// Small helpers for elements, numbers and colours. Text reaches the page only as text nodes.
+// Small helpers for elements, numbers and colors. Text reaches the page only as text nodes.
 
 const byId = (id) => document.getElementById(id);
 
@@ -29,14 +29,14 @@ const grouped = (count) => Math.round(count).toLocaleString("en");
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 const css = ([red, green, blue]) => `rgb(${red},${green},${blue})`;
-const swatch = (colour) => html("span", { class: "swatch", style: `background:${colour}` });
-const keyed = (colour, text) => html("span", {}, swatch(colour), ` ${text}`);
-const neuronColour = (palette, neuron) => palette.rgb.subarray(3 * neuron, 3 * neuron + 3);
+const swatch = (color) => html("span", { class: "swatch", style: `background:${color}` });
+const keyed = (color, text) => html("span", {}, swatch(color), ` ${text}`);
+const neuronColor = (palette, neuron) => palette.rgb.subarray(3 * neuron, 3 * neuron + 3);
 
 const RAMP = [[68, 1, 84], [65, 68, 135], [42, 120, 142], [34, 168, 132], [122, 209, 81], [253, 231, 37]];
 
 /** Viridis, from 0 to 1. */
-function rampColour(share) {
+function rampColor(share) {
   const place = clamp(share || 0, 0, 1) * (RAMP.length - 1);
   const stop = Math.min(Math.floor(place), RAMP.length - 2);
   return RAMP[stop].map((low, i) => Math.round(low + (place - stop) * (RAMP[stop + 1][i] - low)));

@@ -9,13 +9,13 @@ const GRID_WIDTH = map.size + (map.hexagonal ? 0.5 : 0);
 const GRID_HEIGHT = (map.size - 1) * ROW_SPACING + 2 * CELL_TOP;
 const LATTICE_PIXELS = 640;
 
-function cellCentre(neuron) {
+function cellCenter(neuron) {
   const row = Math.floor(neuron / map.size);
   return [(neuron % map.size) + 0.5 + (map.hexagonal ? (row % 2) / 2 : 0), CELL_TOP + row * ROW_SPACING];
 }
 
 function cellCorners(neuron) {
-  const [x, y] = cellCentre(neuron);
+  const [x, y] = cellCenter(neuron);
   return CELL.map(([right, down]) => [x + right, y + down]);
 }
 
@@ -93,13 +93,13 @@ class Lattice {
     return neuron === NO_VALUE ? null : neuron;
   }
 
-  /** `colourOf` gives a neuron's colour as `word` does. */
-  paint(colourOf) {
-    const { canvas } = sheet(latticeCells, (pixels) => lookUp(pixels, latticeCells.cells, NEURONS, colourOf));
+  /** `colorOf` gives a neuron's color as `word` does. */
+  render(colorOf) {
+    const { canvas } = sheet(latticeCells, (pixels) => lookUp(pixels, latticeCells.cells, NEURONS, colorOf));
     this.element.firstChild.replaceWith(canvas);
   }
 
-  /** Each border has a path `d` and a colour `rgb`. */
+  /** Each border has a path `d` and a color `rgb`. */
   mark(borders) {
     const stroked = (d, stroke, width) => svg("path", { d, stroke, "stroke-width": width, "stroke-linecap": "round" });
     this.marks.replaceChildren(...borders.flatMap(({ d, rgb }) => [stroked(d, "#fff", 4), stroked(d, css(rgb), 2)]));

@@ -56,7 +56,7 @@ function hover(neuron, pixel) {
   const code = pixel && neuron !== null ? picture.layers.distance[coarse.index(currentSlice(), ...pixel)] : NO_VALUE;
   byId("at-place").textContent = pixel ? pixel.join(", ") : "–";
   byId("at-neuron").replaceChildren(
-    neuron === null ? (pixel ? "no data" : "–") : keyed(css(neuronColour(currentPalette(), neuron)), neuron));
+    neuron === null ? (pixel ? "no data" : "–") : keyed(css(neuronColor(currentPalette(), neuron)), neuron));
   byId("at-hits").textContent = neuron === null ? "–" : grouped(hits[neuron]);
   byId("at-distance").textContent =
     code === NO_VALUE ? "–" : (coarse.step > 1 ? "up to " : "") + short(decodeDistance(code), 3);
@@ -68,11 +68,11 @@ function hover(neuron, pixel) {
 
 function showSpectra() {
   const series = [
-    { name: "scene", colour: "#a4acb9", y: sceneMean },
-    ...shownSelections().map(({ name, rgb, spectrum }) => ({ name, colour: css(rgb), y: spectrum })),
-    { name: `neuron ${state.hovered}`, colour: "var(--ink)", y: meanSpectrum([state.hovered]) },
+    { name: "scene", color: "#a4acb9", y: sceneMean },
+    ...shownSelections().map(({ name, rgb, spectrum }) => ({ name, color: css(rgb), y: spectrum })),
+    { name: `neuron ${state.hovered}`, color: "var(--ink)", y: meanSpectrum([state.hovered]) },
   ].filter(({ y }) => y);
-  byId("plot-legend").replaceChildren(...series.map(({ name, colour }) => keyed(colour, name)));
+  byId("plot-legend").replaceChildren(...series.map(({ name, color }) => keyed(color, name)));
   spectraPlot.show(series);
 }
 
@@ -93,11 +93,11 @@ function showVeil() {
   viewer.draw();
 }
 
-function showColourSom() {
+function showColorSom() {
   const chosen = new Set(shownSelections().flatMap((selection) => selection.neurons));
   const alpha = (neuron) => (!chosen.size || chosen.has(neuron) ? 255 : 110);
   const palette = currentPalette();
-  colourSom.paint((neuron) => word(neuronColour(palette, neuron), alpha(neuron)));
+  colorSom.render((neuron) => word(neuronColor(palette, neuron), alpha(neuron)));
 }
 
 function showSelections() {
@@ -106,7 +106,7 @@ function showSelections() {
   byId("clear").disabled = byId("download-all").disabled = !state.cards.length;
   const borders = shownSelections().map(({ neurons, rgb }) => ({ d: borderPath(neurons), rgb }));
   for (const lattice of lattices) lattice.mark(borders);
-  showColourSom();
+  showColorSom();
   showVeil();
   showSpectra();
 }
@@ -124,7 +124,7 @@ function jumpTo(view, neurons) {
   for (const card of state.cards) card.part(".shown").checked = card.selection.shown = false;
   for (const neuron of neurons) addSelection({ picked: [neuron] });
   byId("view").value = view;
-  byId("tint").checked ||= neurons.length > 1; // their own colours would not tell them apart
+  byId("tint").checked ||= neurons.length > 1; // their own colors would not tell them apart
   showView();
   showSelections();
   scrollTo(0, 0);
@@ -132,7 +132,7 @@ function jumpTo(view, neurons) {
 
 function showPalette() {
   showHiddenDifferences(currentPalette(), (neurons) => jumpTo("similarity", neurons));
-  showColourSom();
+  showColorSom();
   showView();
 }
 
@@ -143,8 +143,8 @@ function chooseTool(tool) {
 }
 
 const latticeListeners = { hoverNeuron: (neuron) => hover(neuron, null), pickNeurons };
-const colourSom = new Lattice(latticeListeners);
-const lattices = [colourSom, ...showMaps(latticeListeners)];
+const colorSom = new Lattice(latticeListeners);
+const lattices = [colorSom, ...showMaps(latticeListeners)];
 const viewer = new Viewer(byId("picture"), {
   hover: (pixel) => hover(pixel && neuronAt(pixel), pixel),
   pick: (pixel, event) => neuronAt(pixel) !== null && pickNeurons([neuronAt(pixel)], event),
@@ -155,7 +155,7 @@ const spectraPlot = new Plot(byId("spectra"), {
   x: spectra.positions, label: axisLabel, runs: spectra.runs, sticks: spectra.sticks, whole: spectra.unit === null,
 }, showBand);
 
-byId("som").append(colourSom.element);
+byId("som").append(colorSom.element);
 byId("palette").append(...palettes.map(({ name }) => html("option", {}, name)));
 byId("slice").value = Math.floor(picture.depth / 2);
 byId("palette").onchange = showPalette;

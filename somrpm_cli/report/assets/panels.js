@@ -11,7 +11,7 @@ function showHiddenDifferences(palette, select) {
   const finding = (neurons, text, action) => {
     const button = html("button", {}, action);
     button.onclick = () => select(neurons);
-    return html("li", {}, ...neurons.map((neuron) => swatch(css(neuronColour(palette, neuron)))), text, button);
+    return html("li", {}, ...neurons.map((neuron) => swatch(css(neuronColor(palette, neuron)))), text, button);
   };
   const alikePixels = sum(Array.from(palette.alike, (neuron) => hits[neuron]));
   byId("alike-summary").textContent = palette.alike.length
@@ -39,8 +39,8 @@ function showMaps(listeners) {
     const ends = extent(values);
     const [low, high] = ends.map((value) => transform(value));
     const lattice = new Lattice(listeners);
-    lattice.paint((neuron) =>
-      Number.isNaN(values[neuron]) ? word([128, 128, 128], 50) : word(rampColour((transform(values[neuron]) - low) / (high - low))));
+    lattice.render((neuron) =>
+      Number.isNaN(values[neuron]) ? word([128, 128, 128], 50) : word(rampColor((transform(values[neuron]) - low) / (high - low))));
     const scale = html("div", { class: "scale caption" }, label(ends[0]), rampBar(), label(ends[1]));
     byId("maps").append(html("figure", {}, html("figcaption", {}, title), lattice.element, scale));
     return lattice;
@@ -51,6 +51,6 @@ function showCurves() {
   for (const { title, along, x, y } of map.curves) {
     const element = html("div", { class: "plot" });
     byId("curves").append(html("figure", {}, html("figcaption", {}, title), element));
-    new Plot(element, { x, label: along, whole: true }).show([{ name: title, colour: "var(--accent)", y }]);
+    new Plot(element, { x, label: along, whole: true }).show([{ name: title, color: "var(--accent)", y }]);
   }
 }

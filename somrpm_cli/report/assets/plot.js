@@ -56,7 +56,7 @@ class Plot {
     };
   }
 
-  /** Each series has a `name`, a CSS `colour` and values `y`. */
+  /** Each series has a `name`, a CSS `color` and values `y`. */
   show(series) {
     this.series = series;
     this.draw();
@@ -96,8 +96,8 @@ class Plot {
     const rule = (d) => svg("path", { class: "rule", d });
     const area = { x: left - 2, y: 0, width: right - left + 4, height: bottom };
     // Sticks of several series stand side by side, or the tallest would hide the rest.
-    const lines = this.series.map(({ name, colour, y }, i) =>
-      svg("path", { class: "series", "data-name": name, style: `stroke:${colour}`, d: this.path(y, toX, toY, sticks ? 1.6 * i : 0) }));
+    const lines = this.series.map(({ name, color, y }, i) =>
+      svg("path", { class: "series", "data-name": name, style: `stroke:${color}`, d: this.path(y, toX, toY, sticks ? 1.6 * i : 0) }));
     this.element.replaceChildren(svg(
       "svg", {},
       ...yTicks.flatMap((tick) => [rule(`M${left},${toY(tick)}H${right}`), text(left - 6, toY(tick) + 4, "end", short(tick, 10))]),

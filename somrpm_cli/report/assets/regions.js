@@ -1,4 +1,4 @@
-// Selections, by the rules of `somrpm roi`. Whole coordinates are the centres of pixels.
+// Selections, by the rules of `somrpm roi`. Whole coordinates are the centers of pixels.
 
 /** The columns at which a row crosses a polygon's edges, in order. */
 function crossings(corners, row) {
@@ -10,8 +10,8 @@ function crossings(corners, row) {
   return found.sort((a, b) => a - b);
 }
 
-/** Shift a polygon by hundredths until no pixel's centre is on an edge, where programs disagree. */
-function clearOfCentres(corners) {
+/** Shift a polygon by hundredths until no pixel's center is on an edge, where programs disagree. */
+function clearOfCenters(corners) {
   const [top, bottom] = extent(corners.map(([row]) => row));
   for (let shift = 0; ; shift++) {
     const moved = corners.map(([row, col]) => [row, Number((col + shift / (shift < 20 ? 100 : 1e6)).toFixed(6))]);
@@ -30,9 +30,9 @@ const SHAPES = {
     trace: (path, [top, left, bottom, right]) => path.rect(left - 0.5, top - 0.5, right - left, bottom - top),
   },
   circle: {
-    columns([centreRow, centreCol, radius], row) {
-      const half = Math.sqrt(radius ** 2 - (row - centreRow) ** 2);
-      return half >= 0 ? [[centreCol - half, centreCol + half]] : [];
+    columns([centerRow, centerCol, radius], row) {
+      const half = Math.sqrt(radius ** 2 - (row - centerRow) ** 2);
+      return half >= 0 ? [[centerCol - half, centerCol + half]] : [];
     },
     trace: (path, [row, col, radius]) => path.arc(col, row, radius, 0, 2 * Math.PI),
   },
@@ -73,7 +73,7 @@ function grownOnRing(neurons, distance) {
   return ALL_NEURONS.filter((neuron) => neurons.some((seed) => near(neuron, seed)));
 }
 
-const SELECTION_COLOURS = [
+const SELECTION_COLORS = [
   [230, 97, 0], [26, 133, 255], [0, 168, 107], [212, 17, 89],
   [148, 103, 235], [201, 162, 0], [0, 170, 190], [166, 97, 66],
 ];
@@ -83,7 +83,7 @@ class Selection {
   constructor(number, { shape = null, z = 0, picked = [] }) {
     Object.assign(this, { shape, z, picked, mode: "similar", topP: 1, distance: 0, shown: true });
     this.name = String.fromCharCode(65 + (number % 26)) + (Math.floor(number / 26) || "");
-    this.rgb = SELECTION_COLOURS[number % SELECTION_COLOURS.length];
+    this.rgb = SELECTION_COLORS[number % SELECTION_COLORS.length];
     if (shape) {
       this.drawn = new Float64Array(NEURONS);
       const slice = picture.layers.neurons.subarray(fine.start(z));

@@ -41,9 +41,9 @@ class Viewer {
     this.draw();
   }
 
-  zoom(factor, centre = this.size.map((length) => length / 2)) {
+  zoom(factor, center = this.size.map((length) => length / 2)) {
     const scale = clamp(this.scale * factor, this.fitScale / 2, Math.max(80, 2 * this.fitScale));
-    this.origin = this.origin.map((at, i) => centre[i] - ((centre[i] - at) * scale) / this.scale);
+    this.origin = this.origin.map((at, i) => center[i] - ((center[i] - at) * scale) / this.scale);
     this.scale = scale;
     this.pan([0, 0]);
   }
@@ -134,7 +134,7 @@ class Viewer {
     const corner = this.nearestCorner(point);
     const near = ([row, col]) => Math.hypot(row - corner[0], col - corner[1]) * this.scale < CORNER_SLACK;
     if (this.corners.length >= 3 && (near(this.corners[0]) || near(this.corners.at(-1)))) {
-      this.finish({ kind: "polygon", values: clearOfCentres(this.corners) });
+      this.finish({ kind: "polygon", values: clearOfCenters(this.corners) });
     } else {
       this.corners.push(corner);
       this.draft = { kind: "polygon", values: this.corners };
@@ -162,8 +162,8 @@ class Viewer {
     for (const { shape, rgb } of [...this.outlines, ...drafts]) {
       const path = new Path2D();
       SHAPES[shape.kind].trace(path, shape.values);
-      for (const [width, colour] of [[4, "#fff"], [2, css(rgb)]]) {
-        Object.assign(context, { lineWidth: width / this.scale, strokeStyle: colour, lineJoin: "round" });
+      for (const [width, color] of [[4, "#fff"], [2, css(rgb)]]) {
+        Object.assign(context, { lineWidth: width / this.scale, strokeStyle: color, lineJoin: "round" });
         context.stroke(path);
       }
     }

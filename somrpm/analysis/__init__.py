@@ -1,0 +1,1 @@
+"""Questions about a mapped scene: regions, classes, and their measured spectra."""

@@ -1,0 +1,285 @@
+"""The passes before training: find the usable bands and pixels, and fit the preprocessing."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from somrpm._runtime.progress import stage
+from somrpm._typing import Array
+from somrpm.config.schema import Config, InputConfig
+from somrpm.engine.dataset import Dataset
+from somrpm.engine.scene import Block, BlockReader, Scene, same_axis
+from somrpm.errors import ConfigError, InputError
+from somrpm.preprocessing.bands import (
+    CONSTANT,
+    EXCLUDED,
+    MARKED_BAD,
+    MISSING,
+    NOISY,
+    BandChoice,
+    excluded_bands,
+)
+from somrpm.preprocessing.masking import (
+    ALL_ZERO,
+    FILL_BANDS,
+    FLAT_NEGATIVE,
+    RARE_ZEROS,
+    WITH_DATA,
+    PixelCounts,
+    StoredBlock,
+    ValidPixels,
+    negatives_are_rare,
+    valid_pixels,
+)
+from somrpm.preprocessing.matching import BandMatch, brightness
+from somrpm.preprocessing.noise import (
+    SpikeRule,
+    neighbor_differences,
+    noisy_bands,
+    usable_rows,
+    without,
+)
+from somrpm.preprocessing.preparation import Preparation
+from somrpm.preprocessing.statistics import Moments, Reservoir, ReservoirKeys, sample_size, thinned
+from somrpm.preprocessing.steps import FITTED_STEPS, Step
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CubeStatistics:
+    """What the first pass finds."""
+
+    bands: BandChoice
+    zero_is_fill: bool
+    negative_is_fill: bool
+    moments: Moments  # of the valid pixels in the used bands, spikes and all
+    sample: Array  # of those pixels
+
+
+def inspect_cubes(dataset: Dataset, bands: BandChoice, seed: int) -> CubeStatistics:
+    """Find the bands and pixels that hold data.
+
+    It takes one pass, and another each time that a band proves missing or flat pixels to be data.
+    """
+    zero_is_fill = negative_is_fill = True
+    while True:
+        if not len(bands.used):
+            reasons = "; ".join(f"{why}: {which}" for why, which in bands.dropped().items())
+            raise InputError(f"{name_of(dataset)} has no band left, so no valid pixel ({reasons}).")
+        by_scene, moments, sample = _inspect_pass(
+            dataset, bands.used, zero_is_fill, negative_is_fill, seed
+        )
+        missing = np.any([counts.mostly_missing[bands.used] for counts in by_scene], axis=0)
+        if missing.any():
+            bands = bands.dropping(bands.used[missing], MISSING)
+            continue
+        whole = PixelCounts(*(np.sum(parts, axis=0) for parts in zip(*by_scene, strict=True)))
+        if zero_is_fill and whole.zero_share(bands.used) >= RARE_ZEROS:
+            zero_is_fill = False
+            if whole.pixels[ALL_ZERO]:
+                continue
+        if negative_is_fill and not negatives_are_rare(sample):
+            negative_is_fill = False
+            if whole.pixels[FLAT_NEGATIVE]:
+                continue
+        break
+    if not moments.count:
+        raise no_valid_pixel(name_of(dataset))
+    for scene, counts in zip(dataset.scenes, by_scene, strict=True):
+        if not counts.pixels[WITH_DATA]:
+            log.warning("%s has no valid pixel", scene.cube.path)
+    return CubeStatistics(bands, zero_is_fill, negative_is_fill, moments, sample)
+
+
+def name_of(dataset: Dataset) -> str:
+    count = len(dataset.scenes)
+    return str(dataset.scenes[0].cube.path) if count == 1 else f"the set of {count} cubes"
+
+
+def no_valid_pixel(name: object) -> InputError:
+    return InputError(
+        f"{name} has no valid pixel: each is no-data, border fill, masked, or has a gap. "
+        "Check input.nodata and the masks."
+    )
+
+
+def _inspect_pass(
+    dataset: Dataset, bands: Array, zero_is_fill: bool, negative_is_fill: bool, seed: int
+) -> tuple[list[PixelCounts], Moments, Array]:
+    by_scene = [PixelCounts.empty(scene.cube.bands) for scene in dataset.scenes]
+    moments = Moments.of(np.empty((0, len(bands))))
+    sample = Reservoir(sample_size(len(bands)), seed)
+    read = partial(
+        valid_pixels, bands=bands, zero_is_fill=zero_is_fill, negative_is_fill=negative_is_fill
+    )
+    look = partial(_inspect_block, read, sample.reservoir_keys)
+    for block, (counts, more, keys, drawn) in dataset.map(look, "Checking"):
+        by_scene[block.scene].add(counts)
+        moments += more
+        sample.add(keys, drawn)
+    return by_scene, moments, sample.columns()[0]
+
+
+def _inspect_block(
+    read: Callable[[StoredBlock], ValidPixels],
+    reservoir_keys: ReservoirKeys,
+    scene: Scene,
+    block: Block,
+) -> tuple[PixelCounts, Moments, Array, Array]:
+    found = read(scene.stored(block.z, block.rows))
+    drawn, keys = reservoir_keys.draw(block.number, len(found.values))
+    return found.counts, Moments.of(found.values), keys, found.values[drawn]
+
+
+NAMED_CUBES = 20
+FLAT_SHARE = 0.02
+BIN_ROUNDING = 64 * np.finfo(float).eps  # the mean of equal values may be off in its last digits
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    reader: BlockReader
+    valid_pixels: int
+    sample: Array  # seeded training pixels, in physical units
+
+
+def calibrations(config: InputConfig) -> tuple[str, ...]:
+    given = {"dark": config.dark, "white": config.white, "bin": config.bin > 1}
+    return tuple(name for name in given if given[name])
+
+
+def choose_bands(dataset: Dataset) -> Cleaned:
+    """Clean the bands and find the spikes. No preprocessing step is fitted yet."""
+    config = dataset.config
+    bands = _common_bands(dataset, config)
+    bands = bands.dropping(excluded_bands(config.bands, bands.total, bands.axis), EXCLUDED)
+    if not len(bands.used) and EXCLUDED in bands.reasons:
+        raise ConfigError("bands.exclude and bands.exclude_ranges leave no band.")
+    found = inspect_cubes(dataset, bands, config.seed)
+    low, high = found.moments.low, found.moments.high
+    rounding = BIN_ROUNDING if config.input.bin > 1 else 0
+    varies = high > low + rounding * np.abs(low)
+    if not varies.any():
+        count = found.moments.count
+        what = "only one valid pixel" if count == 1 else f"{count:,} valid pixels, all identical"
+        raise InputError(
+            f"{name_of(dataset)} has {what}: no band varies, so there is nothing to colour."
+        )
+    bands = found.bands.dropping(found.bands.used[~varies], CONSTANT)
+    cleaned = _with_bands(found, bands, config)
+    if config.bands.drop_noisy:
+        bands = bands.dropping(_noisy(dataset, cleaned.reader, config.bands.min_snr), NOISY)
+        cleaned = _with_bands(found, bands, config)
+    _warn_of_flat_pixels(cleaned.sample, config.input)
+    for reason, numbers in bands.dropped().items():
+        count = bands.reasons.count(reason)
+        log.info("Dropped %d of %d bands, %s: %s", count, bands.total, reason, numbers)
+    return cleaned
+
+
+@stage("read")
+def clean_dataset(dataset: Dataset, max_pixels: int | None = None) -> Cleaned:
+    """Choose the bands, and fit the preprocessing steps, with a pass for each that needs one."""
+    chosen = choose_bands(dataset)
+    reader = chosen.reader
+    if max_pixels is not None and max_pixels < chosen.valid_pixels:
+        reader = replace(reader, quotas=_quotas(dataset, reader, max_pixels))
+    for name in dataset.config.preprocess:
+        step = Step(name)
+        if name in FITTED_STEPS:
+            parts = dataset.map(partial(_moments, reader), f"Fitting {name}")
+            step = Step.fit(name, reduce(add, (part for _, part in parts)))
+        preparation = replace(reader.preparation, steps=(*reader.preparation.steps, step))
+        reader = replace(reader, preparation=preparation)
+    return replace(
+        chosen, reader=replace(reader, preparation=reader.preparation.pivoted(chosen.sample))
+    )
+
+
+def _common_bands(dataset: Dataset, config: Config) -> BandChoice:
+    first = next((scene for scene in dataset.scenes if scene.cube.axis), dataset.scenes[0])
+    bands = first.bands
+    odd = [
+        f"{scene.cube.path} ({_band_summary(scene)})"
+        for scene in dataset.scenes
+        if scene.cube.bands != bands.total
+        or not same_axis(bands.axis, scene.cube.axis, config.bands)
+    ]
+    if odd:
+        more = f" and {len(odd) - NAMED_CUBES} more" if len(odd) > NAMED_CUBES else ""
+        raise InputError(
+            f"the bands of {', '.join(odd[:NAMED_CUBES])}{more} differ from those of "
+            f"{first.cube.path} ({_band_summary(first)}). Train on cubes with the same bands."
+        )
+    bad = {band for scene in dataset.scenes for band in scene.cube.bad_bands}
+    return bands.dropping(bad, MARKED_BAD)
+
+
+def _band_summary(scene: Scene) -> str:
+    bands = scene.bands
+    span = f" from {bands.label(0)} to {bands.label(bands.total - 1)}" if bands.axis else ""
+    return f"{bands.total} bands{span}"
+
+
+def _with_bands(found: CubeStatistics, bands: BandChoice, config: Config) -> Cleaned:
+    kept = np.isin(found.bands.used, bands.used)
+    sample = found.sample if kept.all() else found.sample.compress(kept, axis=1)
+    spikes = SpikeRule.fit(sample)
+    sample = without(sample, spikes.find(sample))
+    preparation = Preparation(
+        bands, found.zero_is_fill, calibrations(config.input), spikes,
+        brightness(sample, [0.01, 0.5, 0.99]), config.savgol,
+        negative_is_fill=found.negative_is_fill,
+    )  # fmt: skip
+    reader = BlockReader(preparation, BandMatch(bands.used), seed=config.seed)
+    return Cleaned(reader, found.moments.count, sample)
+
+
+def _warn_of_flat_pixels(sample: Array, config: InputConfig) -> None:
+    """Some products fill their borders with a value that could also be a measurement."""
+    few = thinned(sample, 2048)
+    levels = few[(few == few[:, :1]).all(axis=1) & (few[:, 0] != 0), 0]
+    if config.nodata is None and few.shape[1] >= FILL_BANDS and len(levels):
+        values, counts = np.unique(levels, return_counts=True)
+        if counts.max() > max(FLAT_SHARE * len(few), 1):
+            log.warning(
+                "%.0f%% of the pixels are %s in every band, and are used as data. "
+                "If that is fill, set input.nodata to the value that the file stores.",
+                100 * counts.max() / len(few), str(values[counts.argmax()]),
+            )  # fmt: skip
+
+
+def _noisy(dataset: Dataset, reader: BlockReader, min_snr: float) -> Array:
+    used = reader.preparation.bands.used
+    pixels = differences = Moments.of(np.empty((0, len(used))))
+    for _, (own, between) in dataset.map(partial(_noise_moments, reader), "Measuring noise"):
+        pixels, differences = pixels + own, differences + between
+    return used[noisy_bands(pixels, differences, min_snr)]
+
+
+def _noise_moments(reader: BlockReader, scene: Scene, block: Block) -> tuple[Moments, Moments]:
+    found, spikes = reader.read(scene, block)
+    differences = neighbor_differences(usable_rows(found.valid, spikes), found.values)
+    return Moments.of(without(found.values, spikes)), differences
+
+
+def _quotas(dataset: Dataset, reader: BlockReader, pixels: int) -> Array:
+    """Share a seeded sample of that many pixels out among the blocks."""
+    counts = np.array([count for _, count in dataset.map(partial(_count, reader), "Counting")])
+    random = np.random.default_rng(reader.seed)
+    drawn = random.choice(counts.sum(), min(pixels, counts.sum()), replace=False)
+    owners = np.searchsorted(np.cumsum(counts), drawn, side="right")
+    return np.bincount(owners, minlength=len(counts))
+
+
+def _count(reader: BlockReader, scene: Scene, block: Block) -> int:
+    return len(reader.training_values(scene, block))
+
+
+def _moments(reader: BlockReader, scene: Scene, block: Block) -> Moments:
+    return Moments.of(reader.preparation.preprocessed(reader.training_values(scene, block)))

@@ -1,0 +1,13 @@
+"""A color for each neuron, and scores of the resulting picture."""
+
+from dataclasses import dataclass
+
+from somrpm._typing import Array
+
+
+@dataclass(frozen=True)
+class Palette:
+    name: str
+    rigidity: float | None  # None where the palette does not depend on the RPM
+    rgb: Array  # (neurons, 3) uint8 sRGB
+    lab: Array  # (neurons, 3), before rounding to 8 bits

@@ -1,0 +1,45 @@
+"""From a trained map to its palettes. `torus` and `rgb` read colors off the points on the ring."""
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.color import Palette
+from somrpm.color.solid import solid_palette
+from somrpm.color.space import to_bytes, to_lab, to_srgb
+from somrpm.config.schema import Config, PaletteName
+from somrpm.rpm.layout import Layout, ring_points
+
+# Placed, tilted and sized so that the whole ring just fits inside sRGB.
+RING_CENTER = np.array([57.6, 13.9, 5.7])
+RING_AXES = 103 * np.array([[-0.3616, 0.9323, 0], [0, 0, 1], [0.9323, 0.3616, 0]])  # x, y, z
+
+
+def torus_palette(layout: Layout) -> Palette:
+    lab = RING_CENTER + ring_points(layout.places) @ RING_AXES
+    return Palette("torus", layout.rigidity, to_bytes(to_srgb(lab)), lab)
+
+
+def rgb_palette(layout: Layout) -> Palette:
+    srgb = ring_points(layout.places) + 0.5
+    return Palette("rgb", layout.rigidity, to_bytes(srgb), to_lab(srgb))
+
+
+RING_PALETTES = {"torus": torus_palette, "rgb": rgb_palette}
+
+
+def fit_palette(
+    name: PaletteName, weights: Array, hits: Array, layout: Layout, config: Config
+) -> Palette:
+    if name in RING_PALETTES:
+        return RING_PALETTES[name](layout)
+    return solid_palette(name, weights, hits, config.rpm.metric, config.color.exponent)
+
+
+def fit_palettes(
+    weights: Array, hits: Array, layouts: tuple[Layout, ...], config: Config
+) -> tuple[Palette, ...]:
+    """Return one palette for each layout, after the main one if that does not use the ring."""
+    name = config.color.palette
+    if name in RING_PALETTES:
+        return tuple(map(RING_PALETTES[name], layouts))
+    return fit_palette(name, weights, hits, layouts[0], config), *map(torus_palette, layouts)

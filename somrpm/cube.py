@@ -1,0 +1,97 @@
+"""The one shape in which every reader hands over a file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.config.schema import InputConfig
+
+Color = tuple[int, int, int]
+Legend = dict[int, tuple[str | None, Color | None]]  # of a label raster: by value, name and color
+
+
+@dataclass(frozen=True)
+class SpectralAxis:
+    """Where the bands lie, in file order. Wavelengths are always held in nanometres."""
+
+    values: Array
+    unit: str  # "nm", "1/cm", "m/z", or the user's own word
+    widths: Array | None = None  # FWHM, or the width of a mass bin
+
+    @property
+    def nanometres(self) -> Array | None:
+        if self.unit == "nm":
+            return self.values
+        return 1e7 / self.values if self.unit == "1/cm" and self.values.all() else None
+
+    def take(self, bands: Array) -> "SpectralAxis":
+        widths = None if self.widths is None else self.widths[bands]
+        return SpectralAxis(self.values[bands], self.unit, widths)
+
+
+@dataclass(frozen=True)
+class Georeference:
+    crs: str | None  # WKT
+    transform: tuple[float, ...]  # x = a col + b row + c, y = d col + e row + f
+
+    @property
+    def crs_name(self) -> str | None:
+        """Return a short name, such as EPSG:32633, that is the same for equal systems."""
+        if self.crs is None:
+            return None
+        from rasterio.crs import CRS
+
+        crs = CRS.from_wkt(self.crs)
+        return ":".join(crs.to_authority() or [crs.to_proj4() or self.crs])
+
+    def binned(self, factor: int) -> "Georeference":
+        a, b, c, d, e, f = self.transform
+        return Georeference(self.crs, (a * factor, b * factor, c, d * factor, e * factor, f))
+
+
+@dataclass(frozen=True)
+class Cube:
+    """A lazy image or volume of spectra.
+
+    Lines count through the rows of slice 0, then of slice 1, and so on. `read(start, stop)` gives
+    those lines as stored, shaped (lines, cols, bands), in any strides and byte order, and perhaps
+    read-only. `read_mask` gives (lines, cols), true where the file holds data. Both are
+    thread-safe, cheap to repeat, and keep no file open between calls.
+    """
+
+    path: Path
+    format: str
+    files: tuple[Path, ...]  # all that the cube is read from: headers, pixels, sidecars
+    rows: int
+    cols: int
+    bands: int
+    dtype: np.dtype[Any]
+    read: Callable[[int, int], Array]
+    depth: int = 1
+    read_mask: Callable[[int, int], Array] | None = None
+    nodata: float | None = None  # as the stored type holds it; None if that type cannot
+    gain: Array | None = None  # physical = stored * gain + offset, a value for each band
+    offset: Array | None = None
+    bad_bands: tuple[int, ...] = ()  # from 0
+    axis: SpectralAxis | None = None
+    band_names: tuple[str, ...] | None = None
+    georeference: Georeference | None = None
+    decoded: bool = False  # whether reading it whole takes its size in scratch space
+    settings: InputConfig = field(default_factory=InputConfig)  # with which it was opened
+    changed: bool = False  # whether it has wavelengths or a mask that no file holds
+
+    def __repr__(self) -> str:
+        size = " x ".join(map(str, [self.depth] * (self.depth > 1) + [self.rows, self.cols]))
+        return f"<Cube {self.path}: {self.format}, {size} pixels, {self.bands} bands>"
+
+    @property
+    def lines(self) -> int:
+        return self.depth * self.rows
+
+    @property
+    def pixels(self) -> int:
+        return self.lines * self.cols

@@ -1,0 +1,1 @@
+"""Files: readers and writers, a module for each format, and the archive."""

@@ -1,0 +1,210 @@
+"""Open whatever users bring as a lazy `Cube`. A format's libraries load only for that format."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import ArrayLike
+
+from somrpm._runtime.files import IN_MEMORY
+from somrpm._runtime.isolation import own_warning_filters
+from somrpm._runtime.scratch import Scratch
+from somrpm._typing import Array
+from somrpm.config.schema import InputConfig
+from somrpm.cube import Cube, SpectralAxis
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers.arrays import is_labeled, read_array, spatial_dimensions
+from somrpm.io.readers.envi import read_envi
+from somrpm.io.readers.formats import format_of, header_beside, is_text
+from somrpm.io.readers.planes import bands_as_slices
+from somrpm.io.readers.request import Request, finished
+from somrpm.io.readers.sources import by_lines, in_memory
+from somrpm.io.readers.text_tables import read_spectrum
+
+log = logging.getLogger(__name__)
+
+CubeLike = Any  # a path, a Cube, a NumPy array, or an xarray.DataArray
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+BARE_ARRAYS = ("npy", "npz", "matlab", "hdf5")
+MASS_BIN_SETTINGS = ("mass_bin_width", "mass_bin_unit", "mass_bins")
+READING_SETTINGS = (
+    "variable", "axes", "shape", "order", "wavelengths", "unit", "nodata", *MASS_BIN_SETTINGS,
+)  # fmt: skip
+MODULES = {"npz": "npy", "png": "planes"}  # of the formats that have none of their own name
+BINNED = "imzML (processed)"
+
+
+def open_cube(
+    cube: CubeLike, *, wavelengths: Any = None, mask: ArrayLike | None = None, **settings: Any
+) -> Cube:
+    """Open a cube without reading its pixels.
+
+    Parameters
+    ----------
+    cube : path, Cube, numpy.ndarray or xarray.DataArray
+        An array is rows x cols x bands, or rows x cols x slices x bands. A DataArray may have its
+        dimensions in any order, if their names say which is which.
+    wavelengths : array of shape (bands,), or path, optional
+        The spectral axis, in `unit`. Without a unit, values below 100 are taken as micrometers,
+        and others as nanometers.
+    mask : array of shape (rows, cols) or (slices, rows, cols), optional
+        True for the pixels to use.
+    **settings
+        The `input.*` settings that say how to read: variable, axes, shape, order, unit, nodata,
+        mass_bin_width, mass_bin_unit and mass_bins.
+
+    Returns
+    -------
+    Cube
+        It has `rows`, `cols`, `bands` and `axis`, and `read(start, stop)` gives some of its lines.
+
+    Examples
+    --------
+    >>> import numpy as np, somrpm
+    >>> somrpm.open_cube(np.ones((3, 20, 30)), axes="byx", wavelengths=[0.46, 0.55, 0.64]).axis
+    SpectralAxis(values=array([460., 550., 640.]), unit='nm', widths=None)
+    """
+    if unknown := settings.keys() - READING_SETTINGS:
+        raise ConfigError(f"{min(unknown)} is none of {', '.join(READING_SETTINGS)}.")
+    return open_cubes([cube], InputConfig(**settings), wavelengths=wavelengths, mask=mask)[0]
+
+
+def open_cubes(
+    cubes: Sequence[CubeLike], config: InputConfig, mass_axis: SpectralAxis | None = None, *,
+    scratch: Scratch | None = None, wavelengths: Any = None, mask: Any = None,
+) -> list[Cube]:  # fmt: skip
+    """Processed imzML is binned onto `mass_axis`, or else onto bins chosen over all the files."""
+    if isinstance(wavelengths, str | os.PathLike):
+        config, wavelengths = structs.replace(config, wavelengths=os.fspath(wavelengths)), None
+    given = None if wavelengths is None else _numbers(wavelengths, "wavelengths").astype(float)
+    request = Request(IN_MEMORY, config, scratch or Scratch(), wavelengths=given)
+    with own_warning_filters():
+        opened = _open([(cube, _request_for(cube, request)) for cube in cubes], mass_axis)
+    _warn_of_idle_bins(opened, config)
+    if mask is not None:
+        opened = [_masked(each, cube, mask) for each, cube in zip(opened, cubes, strict=True)]
+    return opened
+
+
+def _numbers(values: Any, name: str) -> Array:
+    with suppress(ValueError):
+        if (array := np.asarray(values)).dtype.kind in "buif":
+            return array
+    raise InputError(f"`{name}` must be an array of numbers, not {values!r:.60}.")
+
+
+def _request_for(cube: CubeLike, request: Request) -> Request:
+    if isinstance(cube, str | os.PathLike):
+        return replace(request, path=Path(cube))
+    if isinstance(cube, np.ndarray) or is_labeled(cube):
+        return request
+    if not isinstance(cube, Cube):
+        raise InputError(
+            f"a {type(cube).__name__} is not a cube. Give a path, a NumPy array, an "
+            "xarray.DataArray, or the result of open_cube."
+        )
+    late = [
+        f"input.{key}"
+        for key in READING_SETTINGS
+        if getattr(request.config, key)
+        not in (getattr(s, key) for s in (InputConfig(), cube.settings))
+    ]
+    if late := late + ["`wavelengths`"] * (request.wavelengths is not None):
+        raise ConfigError(f"{cube.path} is open already. Give {late[0]} when you open it.")
+    return replace(request, path=cube.path, config=cube.settings)
+
+
+def _open(
+    wanted: Sequence[tuple[CubeLike, Request]], mass_axis: SpectralAxis | None = None
+) -> list[Cube]:
+    kinds = [_kind(cube, request) for cube, request in wanted]
+    together: list[Cube] = []
+    if mass_spectra := [
+        each[1] for each, kind in zip(wanted, kinds, strict=True) if kind == "imzml"
+    ]:
+        from somrpm.io.readers.imzml import read_all
+
+        together = read_all(mass_spectra, mass_axis)
+
+    def opened(cube: CubeLike, request: Request, kind: str) -> Cube:
+        if kind == "imzml":
+            binned = finished(together.pop(0), request)
+            masked = isinstance(cube, Cube) and cube.changed
+            return replace(binned, read_mask=cube.read_mask, changed=True) if masked else binned
+        if kind == "array":
+            return finished(read_array(cube, request), request)
+        if kind == "envi":
+            return finished(read_envi(request, _read_tiff), request)
+        if kind == "cube":
+            return cube
+        return finished(
+            import_module(f"{__name__}.{MODULES.get(kind, kind)}").read(request), request
+        )
+
+    return [opened(*each, kind) for each, kind in zip(wanted, kinds, strict=True)]
+
+
+def _read_tiff(request: Request) -> Cube:
+    from somrpm.io.readers.tiff import read_alone
+
+    return read_alone(request)
+
+
+def _kind(cube: CubeLike, request: Request) -> str:
+    if isinstance(cube, Cube):  # its mass bins depend on the other cubes, and on the model
+        return "imzml" if cube.format == BINNED else "cube"
+    return "array" if request.path is IN_MEMORY else format_of(request.path)
+
+
+def _masked(cube: Cube, given: CubeLike, mask: Any) -> Cube:
+    if is_labeled(mask) and is_labeled(given):
+        names = spatial_dimensions(given, cube.settings)
+        mask = mask.transpose(..., *names, missing_dims="ignore")
+    values, shape = _numbers(mask, "mask"), (cube.depth, cube.rows, cube.cols)
+    if values.shape not in (shape, shape[1:]):
+        raise InputError(
+            f"`mask` has the shape {values.shape}, but {cube.path} has "
+            f"{shape if cube.depth > 1 else shape[1:]} pixels."
+        )
+    lines, own = by_lines(in_memory(np.broadcast_to(values, shape)), "zyx"), cube.read_mask
+
+    def read_mask(start: int, stop: int) -> Array:
+        kept = np.nan_to_num(lines(start, stop)[..., 0]) != 0
+        return kept if own is None else kept & own(start, stop)
+
+    return replace(cube, read_mask=read_mask, changed=True)
+
+
+def _warn_of_idle_bins(cubes: list[Cube], config: InputConfig) -> None:
+    idle = [key for key in MASS_BIN_SETTINGS if getattr(config, key) != getattr(InputConfig(), key)]
+    if idle and not any(cube.format == BINNED for cube in cubes):
+        log.warning("input.%s has no effect: only processed imzML is binned", idle[0])
+
+
+def open_plane(path: Path, variable: str | None = None) -> Cube:
+    """Open a mask or label raster as one band. Several bands or pages are a volume's slices."""
+    request = Request(path, InputConfig(variable=variable), Scratch(), "plane")
+    return bands_as_slices(_open([(path, request)])[0])
+
+
+def open_reference(path: Path, axes: str | None = None) -> Cube:
+    """Open a dark or white capture: a cube, one line (cols x bands), or one spectrum.
+
+    A bare 3-D array has the `axes` of the cube that it belongs to.
+    """
+    frame = (axes or "").lower().replace("z", "")
+    bare = sorted(frame) == sorted("yxb") and format_of(path) in BARE_ARRAYS
+    config = InputConfig(axes=frame if bare else None)
+    request = Request(path, config, Scratch(), "reference")
+    if format_of(path) == "envi" and (
+        path.suffix.lower() in TEXT_SUFFIXES or (header_beside(path) is None and is_text(path))
+    ):
+        return finished(read_spectrum(path), request)
+    return _open([(path, request)])[0]

@@ -1,0 +1,135 @@
+"""Which reader takes a file, and which header goes with which data file.
+
+A file's content decides, wherever its format has a signature.
+"""
+
+import os
+from pathlib import Path
+
+from somrpm._runtime.files import damaged, reading
+from somrpm.errors import InputError
+from somrpm.io.writers.rasters import TIFF_SUFFIXES
+
+STARTS = {
+    "tiff": (b"II*\0", b"MM\0*", b"II+\0\x08\0", b"MM\0+\0\x08"),
+    "npy": (b"\x93NUMPY",),
+    "npz": (b"PK\3\4", b"PK\5\6"),
+    "matlab": (b"MATLAB 5.0",),
+    "bif6": (b"\0\0BIF6",),
+    "png": (b"\x89PNG\r\n",),
+}
+HDF5 = b"\x89HDF\r\n\x1a\n"
+HDF5_PLACES = (0, 512, 1024, 2048, 4096, 8192)
+NOT_READ = {
+    b"\x0e\x03\x13\x01": "HDF4",
+    b"CDF\1": "netCDF 3",
+    b"CDF\2": "netCDF 3",
+    b"\0\0\0\x0cjP  ": "JPEG 2000",
+    b"EHFA_HEADER": "ERDAS Imagine",
+}
+SIGNED_SUFFIXES = (".tif", ".tiff", ".npy", ".npz", ".h5", ".hdf5", ".bif6", ".png")
+
+
+def _start(path: Path) -> bytes:
+    with reading(path), path.open("rb") as file:
+        return file.read(HDF5_PLACES[-1] + len(HDF5))
+
+
+def is_gzip(path: Path) -> bool:
+    return _start(path).startswith(b"\x1f\x8b\x08")
+
+
+def is_text(path: Path) -> bool:
+    return min(_start(path), default=0) >= ord("\t")
+
+
+def signature(path: Path) -> str | None:
+    start = _start(path)
+    if any(start.startswith(HDF5, place) for place in HDF5_PLACES):
+        return "hdf5"
+    if start[124:128] in (b"\0\1IM", b"\1\0MI") and b"MAT" in start[:116]:
+        return "matlab"
+    return next((name for name, starts in STARTS.items() if start.startswith(starts)), None)
+
+
+def format_of(path: Path) -> str:
+    """Name the module that reads `path`. Raw pixels have no signature, so ENVI comes last."""
+    with reading(path):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name the file in it.")
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+        if not path.is_file():
+            raise InputError(f"{path} is a pipe or a device. Save it as a file first.")
+    suffix = path.suffix.lower()
+    if suffix in (".imzml", ".ibd"):
+        return "imzml"
+    if found := signature(path):
+        return found
+    start = _start(path)
+    for mark, name in NOT_READ.items():
+        if start.startswith(mark):
+            raise InputError(
+                f"{path} is in {name} format, which somrpm does not read. "
+                "Convert it to GeoTIFF or ENVI with gdal_translate."
+            )
+    if suffix in SIGNED_SUFFIXES:
+        raise damaged(path, f"it does not begin as a {suffix} file does")
+    return "envi"
+
+
+DATA_SUFFIXES = ("", ".img", ".raw", ".dat", ".bil", ".bip", ".bsq", ".bin", ".cube")
+
+
+def named_like(folder: Path, stem: str) -> list[tuple[str, Path]]:
+    """List the files whose names go on from `stem`, each after the rest of its name in lower case.
+
+    Case counts only where it tells files apart.
+    """
+    with reading(folder):
+        names = os.listdir(folder)  # noqa: PTH208  (a Path for each of thousands is slow)
+    start = stem.lower()
+    paths = sorted(folder / name for name in names if name.lower().startswith(start))
+    found = [(path.name[len(stem) :].lower(), path) for path in paths if path.is_file()]
+    found = [(rest, path) for rest, path in found if rest[:1] in ("", ".")]
+    exact = {rest for rest, path in found if path.name.startswith(stem)}
+    return [(rest, path) for rest, path in found if rest not in exact or path.name.startswith(stem)]
+
+
+def header_beside(data: Path) -> Path | None:
+    stems = [data.name, data.stem]
+    if data.suffix.lower() == ".gz":
+        stems.append(Path(data.stem).stem)
+    for stem in stems:
+        for rest, path in named_like(data.parent, stem):
+            if rest == ".hdr":
+                return path
+    return None
+
+
+def data_beside(header: Path, size: int | None, is_tiff: bool = False) -> Path | None:
+    """Find the header's data: by name, by `size` in bytes, and by having no other header."""
+    files = dict(named_like(header.parent, header.stem))
+    tiffs = [path for path in files.values() if path.suffix.lower() in TIFF_SUFFIXES]
+    raw = {
+        rest: path for rest, path in files.items() if not (path in tiffs or rest.endswith(".hdr"))
+    }
+    usual = [path for rest, path in raw.items() if rest.removesuffix(".gz") in DATA_SUFFIXES]
+    fitting = [path for path in raw.values() if path.stat().st_size == size]
+    free = [path for rest, path in raw.items() if not rest or rest + ".hdr" not in files]
+    for group in (  # the likeliest first
+        tiffs if is_tiff else [],
+        [raw[""]] if "" in raw else [],
+        [path for path in free if path in fitting and path in usual],
+        [path for path in free if path in fitting],
+        [path for path in free if path in usual],
+        fitting,
+        usual,
+        tiffs,
+    ):
+        if len(group) > 1:
+            listed = " or ".join(path.name for path in group)
+            raise InputError(f"{header} may describe {listed}. Name the data file instead.")
+        if group:
+            return group[0]
+    return None

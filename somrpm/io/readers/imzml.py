@@ -1,0 +1,218 @@
+"""imzML: mass spectra in a binary .ibd file, listed in XML."""
+
+import itertools
+import logging
+import math
+import uuid
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from somrpm._runtime.files import check_extent, check_length, reading
+from somrpm._typing import Array
+from somrpm.cube import Cube, SpectralAxis
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers.formats import named_like
+from somrpm.io.readers.imzml_index import Arrays, Index, read_index
+from somrpm.io.readers.mass_bins import Binning, choose_bins, stated_widths
+from somrpm.io.readers.request import Request
+from somrpm.io.readers.sources import Region, Source, mapped, spooled
+
+log = logging.getLogger(__name__)
+
+PEAKS_A_RUN = 1 << 18
+SMALL_GRID = 1 << 16
+MOST_EMPTINESS = 10_000  # pixels for each spectrum
+
+
+def _partner(path: Path, suffix: str) -> Path:
+    found = [path] if path.suffix.lower() == suffix.lower() else []
+    found += [file for rest, file in named_like(path.parent, path.stem) if rest == suffix.lower()]
+    if not found:
+        raise InputError(f"{path} needs {path.stem}{suffix} beside it. Copy both files.")
+    return found[0]
+
+
+@dataclass(frozen=True)
+class _Spectra:
+    xml: Path
+    binary: Path
+    index: Index
+
+    def joined(self, arrays: Arrays, start: int, stop: int) -> Array:
+        """Read the arrays of some spectra, end to end."""
+        lengths = arrays.lengths[start:stop] * arrays.dtype.itemsize
+        joined, filled = np.empty(lengths.sum(), np.uint8), 0
+        places = np.column_stack([arrays.offsets[start:stop], arrays.sizes[start:stop], lengths])
+        with reading(self.binary), self.binary.open("rb", buffering=0) as file:
+            for offset, size, length in places[lengths > 0].tolist():
+                file.seek(offset)
+                target = joined.data[filled : filled + length]
+                if arrays.packed:
+                    target[:] = zlib.decompress(file.read(size), bufsize=length)
+                elif file.readinto(target) != length:
+                    raise EOFError("it ends inside a spectrum")
+                filled += length
+        return joined.view(arrays.dtype)
+
+    def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Cut a range of spectra into runs that are small in memory."""
+        run = np.cumsum(self.index.mz.lengths[start:stop]) // PEAKS_A_RUN
+        return itertools.pairwise([start, *(start + 1 + np.flatnonzero(np.diff(run))), stop])
+
+    def peaks(self, start: int, stop: int) -> tuple[Array, Array]:
+        index = self.index
+        return self.joined(index.mz, start, stop), self.joined(index.intensity, start, stop)
+
+    def all_peaks(self) -> Iterator[tuple[Array, Array]]:
+        return itertools.starmap(self.peaks, self.runs(0, len(self.index.positions)))
+
+    @cached_property
+    def common_axis(self) -> SpectralAxis | None:
+        """The axis of a continuous file. Some repeat it for each spectrum, and some mislead."""
+        mz = self.index.mz
+        if np.ptp(mz.lengths) or (np.ptp(mz.offsets) and not self.index.continuous):
+            return None
+        first = self.joined(mz, 0, 1)
+        for run in self.runs(0, len(mz.offsets)) if np.ptp(mz.offsets) else ():
+            if (self.joined(mz, *run).reshape(run[1] - run[0], -1) != first).any():
+                return None
+        return SpectralAxis(first.astype(float), "m/z")
+
+
+def _open(request: Request) -> _Spectra:
+    request.refuse_array_settings("imzML")
+    xml, binary = (_partner(request.path, suffix) for suffix in (".imzML", ".ibd"))
+    index = read_index(xml)
+    for arrays in (index.mz, index.intensity):
+        check_length(binary, int((arrays.offsets + arrays.sizes).max()))
+    with reading(binary), binary.open("rb") as file:
+        stamp = uuid.UUID(bytes=file.read(16))
+    if index.uuid not in ("", stamp.hex, stamp.bytes_le.hex()):
+        # Some converters do write unlike ones, and every array has been seen to fit the file.
+        log.warning("%s and %s carry different identifiers: do they belong together?", xml, binary)
+    return _Spectra(xml, binary, index)
+
+
+def _grid(path: Path, index: Index) -> tuple[tuple[int, int, int], Array]:
+    """Give the volume's shape, and the number in it of each spectrum's pixel."""
+    low, high = index.positions.min(axis=0).tolist(), index.positions.max(axis=0).tolist()
+    first = min(1, *low[1:])  # x and y both count from 1, or both from 0
+    origin = [low[0], first, first]
+    shape = [max((1, *index.grid)[axis], high[axis] - origin[axis] + 1) for axis in range(3)]
+    box = [high[axis] - low[axis] + 1 for axis in range(3)]
+    if math.prod(shape) > max(SMALL_GRID, 10 * math.prod(box)):  # coordinates on the whole slide
+        log.info("%s: cropped to the acquired area, from x = %d, y = %d", path, low[2], low[1])
+        origin, shape = low, box
+    if math.prod(shape) > max(SMALL_GRID, MOST_EMPTINESS * len(index.positions)):
+        raise InputError(
+            f"{path} spreads {len(index.positions):,} spectra over {math.prod(shape):,} pixels. "
+            "Export it with positions counted in pixels."
+        )
+    pixels = np.ravel_multi_index(tuple((index.positions - origin).T), shape)
+    if (repeats := np.flatnonzero(np.diff(pixels) == 0)).size:
+        _, y, x = index.positions[repeats[0]]
+        raise InputError(
+            f"{path} has several spectra at x = {x}, y = {y}. "
+            "Export one scan type (polarity, MS level) and one region at a time."
+        )
+    return (shape[0], shape[1], shape[2]), pixels
+
+
+def _continuous(request: Request, spectra: _Spectra) -> Source:
+    arrays = spectra.index.intensity
+    shape, dtype = (len(arrays.offsets), int(arrays.lengths[0])), arrays.dtype
+    check_extent(request.path, *shape, dtype)
+
+    def get(region: Region) -> Array:
+        return spectra.joined(arrays, region[0].start, region[0].stop).reshape(-1, shape[1])
+
+    def decode(region: Region, out: Array) -> None:
+        out[:] = get(region)
+
+    if arrays.packed:
+        return spooled(spectra.binary, request.scratch, shape, dtype, (1, shape[1]), decode)
+    steps = np.unique(np.diff(arrays.offsets)).tolist()
+    if len(steps) == 1 and steps[0] > 0:
+        return mapped(
+            spectra.binary, int(arrays.offsets[0]), shape, dtype, (steps[0], dtype.itemsize)
+        )
+    return Source(shape, dtype, get)
+
+
+def _binned(request: Request, spectra: _Spectra, axis: SpectralAxis) -> Source:
+    config, lengths = request.config, spectra.index.mz.lengths
+    if config.wavelengths is not None or config.unit is not None:
+        raise ConfigError(
+            f"input.wavelengths and input.unit do not apply to {request.path}, whose axis comes "
+            "from binning. See input.mass_bin_width."
+        )
+    widths = stated_widths(axis.values, config) if axis.widths is None else axis.widths
+    binning = Binning(axis.values, widths)
+
+    def decode(region: Region, out: Array) -> None:
+        first = region[0].start
+        for start, stop in spectra.runs(first, region[0].stop):
+            sums = binning.sums(*spectra.peaks(start, stop), lengths[start:stop])
+            out[start - first : stop - first] = sums
+
+    shape, dtype = (len(lengths), len(axis.values)), np.dtype(np.float32)
+    return spooled(spectra.binary, request.scratch, shape, dtype, (1, shape[1]), decode)
+
+
+def _cube(request: Request, spectra: _Spectra, bins: SpectralAxis | None) -> Cube:
+    (depth, rows, cols), pixels = _grid(spectra.xml, spectra.index)
+    # One point of a profile is no match for the sum over a bin.
+    axis = bins if bins and bins.widths is not None else spectra.common_axis or bins
+    assert axis is not None
+    if axis is spectra.common_axis:
+        kind, table = "imzML (continuous)", _continuous(request, spectra)
+    else:
+        kind, table = "imzML (processed)", _binned(request, spectra, axis)
+    bands = table.shape[1]
+
+    def acquired(start: int, stop: int) -> tuple[slice, int]:
+        """Give the spectra that lie in these lines, and how many of the lines exist."""
+        lines = max(0, min(stop, depth * rows) - start)
+        return slice(*np.searchsorted(pixels, [start * cols, stop * cols]).tolist()), lines
+
+    def read(start: int, stop: int) -> Array:
+        which, lines = acquired(start, stop)
+        values = table.get((which, slice(0, bands)))
+        if len(values) == lines * cols:
+            return values.reshape(lines, cols, bands)
+        spread = np.zeros((lines * cols, bands), table.dtype)
+        spread[pixels[which] - start * cols] = values
+        return spread.reshape(lines, cols, bands)
+
+    def read_mask(start: int, stop: int) -> Array:
+        which, lines = acquired(start, stop)
+        mask = np.zeros((lines, cols), bool)
+        mask.flat[pixels[which] - start * cols] = True
+        return mask
+
+    files = (spectra.xml, spectra.binary)
+    cube = Cube(request.path, kind, files, rows, cols, bands, table.dtype, read, depth, axis=axis)
+    gaps = len(pixels) < cube.pixels
+    return replace(cube, decoded=table.decoded, read_mask=read_mask if gaps else None)
+
+
+def read_all(requests: Sequence[Request], bins: SpectralAxis | None = None) -> list[Cube]:
+    """Files share `bins`, or else bins chosen over all of them if any is processed."""
+    opened = [_open(request) for request in requests]
+    processed = [spectra for spectra in opened if spectra.common_axis is None]
+    if processed and bins is None:
+        peaks = itertools.chain.from_iterable(spectra.all_peaks() for spectra in opened)
+        bins = choose_bins(peaks, requests[0].config)
+    if processed and bins is not None and bins.unit != "m/z":
+        raise InputError(
+            f"{processed[0].xml} holds mass spectra, but the model's bands are in {bins.unit}. "
+            "Use a model trained on mass spectra."
+        )
+    return [
+        _cube(request, spectra, bins) for request, spectra in zip(requests, opened, strict=True)
+    ]

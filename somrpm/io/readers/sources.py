@@ -1,0 +1,286 @@
+"""Lazy arrays, and how one in any order of axes becomes the lines of a Cube.
+
+An array is mapped from its file where it is stored plainly, and else decoded once into scratch.
+"""
+
+import itertools
+import math
+import mmap
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from somrpm._runtime.files import check_expansion, check_extent, check_length, reading
+from somrpm._runtime.scratch import Scratch
+from somrpm._typing import Array
+from somrpm.cube import Cube
+
+Region = tuple[slice, ...]  # one slice an axis, each with its start and its stop
+Shape = tuple[int, ...]
+
+PIECE_BYTES = 1 << 24
+STREAM_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """An array of which `get` gives any region. It keeps no file open between calls."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    get: Callable[[Region], Array]
+    decoded: bool = False
+    column_major: bool = False  # whether the first axis, and not the last, varies fastest
+
+    def whole(self) -> Array:
+        return self.get(tuple(slice(0, length) for length in self.shape))
+
+    def reversed(self) -> "Source":
+        def get(region: Region) -> Array:
+            return self.get(region[::-1]).T
+
+        return Source(self.shape[::-1], self.dtype, get, self.decoded, not self.column_major)
+
+
+def in_memory(array: Array) -> Source:
+    return Source(array.shape, array.dtype, array.__getitem__)
+
+
+def dense_strides(shape: Shape, dtype: np.dtype[Any]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+
+
+def _extent(shape: Shape, dtype: np.dtype[Any], strides: Shape) -> int:
+    return dtype.itemsize + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+
+
+def mapped(
+    path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], strides: Shape | None = None
+) -> Source:
+    """Map only what is asked for. The view owns its map, so pages leave memory with it."""
+    steps = strides or dense_strides(shape, dtype)
+    check_length(path, offset + _extent(shape, dtype, steps))
+
+    def get(region: Region) -> Array:
+        lengths = tuple(part.stop - part.start for part in region)
+        if not all(lengths):
+            return np.empty(lengths, dtype)
+        first = offset + sum(part.start * step for part, step in zip(region, steps, strict=True))
+        lead = first % mmap.ALLOCATIONGRANULARITY
+        size = lead + _extent(lengths, dtype, steps)
+        with reading(path), path.open("rb") as file:
+            pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=first - lead)
+        view: Array = np.ndarray(lengths, dtype, pages, lead, steps)
+        return view if view.flags.aligned else view.copy("K")
+
+    return Source(shape, dtype, get)
+
+
+def _piece_shape(shape: Shape, dtype: np.dtype[Any], chunk: Shape, growth: Sequence[int]) -> Shape:
+    piece = [min(step, length) for step, length in zip(chunk, shape, strict=True)]
+    for axis in growth:
+        times = max(1, PIECE_BYTES // (math.prod(piece) * dtype.itemsize))
+        piece[axis] = min(shape[axis], piece[axis] * times)
+    return tuple(piece)
+
+
+class _Spool:
+    """An array in scratch space, whose pieces are decoded by whichever thread first needs them."""
+
+    def __init__(
+        self, allocate: Callable[[], Array], piece: Shape, decode: Callable[[Region, Array], object]
+    ) -> None:
+        self._allocate, self._piece, self._decode = allocate, piece, decode
+        self._array: Array | None = None
+        self._busy: set[Shape] = set()
+        self._done: set[Shape] = set()
+        self._change = threading.Condition()
+
+    def get(self, region: Region) -> Array:
+        with self._change:
+            if self._array is None:
+                self._array = self._allocate()
+        spans = [
+            range(part.start // step, math.ceil(part.stop / step))
+            for part, step in zip(region, self._piece, strict=True)
+        ]
+        while (index := self._claim(spans, self._array.shape)) is not None:
+            self._fill(index, self._array)
+        view = self._array[region]
+        view.flags.writeable = False
+        return view
+
+    def _claim(self, spans: list[range], shape: Shape) -> Shape | None:
+        """Pick a piece for this thread to decode, or None once all in `spans` are ready."""
+        # Threads read neighboring lines, so they all want one piece: those left over work ahead.
+        onward = [
+            range(span.start, math.ceil(length / step))
+            for span, length, step in zip(spans, shape, self._piece, strict=True)
+        ]
+        with self._change:
+            while not self._done.issuperset(itertools.product(*spans)):
+                for index in itertools.chain(itertools.product(*spans), itertools.product(*onward)):
+                    if index not in self._done and index not in self._busy:
+                        self._busy.add(index)
+                        return index
+                self._change.wait()
+        return None
+
+    def _fill(self, index: Shape, array: Array) -> None:
+        region = tuple(
+            slice(number * step, min(length, (number + 1) * step))
+            for number, step, length in zip(index, self._piece, array.shape, strict=True)
+        )
+        filled = False
+        try:
+            self._decode(region, array[region])
+            filled = True
+        finally:
+            with self._change:
+                self._busy.remove(index)
+                if filled:
+                    self._done.add(index)
+                self._change.notify_all()
+
+
+def spooled(
+    path: Path,
+    scratch: Scratch,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    chunk: Shape,
+    decode: Callable[[Region, Array], object],
+    growth: Sequence[int] = (),
+) -> Source:
+    """Have `decode(region, out)` fill each piece once, when first needed, on any thread.
+
+    A piece is several of the file's chunks, joined along the axes in `growth`, or else along all,
+    from the last to the first.
+    """
+    check_expansion(path, shape, dtype)
+    piece = _piece_shape(shape, dtype, chunk, growth or range(len(shape))[::-1])
+    spool = _Spool(lambda: scratch.array(shape, dtype), piece, decode)
+    return Source(shape, dtype, spool.get, decoded=True)
+
+
+class Stream(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+def streamed(
+    path: Path,
+    scratch: Scratch,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    opened: Callable[[], AbstractContextManager[Stream]],
+) -> Source:
+    """Spool a compressed stream, which can only be decoded from its start."""
+
+    def decode(region: Region, out: Array) -> None:
+        target, filled = out.reshape(-1).view(np.uint8), 0
+        with reading(path), opened() as stream:
+            while filled < len(target):
+                data = stream.read(min(STREAM_BYTES, len(target) - filled))
+                if not data:
+                    raise EOFError(f"it ends after {filled:,} of {len(target):,} bytes")
+                target[filled : filled + len(data)] = np.frombuffer(data, np.uint8)
+                filled += len(data)
+
+    return spooled(path, scratch, shape, dtype, shape, decode)
+
+
+SMALL_VALUES = 1 << 23
+TURNED_COLS = 512  # copied at a time, so that their cache lines are used up
+
+
+def by_lines(source: Source, axes: str) -> Callable[[int, int], Array]:
+    """Give (lines, cols, bands). `axes` names the source's axes: y, x, and perhaps z and b."""
+    lengths = dict(zip(axes, source.shape, strict=True))
+    rows = lengths["y"]
+    absent = [letter for letter in "zyxb" if letter not in axes]
+    order = [[*axes, *absent].index(letter) for letter in "zyxb"]
+
+    def part(z: int, start: int, stop: int) -> Array:
+        chosen = {"z": slice(z, z + 1), "y": slice(start, stop)}
+        block = source.get(tuple(chosen.get(letter, slice(0, n)) for letter, n in lengths.items()))
+        return block.reshape(block.shape + (1,) * len(absent)).transpose(order)[0]
+
+    def read(start: int, stop: int) -> Array:
+        stop = min(stop, rows * lengths.get("z", 1))
+        parts = [
+            part(z, max(0, start - z * rows), min(rows, stop - z * rows))
+            for z in range(start // rows, math.ceil(stop / rows))
+        ] or [part(0, 0, 0)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=source.dtype)
+
+    return read
+
+
+def make_cube(path: Path, kind: str, source: Source, axes: str, **metadata: Any) -> Cube:
+    lengths = {"z": 1, "b": 1} | dict(zip(axes, source.shape, strict=True))
+    depth, rows, cols, bands = (lengths[letter] for letter in "zyxb")
+    check_extent(path, depth * rows * cols, bands, source.dtype)
+    return Cube(
+        path=path,
+        format=kind,
+        rows=rows,
+        cols=cols,
+        bands=bands,
+        depth=depth,
+        dtype=source.dtype,
+        read=by_lines(source, axes),
+        decoded=source.decoded,
+        files=metadata.pop("files", (path,)),
+        **metadata,
+    )
+
+
+def folded(table: Source, rows: int, cols: int, order: str) -> Source:
+    """Fold a table of pixels x bands into rows x cols x bands."""
+    bands = table.shape[1]
+
+    def get(region: Region) -> Array:
+        if order == "F":
+            return table.whole().reshape(cols, rows, bands).swapaxes(0, 1)[region]
+        start, stop = region[0].start, region[0].stop
+        lines = table.get((slice(start * cols, stop * cols), slice(0, bands)))
+        return lines.reshape(stop - start, cols, bands)[:, region[1], region[2]]
+
+    column_major = table.column_major and order == "F"
+    return Source((rows, cols, bands), table.dtype, get, table.decoded, column_major)
+
+
+def line_major(path: Path, scratch: Scratch, source: Source, axes: str) -> tuple[Source, str]:
+    """Turn a large array whose columns lie together: every few lines would touch all its pages."""
+    fastest = axes[0 if source.column_major else -1]
+    if fastest not in "yz" or math.prod(source.shape) < SMALL_VALUES:
+        return source, axes
+    turned = "".join(letter for letter in "bzyx" if letter in axes)
+    order = [axes.index(letter) for letter in turned]
+    shape = tuple(source.shape[axis] for axis in order)
+
+    def decode(region: Region, out: Array) -> None:
+        block = source.get(tuple(region[turned.index(letter)] for letter in axes)).transpose(order)
+        for start in range(0, out.shape[-1], TURNED_COLS):
+            part = slice(start, start + TURNED_COLS)
+            out[..., part] = block[..., part]
+
+    chunk = tuple(n if letter in "zy" else 1 for letter, n in zip(turned, shape, strict=True))
+    return spooled(path, scratch, shape, source.dtype, chunk, decode), turned
+
+
+def flagged_bad(flags: Array) -> tuple[int, ...]:
+    """Read a bad-band list, in which 0 is bad and 1 is good."""
+    return tuple(np.flatnonzero(flags == 0).tolist())
+
+
+def only_bands(cube: Cube, bands: list[int]) -> Cube:
+    """Keep some bands, in rising order, of a cube that has no metadata for them yet."""
+    unbroken = bands[-1] - bands[0] == len(bands) - 1
+    stored, kept = cube.read, slice(bands[0], bands[-1] + 1) if unbroken else bands
+    return replace(cube, bands=len(bands), read=lambda start, stop: stored(start, stop)[..., kept])

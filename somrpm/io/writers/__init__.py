@@ -1,0 +1,62 @@
+"""Write a raster in the format that its name asks for."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from somrpm._runtime.files import writing
+from somrpm._typing import Array
+from somrpm.cube import Georeference
+from somrpm.errors import ConfigError
+from somrpm.io.writers.rasters import ENVI_SUFFIXES, TIFF_SUFFIXES, Raster
+
+
+def check_raster(path: Path, georeference: Georeference | None = None) -> None:
+    """Refuse now what `write_raster` would refuse after the long work."""
+    if path.suffix.lower() not in TIFF_SUFFIXES + ENVI_SUFFIXES:
+        raise ConfigError(
+            f"cannot tell the format of the output {path.name}. "
+            f"End its name in .tif for GeoTIFF, or in one of {', '.join(ENVI_SUFFIXES)} for ENVI."
+        )
+    if path.suffix.lower() in ENVI_SUFFIXES and georeference is not None:
+        from somrpm.io.writers.envi import pixel_size_and_rotation
+
+        pixel_size_and_rotation(georeference)
+
+
+def write_raster(
+    path: Path,
+    read: Callable[[int, int, int], Array],
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    *,
+    georeference: Georeference | None,
+    nodata: float | None = None,
+    rgba: bool = False,
+    colormap: Array | None = None,
+    class_names: Sequence[str] | None = None,
+    band_names: Sequence[str] | None = None,
+) -> None:
+    """Write `shape` = (depth, rows, cols, channels) in blocks, to a staged path.
+
+    `read(z, row_start, row_stop)` gives (rows, cols, channels). It is called once for each block,
+    in order and on this thread, so it may use threads itself. `colormap` is (values, 3) uint8 and,
+    like `class_names`, is indexed by the pixel's value.
+    """
+    check_raster(path)
+    depth, rows, cols, channels = shape
+    raster = Raster(
+        read, depth, rows, cols, channels, np.dtype(dtype).newbyteorder("<"),
+        georeference, nodata, rgba, colormap, class_names, band_names,
+    )  # fmt: skip
+    with writing(path):
+        if path.suffix.lower() in ENVI_SUFFIXES:
+            from somrpm.io.writers.envi import write_envi
+
+            write_envi(path, raster)
+        else:
+            from somrpm.io.writers.tiff import write_geotiff, write_stack
+
+            (write_geotiff if depth == 1 else write_stack)(path, raster)

@@ -1,0 +1,133 @@
+"""ENVI rasters and spectral libraries: plain values, and a header beside them."""
+
+import locale
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+from spectral.io import envi
+
+from somrpm._runtime.files import writing
+from somrpm._typing import Array
+from somrpm.cube import Georeference, SpectralAxis
+from somrpm.errors import ConfigError
+from somrpm.io.writers.rasters import Raster, printable
+
+SYNTAX = str.maketrans("{},", "();")
+
+
+def pixel_size_and_rotation(georeference: Georeference) -> tuple[float, float, float]:
+    """Invert how GDAL reads `map info`. A size is negative where its axis runs backwards."""
+    a, b, _, d, e, _ = georeference.transform
+    angle = math.atan2(b, a) if b else 0.0
+    cos, sin = math.cos(angle), math.sin(angle)
+    width, height = a * cos + b * sin, d * sin - e * cos
+    if abs(d * cos + e * sin) > 1e-9 * abs(height):
+        raise ConfigError(
+            "an ENVI header cannot hold this cube's sheared transform. "
+            "Write GeoTIFF: output.format=geotiff, or a name that ends in .tif."
+        )
+    return width, height, math.degrees(angle)
+
+
+def _place(georeference: Georeference) -> dict[str, str]:
+    from somrpm.io.writers.geotags import envi_fields
+
+    fields = envi_fields(georeference.crs)
+    width, height, rotation = pixel_size_and_rotation(georeference)
+    _, _, east, _, _, north = georeference.transform
+    if "US survey foot" in fields.get("coordinate system string", ""):
+        # GDAL writes "Feet", and then reads that as the international foot: metres off at 1e7 ft.
+        fields["map info"] = fields["map info"].replace("units=Feet", "units=US Feet")
+    items = fields["map info"].split(", ")
+    items[3:7] = (repr(float(number)) for number in (east, north, width, height))
+    fields["map info"] = ", ".join(items + ([f"rotation={rotation!r}"] if rotation else []))
+    return {key: f"{{{value}}}" for key, value in fields.items()}
+
+
+def text_list(items: Iterable[object]) -> str:
+    """Give each item a line (GDAL reads no long ones), with nothing in it that ends it early."""
+    texts = (printable(str(item)) for item in items)
+    lines = (text.translate(SYNTAX).lstrip("; ") for text in texts)  # ";" opens a comment
+    encoding = locale.getpreferredencoding(False)  # in which spectral writes
+    return ("{\n" + ",\n".join(lines) + "}").encode(encoding, "replace").decode(encoding)
+
+
+def layout_header(
+    shape: tuple[int, int, int], dtype: DTypeLike, interleave: str
+) -> dict[str, object]:
+    """Return the fields that every header has, for little-endian (lines, samples, bands)."""
+    return {
+        "samples": shape[1],
+        "lines": shape[0],
+        "bands": shape[2],
+        "header offset": 0,
+        "data type": envi.dtype_to_envi[np.dtype(dtype).char],
+        "interleave": interleave,
+        "byte order": 0,
+    }
+
+
+def _header(raster: Raster, interleave: str) -> dict[str, object]:
+    shape = raster.rows, raster.cols, raster.depth * raster.channels
+    header = layout_header(shape, raster.dtype, interleave)
+    if raster.georeference is not None:
+        header |= _place(raster.georeference)
+    if raster.nodata is not None:
+        header["data ignore value"] = f"{raster.nodata:.17g}"
+    names = raster.band_names or (("red", "green", "blue", "alpha") if raster.rgba else ())
+    if raster.depth > 1:
+        suffixes = names or [f"band {channel + 1}" for channel in range(raster.channels)]
+        names = [f"slice {z} {suffix}" for z in range(raster.depth) for suffix in suffixes]
+    if names:
+        header["band names"] = text_list(names)
+    if raster.rgba:
+        header["default bands"] = "{1, 2, 3}"
+    if raster.colormap is not None:
+        header["file type"] = "ENVI Classification"
+        header["classes"] = len(raster.colormap)
+        header["class lookup"] = text_list(np.ravel(raster.colormap))
+    if raster.class_names is not None:
+        header["class names"] = text_list(raster.class_names)
+    return header
+
+
+def write_envi(path: Path, raster: Raster) -> None:
+    """The slices of a volume follow one another as bands."""
+    interleave = {".bil": "bil", ".bip": "bip"}.get(path.suffix.lower(), "bsq")
+    if raster.depth > 1 and interleave != "bsq":
+        raise ConfigError(f"a volume cannot be written as {path.suffix}. Use .bsq or .tif.")
+    header = _header(raster, interleave)
+    band_line = raster.cols * raster.dtype.itemsize
+    with path.open("wb") as file:
+        for z in range(raster.depth):
+            for index, block in enumerate(raster.blocks(z, raster.block_rows)):
+                if interleave != "bsq":
+                    file.write((block.swapaxes(1, 2) if interleave == "bil" else block).tobytes())
+                    continue
+                for channel in range(raster.channels):
+                    band = z * raster.channels + channel
+                    file.seek((band * raster.rows + index * raster.block_rows) * band_line)
+                    file.write(block[..., channel].tobytes())
+    envi.write_envi_header(str(path.with_suffix(".hdr")), header)
+
+
+ENVI_UNITS = {"nm": "Nanometers", "1/cm": "Wavenumber", "m/z": "m/z"}
+
+
+def write_library(
+    path: Path, spectra: Array, names: Sequence[str], axis: SpectralAxis | None
+) -> None:
+    """Write (spectra, bands) to a staged path that ends in .sli."""
+    header = layout_header((len(spectra), spectra.shape[1], 1), "f4", "bsq")
+    header["spectra names"] = text_list(names)
+    if axis is not None:
+        header["wavelength units"] = ENVI_UNITS.get(axis.unit, "Unknown")
+        header["wavelength"] = text_list(axis.values)
+        if axis.widths is not None:
+            header["fwhm"] = text_list(axis.widths)
+    with writing(path):
+        path.write_bytes(spectra.astype("<f4").tobytes())
+        envi.write_envi_header(str(path.with_suffix(".hdr")), header, is_library=True)

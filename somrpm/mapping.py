@@ -1,0 +1,298 @@
+"""The last pass over a cube: each pixel's BMU, the per-pixel results, and what they add up to.
+
+The per-pixel arrays may be far larger than memory.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm._runtime.progress import stage
+from somrpm._typing import Allocate, Array
+from somrpm.adapting import adapt, check_gaps
+from somrpm.color import Palette
+from somrpm.color.scores import Scores, score_picture
+from somrpm.color.shading import Shading, fit_shading
+from somrpm.cube import Georeference
+from somrpm.engine.dataset import Dataset
+from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.model import Model
+from somrpm.preprocessing.masking import PixelCounts, ValidPixels, log_invalid
+from somrpm.preprocessing.noise import without
+from somrpm.preprocessing.preparation import LARGEST, Preparation
+from somrpm.preprocessing.statistics import (
+    Reservoir,
+    ReservoirKeys,
+    sample_size,
+    sums_of_present,
+    telling_columns,
+)
+from somrpm.som.grid import Grid
+from somrpm.som.quality import LargestDistances, Quality
+from somrpm.som.search.bmu import BmuSearch
+from somrpm.som.search.candidates import Bmus
+
+NO_NEURON = 65535
+STRIP_PIXELS = 1 << 20
+
+Where = tuple[int, slice]  # a slice of the volume, and some of its rows
+
+
+def strips(shape: tuple[int, ...]) -> Iterator[Where]:
+    """Cut (depth, rows, cols) into parts that are small enough to compute on."""
+    depth, rows, cols = shape
+    step = max(1, STRIP_PIXELS // cols)
+    for z in range(depth):
+        for start in range(0, rows, step):
+            yield z, slice(start, min(start + step, rows))
+
+
+@dataclass(frozen=True)
+class SceneMap:
+    name: str
+    georeference: Georeference | None
+    bmu: Array  # (depth, rows, cols) uint16; NO_NEURON where the pixel is invalid
+    distance: Array  # (depth, rows, cols) float32; NaN where invalid
+    shaded: Array | None  # (depth, rows, cols, 3) uint8: the main palette, with color.shading
+    false_color: Array | None  # (depth, rows, cols, 3) float32 in the cube's units, for the report
+    false_color_bands: Array  # those three, counted among the used bands
+    hits: Array  # each neuron's pixels in this cube, spikes left out
+    spectra: Array  # (neurons, used bands): their mean in the cube's own units; NaN with no hits
+
+    def picture(self, palette: Palette, where: tuple[int | slice, ...], *, shade: bool) -> Array:
+        """Return RGBA of part of the scene. `shade` is for the main palette only."""
+        table = np.zeros((NO_NEURON + 1, 4), np.uint8)
+        table[: len(palette.rgb), :3], table[: len(palette.rgb), 3] = palette.rgb, 255
+        rgba = table.view(np.uint32)[:, 0].take(self.bmu[where])[..., None].view(np.uint8)
+        if shade and self.shaded is not None:
+            rgba[..., :3] = self.shaded[where]
+        return rgba
+
+
+log = logging.getLogger(__name__)
+
+PICTURE_ONLY = {"output.report": False, "output.neurons": False}  # spares a pass their data
+TRUE_COLOR_NM = np.array([640, 550, 460])
+
+
+class Layer(NamedTuple):
+    dtype: type[np.generic]
+    channels: tuple[int, ...]
+    invalid: float  # its value where a pixel is invalid
+
+
+LAYERS = {
+    "bmu": Layer(np.uint16, (), NO_NEURON),
+    "distance": Layer(np.float32, (), np.nan),
+    "shaded": Layer(np.uint8, (3,), 0),
+    "false_color": Layer(np.float32, (3,), np.nan),
+}
+
+
+@dataclass
+class MapStatistics:
+    """Totals over the mapped pixels. Spikes count as valid, and in nothing else."""
+
+    hits: Array
+    sums: Array  # of each neuron's pixels, as the SOM sees them; zeros except in training
+    counts: PixelCounts
+    largest: LargestDistances
+    quality: Quality = field(default_factory=Quality)
+    valid: int = 0
+
+    @property
+    def spikes(self) -> int:
+        return self.valid - self.quality.pixels
+
+
+@dataclass(frozen=True)
+class MappedScene(SceneMap):
+    """A scene's per-pixel results, with their totals and a sample on which to score colors."""
+
+    statistics: MapStatistics
+    sample: Array  # seeded pixels, as the SOM sees them
+    sample_places: Array  # their flat indices
+
+    def scores(self, palette: Palette, seed: int) -> Scores:
+        if self.shaded is None:
+            colors = palette.rgb[self.bmu.reshape(-1)[self.sample_places]]
+        else:
+            colors = self.shaded.reshape(-1, 3)[self.sample_places]
+        return score_picture(self.sample, colors, seed)
+
+    def pixels_beyond(self, distance: float) -> int:
+        limit, parts = np.float32(min(distance, LARGEST)), strips(self.bmu.shape)
+        return sum(int(np.count_nonzero(self.distance[where] > limit)) for where in parts)
+
+
+class RenderedBlock(NamedTuple):
+    valid: Array
+    layers: dict[str, Array]  # of the valid pixels
+    sample: tuple[Array, Array, Array]  # keys for the reservoir, pixels, and places in the block
+    neuron_sums: tuple[Array, Array] | None  # the neurons that were hit, and their pixels' sums
+
+
+@dataclass(frozen=True)
+class BlockRenderer:
+    """Computes one block's per-pixel results. It goes to wherever the block is read."""
+
+    reservoir_keys: ReservoirKeys
+    centers: Array  # of the shading, in the coordinates of `Preparation.pixels`
+    shading: Shading | None
+    false_color_bands: Array
+    wants_spectra: bool
+
+    def render(
+        self, block: Block, found: ValidPixels, spikes: Array, pixels: Array, bmus: Bmus
+    ) -> RenderedBlock:
+        layers = {"bmu": bmus.bmu, "distance": np.minimum(bmus.distance, LARGEST)}
+        if self.shading is not None:
+            layers["shaded"] = self.shading.colors(pixels, bmus.bmu, self.centers)
+        if len(self.false_color_bands):
+            layers["false_color"] = found.values[:, self.false_color_bands].clip(-LARGEST, LARGEST)
+        drawn, keys = self.reservoir_keys.draw(block.number, len(pixels))
+        drawn, keys = drawn[~spikes[drawn]], keys[~spikes[drawn]]
+        sample = keys, pixels[drawn], np.flatnonzero(found.valid)[drawn]
+        sums = None
+        if self.wants_spectra:
+            sums = sums_of_present(without(found.values, spikes), without(bmus.bmu, spikes))
+        return RenderedBlock(found.valid, layers, sample, sums)
+
+
+class Renderer:
+    """Gathers the per-pixel results of a dataset's one scene, block by block."""
+
+    def __init__(
+        self, dataset: Dataset, preparation: Preparation, weights: Array, shading: Shading | None,
+        allocate: Allocate,
+    ) -> None:  # fmt: skip
+        self._scene, self._sums, output = (
+            dataset.scene,
+            np.zeros(weights.shape),
+            dataset.config.output,
+        )
+        self._sample = Reservoir(sample_size(weights.shape[1]), dataset.config.seed)
+        shown = _false_color_bands(preparation, weights) if output.report else np.empty(0, int)
+        self.blocks = BlockRenderer(
+            self._sample.reservoir_keys, weights - preparation.origin, shading, shown,
+            output.report or output.neurons,
+        )  # fmt: skip
+        optional = {"shaded": shading is not None, "false_color": output.report}
+        self._layers = {
+            name: allocate(self._scene.shape + layer.channels, layer.dtype)
+            for name, layer in LAYERS.items()
+            if optional.get(name, True)
+        }
+
+    @staticmethod
+    def of(model: Model, dataset: Dataset, shade: bool, allocate: Allocate) -> "Renderer":
+        shading = fit_shading(model.som.means, model.palettes[0]) if shade else None
+        return Renderer(dataset, model.preparation, model.som.means, shading, allocate)
+
+    def add(self, block: Block, rendered: RenderedBlock) -> None:
+        for name, values in rendered.layers.items():
+            target = self._layers[name][block.z, block.rows]
+            if rendered.valid.all():
+                target[...] = values.reshape(target.shape)
+            else:
+                target[...] = LAYERS[name].invalid
+                target[rendered.valid] = values
+        _, rows, cols = self._scene.shape
+        keys, pixels, places = rendered.sample
+        self._sample.add(keys, pixels, places + (block.z * rows + block.rows.start) * cols)
+        if rendered.neuron_sums is not None:
+            self._sums[rendered.neuron_sums[0]] += rendered.neuron_sums[1]
+
+    def finished(self, statistics: MapStatistics) -> MappedScene:
+        layers, hits = self._layers, statistics.hits
+        spectra = self._sums / np.where(hits > 0, hits, np.nan)[:, None]
+        return MappedScene(
+            self._scene.cube.path.name, self._scene.georeference, layers["bmu"], layers["distance"],
+            layers.get("shaded"), layers.get("false_color"), self.blocks.false_color_bands,
+            hits, spectra, statistics, *self._sample.columns(),
+        )  # fmt: skip
+
+
+def _false_color_bands(preparation: Preparation, weights: Array) -> Array:
+    """Pick red, green and blue if the cube has them, else three bands that tell unlike things."""
+    axis = preparation.bands.used_axis
+    if axis is not None and axis.nanometres is not None:
+        apart = np.abs(axis.nanometres[:, None] - TRUE_COLOR_NM)
+        if apart.min(axis=0).max() < 40:
+            return apart.argmin(axis=0)
+    return np.resize(telling_columns(weights - weights.mean(axis=0), 3) or [0], 3)
+
+
+class _MappedBlock(NamedTuple):
+    bmus: Bmus  # of the pixels that are not spikes
+    valid: int
+    quality: Quality
+    counts: PixelCounts
+    sums: tuple[Array, Array] | None
+    rendered: RenderedBlock | None
+
+
+@dataclass(frozen=True)
+class Mapper:
+    reader: BlockReader
+    grid: Grid
+    search: BmuSearch
+    training: bool = False  # then it also sums each neuron's pixels
+
+    def map(self, dataset: Dataset, renderer: Renderer | None = None) -> MapStatistics:
+        shape = self.grid.neurons, len(self.reader.preparation.bands.used)
+        totals = MapStatistics(
+            np.zeros(shape[0], np.int64),
+            np.zeros(shape),
+            PixelCounts.empty(dataset.scenes[0].cube.bands),
+            LargestDistances(sum(scene.pixels for scene in dataset.scenes)),
+        )
+        map_block = partial(self._map_block, renderer.blocks if renderer else None)
+        for block, mapped in dataset.map(map_block, "Mapping"):
+            totals.hits += np.bincount(mapped.bmus.bmu, minlength=len(totals.hits))
+            totals.largest.add(mapped.bmus.distance)
+            totals.quality.add(mapped.quality)
+            totals.counts.add(mapped.counts)
+            totals.valid += mapped.valid
+            if mapped.sums is not None:
+                totals.sums[mapped.sums[0]] += mapped.sums[1]
+            if renderer and mapped.rendered:
+                renderer.add(block, mapped.rendered)
+        return totals
+
+    def log_left_out(self, statistics: MapStatistics) -> None:
+        log_invalid(statistics.counts, self.reader.match.bands)
+        if statistics.spikes:
+            log.info("Spikes, coloured but left out of every statistic: %d", statistics.spikes)
+
+    def _map_block(
+        self, renderer: BlockRenderer | None, scene: Scene, block: Block
+    ) -> _MappedBlock:
+        found, spikes = self.reader.read(scene, block)
+        pixels = self.reader.preparation.pixels(found.values)
+        with stage("render" if self.training else "som"):
+            bmus = self.search.find(pixels)
+            usual = Bmus(*(without(part, spikes) for part in bmus))
+            rendered = renderer.render(block, found, spikes, pixels, bmus) if renderer else None
+        sums = sums_of_present(without(pixels, spikes), usual.bmu) if self.training else None
+        quality = Quality.of(usual, self.grid)
+        return _MappedBlock(usual, len(pixels), quality, found.counts, sums, rendered)
+
+
+@stage("read")
+def map_scene(model: Model, dataset: Dataset) -> MappedScene:
+    """Map a dataset's one scene with a trained model. Nothing is fitted again."""
+    preparation, scene, config = model.preparation, dataset.scene, dataset.config
+    reader, sample = adapt(preparation, dataset)
+    weights = model.som.weights - preparation.origin
+    search = dataset.backend.bmu_search(weights, preparation.pixels(sample), scene.pixels)
+    mapper = Mapper(reader, model.som.grid, search)
+    renderer = Renderer.of(model, dataset, config.color.shading, dataset.allocator())
+    statistics = mapper.map(dataset, renderer)
+    check_gaps(reader, scene, statistics.counts, config)
+    mapper.log_left_out(statistics)
+    return renderer.finished(statistics)

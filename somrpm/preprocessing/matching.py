@@ -1,0 +1,142 @@
+"""Find a model's bands in another cube, and check that the cube is on the model's scale."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.config.schema import BandsConfig
+from somrpm.cube import SpectralAxis
+from somrpm.errors import InputError
+from somrpm.preprocessing.bands import BandChoice
+from somrpm.preprocessing.preparation import Preparation
+from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.steps import SCALE_FREE_STEPS, SCALE_KEEPING_STEPS
+
+OTHER_SCALE = 20  # times beyond the brightest or darkest usual pixels of the training cubes
+NAMED_BANDS = 8
+
+
+@dataclass(frozen=True)
+class BandMatch:
+    bands: Array  # of the cube
+    resampling: Array | None = None  # (those bands, the model's used bands)
+
+    def convert(self, values: Array) -> Array:
+        return values if self.resampling is None else values @ self.resampling.astype(values.dtype)
+
+
+def match_bands(model: BandChoice, cube: BandChoice, config: BandsConfig) -> BandMatch:
+    """`cube.used` are the bands that the cube can offer."""
+    if model.axis is None or cube.axis is None:
+        if model.total != cube.total:
+            raise InputError(
+                f"it has {cube.total} bands and the model {model.total}, and without a spectral "
+                "axis on both they cannot be matched. Train a model on this sensor's bands."
+            )
+        found = model.used
+    else:
+        found = nearest_bands(model.axis, cube.axis, config)[model.used]
+    lacking = ~np.isin(found, cube.used)
+    if not lacking.any():
+        return BandMatch(found)
+    wanted, offered = model.used_axis, cube.used_axis
+    if not (wanted and offered) or wanted.nanometres is None or offered.nanometres is None:
+        raise _lacks(model, lacking, "Train without them (bands.exclude), or on this cube too.")
+    if not config.resample:
+        raise _lacks(
+            model, lacking, "Set bands.resample=true, or train without them (bands.exclude)."
+        )
+    matrix = _resampling(offered, wanted)
+    matrix[:, ~lacking] = cube.used[:, None] == found[~lacking]
+    if (uncovered := matrix.sum(axis=0) == 0).any():
+        raise _lacks(model, uncovered, "No band overlaps them: train without them (bands.exclude).")
+    needed = matrix.any(axis=1)
+    return BandMatch(cube.used[needed], matrix[needed])
+
+
+def _lacks(model: BandChoice, which: Array, remedy: str) -> InputError:
+    bands = model.used[which]
+    listed = ", ".join(map(model.label, bands[:NAMED_BANDS]))
+    if len(bands) > NAMED_BANDS:
+        listed += ", ..."
+    return InputError(f"it lacks {len(bands)} of the model's bands ({listed}). {remedy}")
+
+
+def nearest_bands(wanted: SpectralAxis, offered: SpectralAxis, config: BandsConfig) -> Array:
+    """Return, for each wanted band, the offered one at its place, or -1."""
+    ours, theirs = wanted.values, offered.values
+    if wanted.unit != offered.unit:
+        if wanted.nanometres is None or offered.nanometres is None:
+            raise InputError(
+                f"its spectral axis is in {offered.unit or 'no unit'}, but {wanted.unit or 'none'} "
+                "is expected. Set input.unit if the file is mislabelled."
+            )
+        ours, theirs = wanted.nanometres, offered.nanometres
+    allowed = _tolerances(ours, wanted.unit == "m/z", config)
+    if len(ours) == len(theirs) and (np.abs(ours - theirs) <= allowed).all():
+        return np.arange(len(ours))
+    order = np.argsort(theirs, kind="stable")
+    found = order[np.searchsorted((theirs[order][1:] + theirs[order][:-1]) / 2, ours)]
+    return np.where(np.abs(theirs[found] - ours) <= allowed, found, -1)
+
+
+def _tolerances(places: Array, masses: bool, config: BandsConfig) -> Array:
+    """Return how far from each place a band may lie and still match."""
+    order = np.argsort(places, kind="stable")
+    steps, allowed = np.diff(places[order]), 1e-3 * np.abs(places)
+    if len(steps):
+        nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
+        # Where detectors overlap, two bands may all but coincide; the usual step counts there.
+        allowed[order] = config.tolerance * (nearest if masses else np.median(steps))
+    if masses:
+        allowed = np.minimum(allowed, config.mass_tolerance * 1e-6 * places)
+    return np.maximum(allowed, 1e-6 * np.abs(places))  # axes are often stored as float32
+
+
+def _resampling(source: SpectralAxis, target: SpectralAxis) -> Array:
+    from spectral import BandResampler
+
+    def sorted_bands(axis: SpectralAxis) -> tuple[Array, Array, Array]:
+        centers = axis.nanometres
+        assert centers is not None
+        order = np.argsort(centers)
+        steps = np.diff(centers[order])
+        # spectral's own guess at widths would stretch a band over the gap beside it.
+        widths = np.full(len(centers), np.median(steps) if len(steps) else 0.0)
+        if axis.widths is not None and axis.unit == "nm":
+            widths = np.maximum(widths, axis.widths[order])
+        return np.argsort(order), centers[order], widths
+
+    (rows, centers, widths), (cols, new_centers, new_widths) = map(sorted_bands, (source, target))
+    logger = logging.getLogger("spectral")
+    with ExitStack() as stack, np.errstate(invalid="ignore", divide="ignore"):
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)  # we name uncovered bands ourselves
+        matrix = BandResampler(centers, new_centers, widths, new_widths).matrix
+    return np.nan_to_num(matrix).T[np.ix_(rows, cols)]
+
+
+def brightness(sample: Array, shares: list[float]) -> Array:
+    """Return quantiles of the mean absolute value of the pixels that are not empty."""
+    levels = np.abs(thinned(sample, 4096)).mean(axis=1, dtype=np.float64)
+    levels = levels[levels > 0]
+    if not len(levels):
+        return np.full(len(shares), np.nan)
+    return np.quantile(levels, shares, method="nearest")
+
+
+def check_scale(preparation: Preparation, sample: Array) -> None:
+    for step in preparation.steps:
+        if step.name in SCALE_FREE_STEPS:
+            return
+        if step.name not in SCALE_KEEPING_STEPS:
+            break
+    (level,), (low, usual, high) = brightness(sample, [0.5]), preparation.brightness
+    if level > OTHER_SCALE * high or level < low / OTHER_SCALE:
+        raise InputError(
+            f"it is on another scale than the model: its values are around {level:.3g}, the "
+            f"model's around {usual:.3g}. Correct its scale factor, or set bands.check_scale=false."
+        )

@@ -1,0 +1,146 @@
+"""All that training learnt about turning a cube's values into the pixels that the SOM sees."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct
+
+from somrpm._typing import Array
+from somrpm.config.schema import SavgolConfig, StepName
+from somrpm.cube import SpectralAxis
+from somrpm.io.archive import Archive
+from somrpm.preprocessing.bands import BandChoice
+from somrpm.preprocessing.noise import SpikeRule
+from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.steps import FITTED_STEPS, Step, apply_step, rescale
+
+LARGEST = float(np.finfo(np.float32).max)
+FAR_OFFSET = 256  # in standard deviations: from here on, float32 would lose digits that matter
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """`pixels` gives float32 values that differ from the preprocessed ones by `origin`.
+
+    No distance depends on that shift. Leaving it out keeps sparse data sparse under a step that
+    subtracts a mean, and keeps the digits of data on a large offset.
+    """
+
+    bands: BandChoice
+    zero_is_fill: bool
+    calibrations: tuple[str, ...]  # which of input.dark, .white and .bin the training cubes had
+    spikes: SpikeRule
+    brightness: Array  # low, usual and high mean absolute value of a pixel, in physical units
+    savgol: SavgolConfig
+    steps: tuple[Step, ...] = ()
+    pivot: Array | None = None  # subtracted before the last, affine steps
+    negative_is_fill: bool = False
+
+    @cached_property
+    def _ending(self) -> tuple[int, Array, Array]:
+        """Fold the affine steps at the end into one: how many come before, its scale and shift."""
+        count, bands = len(self.steps), len(self.spikes.median)
+        scale, shift = np.ones(bands), np.zeros(bands)
+        while count and (step := self.steps[count - 1]).is_affine:
+            assert step.scale is not None and step.shift is not None
+            count, scale = count - 1, scale * step.scale
+            shift = shift - step.shift * scale
+        return count, scale, shift
+
+    @property
+    def origin(self) -> Array:
+        _, scale, shift = self._ending
+        return shift if self.pivot is None else self.pivot * scale + shift
+
+    def preprocessed(self, values: Array, steps: int | None = None) -> Array:
+        """Apply the first `steps`, or all, keeping the values' type."""
+        with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
+            for step in self.steps[:steps]:
+                values = apply_step(step, values, self.savgol, self.bands.runs)
+        return values
+
+    def pixels(self, values: Array) -> Array:
+        if values.dtype == np.float32 and not self.steps and self.pivot is None:
+            return values
+        count, scale, _ = self._ending
+        values = self.preprocessed(values, count)
+        pixels = np.empty(values.shape, np.float32)
+        pivot = np.zeros(len(scale)) if self.pivot is None else self.pivot
+        rescale(values, pivot, scale, LARGEST, pixels)
+        return pixels
+
+    def pivoted(self, sample: Array) -> "Preparation":
+        """Choose a pivot for the bands that lie far from zero."""
+        count = self._ending[0]
+        if count and sample.dtype == np.float32:  # the steps have rounded already
+            return self
+        few = self.preprocessed(thinned(sample, 1024), count)
+        far = np.abs(few[0]) > FAR_OFFSET * few.std(axis=0, dtype=np.float64)
+        return replace(self, pivot=np.where(far, few[0], 0.0).astype(float) if far.any() else None)
+
+
+class PreparationText(Struct):
+    band_reasons: tuple[str, ...]
+    band_names: tuple[str, ...] | None
+    band_unit: str | None
+    zero_is_fill: bool
+    calibrations: tuple[str, ...]
+    steps: tuple[StepName, ...]
+    savgol: SavgolConfig
+    negative_is_fill: bool = False  # archives without it took such pixels as data
+
+
+def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[str, Array]]:
+    bands, axis = preparation.bands, preparation.bands.axis
+    text = PreparationText(
+        bands.reasons,
+        bands.names,
+        axis.unit if axis else None,
+        preparation.zero_is_fill,
+        preparation.calibrations,
+        tuple(step.name for step in preparation.steps),
+        preparation.savgol,
+        preparation.negative_is_fill,
+    )
+    arrays = {
+        "used_bands": bands.used,
+        "band_positions": None if axis is None else axis.values,
+        "band_widths": None if axis is None else axis.widths,
+        "median": preparation.spikes.median,
+        "spike_radius": np.array(preparation.spikes.radius),
+        "brightness": preparation.brightness,
+        "pivot": preparation.pivot,
+    }
+    for index, step in enumerate(preparation.steps):
+        arrays |= {f"step_{index}_shift": step.shift, f"step_{index}_scale": step.scale}
+    return text, {name: array for name, array in arrays.items() if array is not None}
+
+
+def unpack_preparation(text: PreparationText, archive: Archive) -> Preparation:
+    total, used = (len(text.band_reasons),), (text.band_reasons.count(""),)
+    if not used[0] or len(text.band_names or text.band_reasons) != total[0]:
+        raise ValueError("its lists of bands disagree")
+    axis = None
+    if text.band_unit is not None:
+        positions = archive.array("band_positions", total)
+        axis = SpectralAxis(positions, text.band_unit, archive.optional("band_widths", total))
+    steps = tuple(
+        Step(name, *(archive.array(f"step_{index}_{part}", used) for part in ("shift", "scale")))
+        if name in FITTED_STEPS
+        else Step(name)
+        for index, name in enumerate(text.steps)
+    )
+    return Preparation(
+        BandChoice(text.band_reasons, axis, text.band_names),
+        text.zero_is_fill,
+        text.calibrations,
+        SpikeRule(
+            archive.array("median", used), archive.array("spike_radius", (), finite=False).item()
+        ),
+        archive.array("brightness", (3,), finite=False),
+        text.savgol,
+        steps,
+        archive.optional("pivot", used),
+        text.negative_is_fill,
+    )

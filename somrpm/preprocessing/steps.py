@@ -1,0 +1,103 @@
+"""The preprocessing steps. None gives NaN: where a divisor is 0, the result is 0."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.polynomial.polynomial import polyder, polyvander
+
+from somrpm._runtime.jit import bare_kernel
+from somrpm._typing import Array
+from somrpm.config.schema import SavgolConfig, StepName
+from somrpm.preprocessing.statistics import Moments
+
+FITTED_STEPS = ("poisson", "keenan", "standardize", "pareto", "minmax")
+SCALE_FREE_STEPS = ("tic", "l2", "snv")
+SCALE_KEEPING_STEPS = ("sqrt", "savgol", "poisson", "keenan")  # a factor on x is one on the result
+
+
+@dataclass(frozen=True)
+class Step:
+    """A fitted step gives (x - shift) * scale. `keenan` also divides by a number of the pixel."""
+
+    name: StepName
+    shift: Array | None = None
+    scale: Array | None = None
+
+    @staticmethod
+    def fit(name: StepName, moments: Moments) -> "Step":
+        shift, divisor = np.zeros(len(moments.mean)), np.sqrt(np.abs(moments.mean))
+        if name in ("standardize", "pareto"):
+            deviation = np.sqrt(moments.variance)
+            shift, divisor = moments.mean, np.sqrt(deviation) if name == "pareto" else deviation
+        elif name == "minmax":
+            shift = moments.low.astype(np.float64)
+            divisor = moments.high - shift
+        scale = np.divide(1.0, divisor, out=np.zeros(len(divisor)), where=divisor != 0)
+        return Step(name, shift, scale)
+
+    @property
+    def is_affine(self) -> bool:
+        return self.scale is not None and self.name != "keenan"
+
+
+def _by_pixel(values: Array, divisor: Array, out: Array | None = None) -> Array:
+    divisor = np.where(divisor == 0, np.inf, divisor).astype(values.dtype)
+    return np.divide(values, divisor[:, None], out=out)
+
+
+def _norms(values: Array) -> Array:
+    return np.sqrt(np.einsum("pk,pk->p", values, values, dtype=np.float64))
+
+
+@bare_kernel
+def rescale(values: Array, shift: Array, scale: Array, limit: float, out: Array) -> None:
+    """Give (x - shift) * scale, worked out in float64 and held within -limit to limit."""
+    for pixel in range(len(values)):
+        for k in range(len(scale)):
+            value = (values[pixel, k] - shift[k]) * scale[k]
+            out[pixel, k] = max(value, -limit) if value < limit else limit
+
+
+def apply_step(step: Step, values: Array, savgol: SavgolConfig, runs: Array) -> Array:
+    """Return new values of the same type. `runs` bounds the stretches of neighboring bands."""
+    if step.shift is not None and step.scale is not None:
+        scaled = np.empty_like(values)
+        rescale(values, step.shift, step.scale, np.inf, scaled)
+        if step.name == "keenan":
+            _by_pixel(scaled, np.sqrt(np.abs(values.mean(axis=1, dtype=np.float64))), scaled)
+        return scaled
+    if step.name == "tic":
+        return _by_pixel(values, values.sum(axis=1, dtype=np.float64))
+    if step.name == "l2":
+        return _by_pixel(values, _norms(values))
+    if step.name == "snv":
+        centered = values - values[:, :1]  # so that a flat pixel becomes exactly 0
+        centered -= centered.mean(axis=1, dtype=np.float64, keepdims=True).astype(values.dtype)
+        return _by_pixel(centered, _norms(centered) / np.sqrt(values.shape[1]), centered)
+    if step.name == "savgol":
+        return _savgol(values, savgol, runs)
+    result = np.abs(values)
+    (np.sqrt if step.name == "sqrt" else np.log1p)(result, out=result)
+    return np.copysign(result, values, out=result)
+
+
+def _savgol(values: Array, config: SavgolConfig, runs: Array) -> Array:
+    """As scipy.signal.savgol_filter, whose import alone would add 0.7 s to the command."""
+    from scipy.ndimage import correlate1d
+
+    result = np.empty_like(values)
+    for start, stop in pairwise(runs):
+        run, out = values[:, start:stop], result[:, start:stop]
+        window = min(config.window, stop - start)
+        half = window // 2
+        # Row i evaluates, at place i of a window, the polynomial fitted to that window.
+        places = np.linspace(-1, 1, window)
+        degree = min(config.order, window - 1)
+        fit = np.linalg.pinv(polyvander(places, degree))
+        derived = polyder(fit, config.derivative, scl=2 / max(window - 1, 1))
+        rows = polyvander(places, len(derived) - 1) @ derived
+        correlate1d(run, rows[half], axis=1, output=out)
+        out[:, :half] = run[:, :window] @ rows[:half].T
+        out[:, stop - start - half :] = run[:, -window:] @ rows[window - half :].T
+    return result

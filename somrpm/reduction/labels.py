@@ -1,0 +1,221 @@
+"""Labels from a raster or from a property of GeoJSON shapes, as a list of labeled pixels."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.config.schema import Config
+from somrpm.cube import Cube, Legend
+from somrpm.engine.scene import Scene, check_grid
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers import open_plane
+from somrpm.io.readers.formats import format_of
+from somrpm.io.readers.geojson import Shapes, burn, read_shapes
+from somrpm.io.readers.planes import read_legend
+from somrpm.io.readers.sources import in_memory, make_cube
+from somrpm.reduction.classifier import LARGEST_ID, MOST_CLASSES
+
+log = logging.getLogger(__name__)
+
+SHAPE_SUFFIXES = (".geojson", ".json")
+STRIP_PIXELS = 1 << 18
+SPARED = 100  # thinning leaves a class about this many pixels, if it has them
+
+
+@dataclass(frozen=True)
+class Labels:
+    path: Path
+    files: tuple[Path, ...]
+    legend: Legend
+    places: Array  # flat indices into the scene, rising
+    ids: Array
+
+
+def has_fields(path: Path) -> bool:
+    """Tell whether a label file is of a kind in which a property or an array can be named."""
+    return path.suffix.lower() in SHAPE_SUFFIXES or format_of(path) in ("npz", "matlab", "hdf5")
+
+
+def read_labels(
+    path: Path, field: str | None, scene: Scene, config: Config,
+    known: Legend | None = None,
+) -> Labels:  # fmt: skip
+    """Shapes that only name their class take its id from `known`."""
+    if field is not None and not has_fields(path):
+        raise ConfigError(f"{path} has no properties or named arrays, so it takes no label field.")
+    if path.suffix.lower() in SHAPE_SUFFIXES:
+        plane, legend = burn_classes(path, field, scene.cube, known or {})
+    else:
+        plane, legend = open_plane(path, field), read_legend(path)
+        check_grid(plane, scene)
+    sizes: Counter[int] = Counter()
+    for _, ids in _labelled(plane, scene):
+        values, counts = np.unique(ids, return_counts=True)
+        sizes.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+        if len(sizes) > MOST_CLASSES:
+            raise InputError(
+                f"{path} has more than {MOST_CLASSES} different values. Give one value for each "
+                "class, not for each field or shade."
+            )
+    if not sizes:
+        raise InputError(f"{path} labels no pixel: all are 0 or no-data. Number classes from 1.")
+    share = config.reduction.max_labels / sizes.total()
+    if share < 1:
+        log.info(
+            "Using about %s of the %s labels in %s (reduction.max_labels)",
+            f"{config.reduction.max_labels:,}", f"{sizes.total():,}", path,
+        )  # fmt: skip
+    ordered = sorted(sizes)
+    chances = np.array([max(share, SPARED / sizes[each]) for each in ordered])
+    random, parts = np.random.default_rng(config.seed), []
+    for places, ids in _labelled(plane, scene):
+        kept = random.random(len(ids)) < chances[np.searchsorted(ordered, ids)]
+        parts.append((places[kept], ids[kept]))
+    places, ids = map(np.concatenate, zip(*parts, strict=True))
+    return Labels(path, plane.files, legend, places, ids)
+
+
+def _labelled(plane: Cube, scene: Scene) -> Iterator[tuple[Array, Array]]:
+    """Yield the places and ids of the labelled pixels, strip by strip."""
+    (depth, rows, cols), size = scene.shape, scene.config.bin
+    strip = max(1, STRIP_PIXELS // (cols * size**2))
+    for z in range(depth):
+        for start in range(0, rows, strip):
+            values = scene.plane_values(plane, z, slice(start, start + strip))
+            ids = _whole_ids(plane.path, values, start * size)
+            if size > 1:
+                ids = _unanimous(ids, size)
+            places = np.flatnonzero(ids)
+            yield places + (z * rows + start) * cols, ids.reshape(-1)[places]
+
+
+def _whole_ids(path: Path, values: Array, first_row: int) -> Array:
+    if (odd := (values != np.rint(values)) | (values < 0) | (values > LARGEST_ID)).any():
+        row, col = np.argwhere(odd)[0]
+        raise InputError(
+            f"{path} has the value {values[row, col]:.10g} in row {first_row + row}, column {col} "
+            "of the cube. Classes must be whole numbers from 1; make unlabelled pixels 0 or "
+            "no-data, and resample labels only by nearest neighbour."
+        )
+    return values.astype(np.int64)
+
+
+def _unanimous(ids: Array, size: int) -> Array:
+    """Give a bin a class only if all its pixels have that class."""
+    low = high = ids
+    for axis, length in enumerate(ids.shape):
+        edges = np.arange(0, length, size)
+        low, high = np.minimum.reduceat(low, edges, axis), np.maximum.reduceat(high, edges, axis)
+    return np.where(low == high, low, 0)
+
+
+USUAL_FIELDS = ("class", "classid", "label", "classname")  # without case, spaces and underscores
+NUMBER = re.compile(r"[+-]?[0-9]+\.?[0-9]*")
+
+
+def burn_classes(path: Path, field: str | None, cube: Cube, known: Legend) -> tuple[Cube, Legend]:
+    """Return a plane of ids. Names that `known` lacks are numbered in alphabetical order."""
+    shapes = read_shapes(path)
+    field = _field(shapes, field)
+    texts = [_text(path, field, feature.properties.get(field)) for feature in shapes.features]
+    if blank := texts.count(""):
+        log.warning("%d of the shapes in %s have no %s, and label nothing", blank, path, field)
+    given = sorted(set(texts) - {""}, key=lambda text: (text.casefold(), text))
+    legend: Legend = {}
+    if all(NUMBER.fullmatch(text) for text in given):
+        ids = {text: _id(path, field, text) for text in given}
+    else:
+        ids = _numbered(path, given, known)
+        for name in reversed(given):
+            legend[ids[name]] = (name, None)
+    plane = burn(
+        shapes, [ids.get(text, 0) for text in texts], cube.georeference, cube.rows, cube.cols
+    )
+    burnt = {value for line in plane for value in np.unique(line).tolist()}
+    if lost := [text for text in given if ids[text] and ids[text] not in burnt]:
+        log.warning(
+            "in %s, no pixel has the class %s: its shapes hold no pixel's centre, or lie under "
+            "later ones", path, ", ".join(lost),
+        )  # fmt: skip
+    return make_cube(path, "GeoJSON", in_memory(plane), "yx"), legend
+
+
+def _field(shapes: Shapes, wanted: str | None) -> str:
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_]", "", name).casefold()
+
+    fields = list(dict.fromkeys(key for feature in shapes.features for key in feature.properties))
+    if not fields:
+        raise InputError(f"the shapes in {shapes.path} have no properties. Give each a 'class'.")
+    if wanted in fields or (wanted is None and len(fields) == 1):
+        return wanted or fields[0]
+    for name in USUAL_FIELDS if wanted is None else [plain(wanted)]:
+        found = [field for field in fields if plain(field) == name]
+        if len(found) == 1:
+            return found[0]
+    raise InputError(
+        f"{shapes.path} has no one property named '{wanted or 'class'}'. Say which holds the "
+        f"class, with `label_field`: {', '.join(fields)}."
+    )
+
+
+def _text(path: Path, field: str, value: object) -> str:
+    if isinstance(value, dict | list):
+        raise InputError(f"{path}: {field} is {value!s:.60}, not a class. Give a number or a name.")
+    if value is None or value != value:
+        return ""
+    text = str(value).encode(errors="replace").decode()
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _id(path: Path, field: str, text: str) -> int:
+    if not (float(text).is_integer() and 0 <= float(text) <= LARGEST_ID):
+        raise InputError(
+            f"{path}: {field} is {text:.60}, but classes must be names, or whole numbers from 1. "
+            "Correct it, or choose another property with `label_field`."
+        )
+    return int(float(text))
+
+
+def _numbered(path: Path, names: list[str], known: Legend) -> dict[str, int]:
+    """Names that differ only in case are one class."""
+    ids = {name.casefold(): value for value, (name, _) in known.items() if name and value}
+    if known and not ids.keys() & {name.casefold() for name in names}:
+        raise InputError(
+            f"{path} names its classes ({', '.join(names[:5])}), and no training class has any of "
+            "those names. Use the same names or numbers in both files."
+        )
+    unused = count(max(known, default=0) + 1)
+    for name in names:
+        if name.casefold() not in ids:
+            ids[name.casefold()] = next(unused)
+    return {name: ids[name.casefold()] for name in names}
+
+
+def read_test_labels(path: Path, training: Labels, scene: Scene, config: Config) -> Labels:
+    """Read the labels to score on, without the pixels that the classifier will have learned."""
+    settings = config.reduction
+    known = dict.fromkeys(np.unique(training.ids).tolist(), (None, None)) | training.legend
+    field = settings.test_label_field
+    if field is None and has_fields(path):
+        field = settings.label_field
+    test = read_labels(path, field, scene, config, known)
+    fresh = ~np.isin(test.places, training.places)
+    if not fresh.any():
+        raise InputError(
+            f"every pixel of {test.path} is also labelled in {training.path}, so none is left to "
+            "test on. Take the test pixels out of the training labels."
+        )
+    if not fresh.all():
+        log.warning(
+            "%d pixels of %s are training pixels too, and are not scored", (~fresh).sum(), test.path
+        )
+    return replace(test, places=test.places[fresh], ids=test.ids[fresh])

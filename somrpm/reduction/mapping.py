@@ -1,0 +1,155 @@
+"""Passes over a scene that give its pixels' features or classes, and the memory that they take."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from somrpm._runtime.limits import Resources
+from somrpm._runtime.threads import map_in_order
+from somrpm._typing import Array
+from somrpm.adapting import adapt, check_gaps
+from somrpm.config.schema import Config
+from somrpm.engine.dataset import Dataset
+from somrpm.engine.memory import MemoryPlan, plan_memory, too_little
+from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.preprocessing.masking import PixelCounts
+from somrpm.preprocessing.statistics import sample_size
+from somrpm.reduction.classifier import Classifier, Extractor
+from somrpm.reduction.features import RADIUS, Projection, mirrored, smooth
+from somrpm.reduction.neighbors import Neighbors
+
+Planes = Iterator[tuple[Block, Array]]
+
+
+def places_in(places: Array, scene: Scene, block: Block, margin: int = 0) -> Array:
+    """Pick those of some rising flat indices that lie in a block, and count them from its start."""
+    _, rows, cols = scene.shape
+    start, stop = ((block.z * rows + row) * cols for row in (block.rows.start, block.rows.stop))
+    first, last = np.searchsorted(places, [start - margin * cols, stop + margin * cols])
+    return places[first:last] - start
+
+
+def scan_features(
+    dataset: Dataset, reader: BlockReader, extractor: Extractor,
+    finish: Callable[[Array], Array] = np.asarray, wanted: Array | None = None,
+    counts: PixelCounts | None = None,
+) -> Iterator[tuple[Block, Array, Array]]:  # fmt: skip
+    """Yield each block, the places of its valid pixels, and `finish` of their features.
+
+    With `wanted`, only those pixels are given, and blocks far from all of them are not read.
+    """
+    (scene,), bandwidth = dataset.scenes, extractor.bandwidth
+
+    def planes() -> Planes:
+        project = partial(_project, reader, extractor.projection, wanted)
+        for block, (plane, found) in dataset.map(project, "Mapping"):
+            if counts is not None:
+                counts.add(found)
+            yield block, plane
+
+    def finish_block(item: tuple[Block, Array]) -> tuple[Block, Array, Array]:
+        block, window = item
+        own = (window[RADIUS:-RADIUS] if bandwidth else window).reshape(-1, window.shape[2])
+        if wanted is None:
+            places = np.flatnonzero(~np.isnan(own[:, 0]))
+        else:
+            places = places_in(wanted, scene, block)
+        features = smooth(window, places, bandwidth) if bandwidth else own[places]
+        return block, places, finish(features)
+
+    windows = _with_margins(planes(), scene.shape[1]) if bandwidth else planes()
+    return map_in_order(finish_block, windows)
+
+
+def _project(
+    reader: BlockReader, projection: Projection, wanted: Array | None, scene: Scene, block: Block
+) -> tuple[Array, PixelCounts]:
+    """Return (rows, cols, features), NaN where a pixel is invalid."""
+    shape = (block.rows.stop - block.rows.start, scene.shape[2], len(projection.weights))
+    plane = np.full(shape, np.nan, np.float32)
+    if wanted is not None and not len(places_in(wanted, scene, block, RADIUS)):
+        return plane, PixelCounts.empty(scene.cube.bands)
+    found, _ = reader.read(scene, block)
+    plane[found.valid] = projection(reader.preparation.pixels(found.values))
+    return plane, found.counts
+
+
+def _with_margins(planes: Iterable[tuple[Block, Array]], rows: int) -> Planes:
+    """Hold each block back until the rows below it have come, and add those and the rows above."""
+    lines: dict[int, Array] = {}
+    waiting: deque[Block] = deque()
+    for block, plane in planes:
+        lines.update(enumerate(plane, block.rows.start))
+        waiting.append(block)
+        while waiting and min(waiting[0].rows.stop + RADIUS, rows) <= block.rows.stop:
+            own = waiting[0].rows
+            window = np.stack([lines[row] for row in mirrored(own.start, own.stop, rows)])
+            yield waiting.popleft(), window
+            lines = {row: line for row, line in lines.items() if row >= own.stop - RADIUS}
+
+
+def map_classes(
+    classifier: Classifier,
+    dataset: Dataset,
+    reader: BlockReader,
+    class_map: Array,
+    counts: PixelCounts | None = None,
+) -> Array:
+    """Fill `class_map` with 0 for no data and n for the nth class. Return each class's pixels."""
+    vote = Neighbors.fit(
+        classifier.features, classifier.members, classifier.config.reduction.neighbors
+    )
+    sizes = np.zeros(len(classifier.classes), int)
+    blocks = scan_features(dataset, reader, classifier.extractor, vote, counts=counts)
+    for block, places, members in blocks:
+        own = class_map[block.z, block.rows].reshape(-1)
+        own[:] = 0
+        own[places] = members + 1
+        sizes += np.bincount(members, minlength=len(sizes))
+    return sizes
+
+
+PIXEL_COPIES = 3.5  # in float64, of the pixels that a method is fitted to
+MATRIX_COPIES = 14  # of a covariance
+LABEL_BYTES = 120  # of a labelled pixel: its place, its class and its part in the splits
+FEATURE_COPIES = 6  # of the labelled pixels' features
+SCORED_COPIES = 4  # of those, for each thread: waiting, and being voted on
+WINDOWS = 6  # of features, on their way through a thread
+
+
+def plan_features(
+    scene: Scene, config: Config, resources: Resources, labelled: int, fitted: int
+) -> MemoryPlan:
+    """Plan for `labelled` training pixels, and fits to `fitted` pixels on each thread."""
+    bands, settings = scene.cube.bands, config.reduction
+    features, fitted = min(settings.features, bands), min(fitted, sample_size(bands))
+    shared = labelled * (LABEL_BYTES + 4 * features * FEATURE_COPIES)
+    scoring = labelled * 4 * features * SCORED_COPIES if fitted else 0
+    window = 4 * features * scene.shape[2] * (scene.block_rows + 2 * RADIUS * settings.smooth)
+    fit = 8 * int(PIXEL_COPIES * fitted * bands + MATRIX_COPIES * min(fitted, bands) ** 2)
+
+    def need(threads: int) -> int:
+        unlimited = replace(resources, threads=threads, memory=1 << 62)
+        reading = plan_memory([scene], config, unlimited).working
+        return reading + shared + threads * (fit + scoring + WINDOWS * window)
+
+    memory = resources.memory
+    if memory < need(1):
+        raise too_little(memory, need(1), f"{bands} bands and {labelled:,} labelled pixels")
+    threads = next(count for count in range(resources.threads, 0, -1) if need(count) <= memory)
+    return MemoryPlan(need(1), threads, need(threads), memory - need(threads))
+
+
+def classify_scene(classifier: Classifier, dataset: Dataset) -> tuple[Array, Array]:
+    """Map a dataset's one scene with a stored classifier. Return the map and each class's size."""
+    scene, (reader, _) = dataset.scene, adapt(classifier.preparation, dataset)
+    class_map, counts = (
+        dataset.allocator()(scene.shape, np.uint8),
+        PixelCounts.empty(scene.cube.bands),
+    )
+    sizes = map_classes(classifier, dataset, reader, class_map, counts)
+    check_gaps(reader, scene, counts, dataset.config)
+    return class_map, sizes

@@ -1,0 +1,163 @@
+"""Read once what all the fits on a scene share: its labelled pixels, and a sample of its noise."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from somrpm._typing import Allocate, Array
+from somrpm.cleaning import clean_dataset
+from somrpm.config import MethodName
+from somrpm.config.schema import Config
+from somrpm.config.text import changed
+from somrpm.engine.dataset import Dataset
+from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.errors import InputError
+from somrpm.preprocessing.noise import side_by_side, usable_rows
+from somrpm.preprocessing.statistics import Reservoir, ReservoirKeys, sample_size
+from somrpm.reduction.classifier import (
+    STORED_SECTIONS,
+    Classifier,
+    Extractor,
+    PixelClass,
+    default_color,
+)
+from somrpm.reduction.features import fit_bandwidth
+from somrpm.reduction.labels import SPARED, Labels
+from somrpm.reduction.mapping import places_in, scan_features
+from somrpm.reduction.methods import fit_projection, load_libraries
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """With no labels, `pixels` are a seeded sample of the scene, all of one class."""
+
+    dataset: Dataset
+    reader: BlockReader
+    differences: Array  # of a seeded sample of pixels that lie side by side
+    pixels: Array
+    members: Array  # the index of each one's class
+    places: Array
+    classes: tuple[PixelClass, ...]
+
+    @property
+    def config(self) -> Config:
+        return self.dataset.config
+
+    def fit(self, method: MethodName, train: Array, seed: int) -> Extractor:
+        """Fit to the pixels with these indices. Of very many, a sample of each class will do."""
+        if (share := sample_size(self.pixels.shape[1]) / len(train)) < 1:
+            sizes = np.maximum(share * np.bincount(self.members[train]), SPARED).astype(int)
+            train = draw_by_class(train, self.members, sizes, np.random.default_rng(seed))
+        settings = self.config.reduction
+        projection = fit_projection(
+            method, self.pixels[train], self.members[train], self.differences, settings, seed
+        )
+        bandwidth = fit_bandwidth(projection, self.differences) if settings.smooth else None
+        return Extractor(projection, bandwidth)
+
+    def fit_all(self, method: MethodName) -> Extractor:
+        extractor = self.fit(method, np.arange(len(self.pixels)), self.config.seed)
+        made, wanted = len(extractor.projection.weights), self.config.reduction.features
+        if made < wanted:
+            log.warning(
+                "%s gives %d features, not %d: the pixels vary in no more directions",
+                method, made, wanted,
+            )  # fmt: skip
+        return extractor
+
+    def classifier(self, method: MethodName, extractor: Extractor) -> Classifier:
+        stored = Config(**{section: getattr(self.config, section) for section in STORED_SECTIONS})
+        own = {"method": (method,), "label_field": None, "test_label_field": None}
+        config = changed(stored, {f"reduction.{key}": value for key, value in own.items()})
+        features = self.features(extractor)
+        return Classifier(
+            config, self.reader.preparation, extractor, self.classes, features, self.members
+        )
+
+    def features(self, extractor: Extractor) -> Array:
+        """Return those of the labelled pixels. Smoothing needs their neighbors from the cube."""
+        if extractor.bandwidth is None:
+            return extractor.projection(self.pixels)
+        blocks = scan_features(self.dataset, self.reader, extractor, wanted=self.places)
+        return np.concatenate([features for _, _, features in blocks])
+
+
+def read_training_set(dataset: Dataset, labels: Labels | None, allocate: Allocate) -> TrainingSet:
+    config, cleaned = dataset.config, clean_dataset(dataset)
+    load_libraries(config.reduction.method)
+    reader, bands = cleaned.reader, cleaned.sample.shape[1]
+    needs_differences = config.reduction.smooth or "mnf" in config.reduction.method
+    wanted = labels.places if labels else np.empty(0, int)
+    pixels, count, usable = allocate((len(wanted), bands), np.float32), 0, []
+    pairs = Reservoir(sample_size(bands), config.seed)
+    gather = partial(_gather, reader, wanted, pairs.reservoir_keys if needs_differences else None)
+    for _, (kept, more, drawn) in dataset.map(gather, "Gathering"):
+        pixels[count : count + len(more)] = more
+        count += len(more)
+        usable.append(kept)
+        pairs.add(*drawn)
+    (differences,) = pairs.columns()
+    if labels is None:
+        pixels = reader.preparation.pixels(cleaned.sample)
+        one_class = np.zeros(len(pixels), np.uint8)
+        return TrainingSet(dataset, reader, differences, pixels, one_class, wanted, ())
+    kept = np.concatenate(usable)
+    if count < len(kept):
+        log.warning(
+            "%d of the %d labels in %s lie on invalid pixels or spikes, and are not used",
+            len(kept) - count, len(kept), labels.path,
+        )  # fmt: skip
+    ids, members = np.unique(labels.ids[kept], return_inverse=True)
+    if len(ids) < 2:
+        found = f"only the class {ids[0]}" if len(ids) else "no label"
+        raise InputError(
+            f"{labels.path} has {found} on valid pixels. Label at least two classes; "
+            "0 and no-data count as unlabelled."
+        )
+    return TrainingSet(
+        dataset, reader, differences, pixels[:count], members.astype(np.uint8), wanted[kept],
+        named_classes(ids, labels),
+    )  # fmt: skip
+
+
+def named_classes(ids: Array, labels: Labels) -> tuple[PixelClass, ...]:
+    classes = []
+    for index, value in enumerate(ids.tolist()):
+        name, color = labels.legend.get(value, (None, None))
+        classes.append(PixelClass(value, name, color or default_color(index)))
+    return tuple(classes)
+
+
+def _gather(
+    reader: BlockReader,
+    wanted: Array,
+    reservoir_keys: ReservoirKeys | None,
+    scene: Scene,
+    block: Block,
+) -> tuple[Array, Array, tuple[Array, Array]]:
+    """Return which of the block's labelled pixels are usable, those pixels, and differences."""
+    places = places_in(wanted, scene, block)
+    none = np.empty((0, len(reader.preparation.bands.used)), np.float32)
+    drawn = np.empty(0), none
+    if reservoir_keys is None and not len(places):
+        return np.empty(0, bool), none, drawn
+    found, spikes = reader.read(scene, block)
+    pixels = reader.preparation.pixels(found.values)
+    index = usable_rows(found.valid, spikes)
+    if reservoir_keys is not None:
+        left, right = side_by_side(index)
+        chosen, keys = reservoir_keys.draw(block.number, len(left))
+        drawn = keys, pixels[right[chosen]] - pixels[left[chosen]]
+    rows = index.reshape(-1)[places]
+    return rows >= 0, pixels[rows[rows >= 0]], drawn
+
+
+def draw_by_class(pool: Array, classes: Array, sizes: Array, random: np.random.Generator) -> Array:
+    """Draw up to `sizes[c]` of the indices in `pool` from each class c."""
+    pool = random.permutation(pool)
+    owners = classes[pool]
+    return np.sort(np.concatenate([pool[owners == c][:size] for c, size in enumerate(sizes)]))

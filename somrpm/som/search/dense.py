@@ -1,0 +1,117 @@
+"""Pixels stored as whole float32 spectra."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm._runtime.jit import method_of_first
+from somrpm._runtime.simd import (
+    LANES,
+    TILE,
+    Vector,
+    load,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    transpose_listed,
+)
+from somrpm._typing import Array
+from somrpm.som.search.codebook import Codebook, Product
+from somrpm.som.search.tiles import CACHE_LINE, PANEL, Workspace, as_panels, multiply_tile
+
+_fetch = method_of_first("fetch")
+
+
+class DenseRows(NamedTuple):
+    values: Array  # (pixels, bands)
+
+    @staticmethod
+    def of(pixels: Array) -> "DenseRows":
+        return DenseRows(np.require(pixels, np.float32, ["C", "W"]))
+
+    def pieces(self) -> list[Array]:
+        """Return arrays that can each be joined end to end with those of other pixels."""
+        return [self.values]
+
+    def of_pieces(self, pieces: list[Array], allocate: Callable[..., Array]) -> "DenseRows":
+        """Return other pixels of the same bands."""
+        return DenseRows(*pieces)
+
+    @staticmethod
+    def panel_width() -> int:
+        return PANEL
+
+    @staticmethod
+    def panels(matrix: Array, factor: float, scale: float) -> Array:
+        return as_panels(matrix, PANEL, factor)
+
+    @property
+    def pixels(self) -> int:
+        return len(self.values)
+
+    @property
+    def bands(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def longest(self) -> int:
+        return self.bands
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def take(self, pixels: Array) -> Array:
+        return self.values[pixels]
+
+    # The methods below are compiled into kernels.
+
+    def multiply(
+        self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
+    ) -> Vector:
+        """Score the tile of pixels from order[first] on. Return its |y|^2."""
+        values, tile, bands, last = self.values, work.tile, self.values.shape[1], len(order) - 1
+        for lane in range(TILE):
+            work.starts[lane] = order[min(first + lane, last)] * bands
+        if bands >= LANES:
+            for lane in range(0, TILE, LANES):
+                for step in range(0, bands, LANES):
+                    k = min(step, bands - LANES)
+                    transpose_listed(values, work.starts[lane:], k, tile, k * TILE + lane, TILE)
+                for ahead in range(first + TILE + lane, first + TILE + lane + LANES):
+                    _fetch(self, order[min(ahead, last)])
+        else:
+            for lane in range(TILE):
+                spectrum = values[order[min(first + lane, last)]]
+                for k in range(bands):
+                    tile[k, lane] = spectrum[k]
+                _fetch(self, order[min(first + TILE + lane, last)])
+        lengths, scale = splat(0.0), splat(product.frame.scale)
+        for k in range(bands):
+            moved = (load(tile, k * TILE) - splat(product.frame.center[k])) * scale
+            store(tile, k * TILE, moved)
+            lengths = multiply_add(moved, moved, lengths)
+        multiply_tile(tile, product.panels, product.bias, wanted, work.scores)
+        return lengths
+
+    def fetch(self, pixel: int) -> None:
+        bands = self.values.shape[1]
+        for k in range(0, min(bands + CACHE_LINE // 4, 256), CACHE_LINE // 4):
+            prefetch(self.values, pixel * bands + k)
+
+    def rule_out(self, pixel: int, slots: Array, codebook: Codebook) -> int:
+        """Nothing is cheaper here than the deciding distance, so all candidates stay."""
+        return len(slots)
+
+    def unpack(self, pixel: int, buffer: Array) -> None:
+        for k in range(len(buffer)):
+            buffer[k] = self.values[pixel, k]
+
+    def transfer(self, pixel: int, scales: Array, source: Array, target: Array) -> None:
+        spectrum = self.values[pixel]
+        for k in range(len(spectrum)):
+            amount = np.int64(spectrum[k] * scales[k])
+            source[k] -= amount
+            target[k] += amount

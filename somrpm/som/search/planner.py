@@ -1,0 +1,142 @@
+"""Choose how to search. The choice changes only the time, never a BMU.
+
+Costs count the multiply-adds of a dense float32 product that would take as long, for one pixel.
+No clock is read, so that a job always takes the same course.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.som.search.candidates import Bmus
+from somrpm.som.search.codebook import (
+    NO_PRODUCT,
+    Codebook,
+    Frame,
+    Product,
+    full_codebook,
+    narrowed,
+    projected_codebook,
+)
+from somrpm.som.search.dense import DenseRows
+from somrpm.som.search.kernel import Searched, search_once
+from somrpm.som.search.projection import STORAGE_TERMS, leading_directions
+from somrpm.som.search.storage import Storage, choose_storage
+from somrpm.som.search.tiles import PANEL
+
+DIMENSIONS = (4, 8, 12, 16, 24, 32, 48, 64, 96)  # that a projection may have
+TRIAL_PIXELS = 256
+FITTED_NEURONS = 300  # of a larger map: neighbors on the grid span much the same space
+
+
+class Subspace(NamedTuple):
+    frame: Frame
+    basis: Array  # orthonormal rows, strongest first
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Score pixels as they are stored, or by their projections on a subspace."""
+
+    storage: Storage
+    terms: int  # the most values that any pixel stores
+    subspace: Subspace | None = None
+    distances: float = 0.0  # in float64, that a pixel took when the subspace was tried
+
+    def __str__(self) -> str:
+        rows = "dense spectra" if self.storage is DenseRows else "sparse spectra"
+        return f"{rows}, projected on {self.dimensions} components" if self.subspace else rows
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.subspace.basis) if self.subspace else 0
+
+    @property
+    def panel_width(self) -> int:
+        return PANEL if self.subspace else self.storage.panel_width()
+
+    def codebook(self, weights: Array, neurons: Array | None = None) -> Codebook:
+        """`neurons` is the order in which they fill the panels."""
+        neurons = np.arange(len(weights)) if neurons is None else neurons
+        if self.subspace is None:
+            frame = Frame.around(weights, centered=self.storage is DenseRows)
+            return full_codebook(weights, neurons, frame, self.terms, self.storage.panels)
+        frame, basis = self.subspace
+        return projected_codebook(weights, neurons, frame, self.terms + STORAGE_TERMS, basis)
+
+    def projector(self) -> Product:
+        if self.subspace is None:
+            return NO_PRODUCT
+        frame, basis = self.subspace
+        return Product.unbiased(frame, self.storage.panels(basis, 1.0, frame.scale), len(basis))
+
+
+class Workload(NamedTuple):
+    """What a strategy is wanted for."""
+
+    pixels: float  # for each thread
+    terms: int
+    max_dimensions: int = DIMENSIONS[-1]
+    epochs: int = 1  # for which one projection will serve
+    share: float = 1.0  # of the neurons, that the lower bounds leave to be scored
+    detailed: bool = False
+
+
+class Planner:
+    """Plans for pixels like `sample`. Tests and benchmarks force `storage` and `dimensions`."""
+
+    def __init__(
+        self, sample: Array, storage: Storage | None = None, dimensions: int | None = None
+    ) -> None:
+        self.storage, self._forced = storage or choose_storage(sample), dimensions
+        few = sample[np.random.default_rng(0).permutation(len(sample))[:TRIAL_PIXELS]]
+        self._rows, bands = self.storage.of(few), sample.shape[1]
+        # A non-zero takes as long as two dense values, since its weights must be looked up.
+        self._values = bands if self.storage is DenseRows else 2 * np.count_nonzero(few) / len(few)
+        self.distance_cost = 2000 + 10 * self._values
+        self.planning_cost = 5e7 + 1e5 * bands  # for all pixels together
+
+    def product_cost(self, outputs: float) -> float:
+        """Return the cost of reading a stored pixel, and multiplying it by so many vectors."""
+        return self._values * (outputs + 16)
+
+    def plan(self, weights: Array, work: Workload, earlier: Array | None = None) -> Strategy:
+        """A subspace is tried on the `earlier` epoch's weights, which shows how it will age."""
+        best = Strategy(self.storage, work.terms)
+        largest = min(*weights.shape, work.max_dimensions)
+        if self._forced is not None:
+            size = min(self._forced, largest)
+            return replace(best, subspace=self._fit(weights, size) if size else None)
+        scored = work.share * len(weights)
+        least = self.product_cost(scored)
+        sizes = {
+            size: (scored + 16) * size + self.product_cost(size) / work.epochs
+            for size in DIMENSIONS
+            if size <= largest
+        }
+        planning = self.planning_cost / work.pixels / work.epochs
+        sizes = {size: cost for size, cost in sizes.items() if cost + planning < least}
+        if not sizes:
+            return best
+        widest = replace(best, subspace=(fitted := self._fit(weights, max(sizes))))
+        codebook = widest.codebook(weights if earlier is None else earlier)
+        pixels = Searched.of(self._rows, widest.projector())
+        bmus = Bmus.empty(self._rows.pixels, work.detailed)
+        for size in reversed(sizes):  # the fewer the dimensions, the more is left to refine
+            counts = search_once(pixels, narrowed(codebook, work.terms + STORAGE_TERMS, size), bmus)
+            pixels = pixels._replace(projector=NO_PRODUCT)
+            refining = (counts.distances - 2 * work.detailed) * self.distance_cost
+            if (cost := sizes[size] + refining + 500 * counts.pair_tests) < least:
+                subspace = fitted._replace(basis=fitted.basis[:size])
+                least, best = cost, Strategy(self.storage, work.terms, subspace, counts.distances)
+            elif best.subspace or refining > least:
+                break
+        return best
+
+    def _fit(self, weights: Array, size: int) -> Subspace:
+        frame = Frame.around(weights, centered=self.storage is DenseRows)
+        fitted = np.random.default_rng(0).permutation(len(weights))[: max(FITTED_NEURONS, 8 * size)]
+        points = frame.place(weights, fitted)[0]
+        return Subspace(frame, leading_directions(points, min(size + 4, *points.shape))[:size])

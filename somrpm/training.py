@@ -1,0 +1,187 @@
+"""From cleaned cubes to a model: train the SOM, lay its neurons out, and color them."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Protocol, cast
+
+import numpy as np
+
+from somrpm._runtime.files import reading
+from somrpm._runtime.limits import Resources
+from somrpm._runtime.progress import stage, track
+from somrpm._runtime.threads import map_in_order, submit
+from somrpm._typing import Allocate, Array
+from somrpm.cleaning import Cleaned
+from somrpm.color.palette import fit_palettes
+from somrpm.config.schema import Config
+from somrpm.engine.dataset import Dataset
+from somrpm.engine.scene import BlockReader
+from somrpm.errors import ConfigError, InputError
+from somrpm.mapping import MappedScene, Mapper, MapStatistics, Renderer
+from somrpm.model import Model, TrainedSom, model_config
+from somrpm.preprocessing.preparation import LARGEST, Preparation
+from somrpm.rpm.distances import check_metric
+from somrpm.rpm.layout import Layout, lay_out
+from somrpm.som.batch import train_batch
+from somrpm.som.grid import Grid
+from somrpm.som.init import initial_weights
+from somrpm.som.online import IndexedPixels, train_online
+from somrpm.som.quality import Curves
+from somrpm.som.search.codebook import MOST_TERMS
+from somrpm.som.search.planner import Planner
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Progress:
+    weights: Array
+    errors: Array  # (epochs so far, 2): QE and TE
+
+
+class Checkpoint(Protocol):
+    """Keeps a training's progress, so that it can go on after an interruption."""
+
+    def load(self, shape: tuple[int, int]) -> Progress | None: ...
+
+    def update(self, progress: Callable[[], Progress]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A trained SOM, with the results of its last pass over the cubes."""
+
+    som: TrainedSom
+    mapper: Mapper
+    statistics: MapStatistics
+    renderer: Renderer | None
+
+    @property
+    def preparation(self) -> Preparation:
+        return self.mapper.reader.preparation
+
+    @stage("render")
+    def scene_map(self, model: Model, dataset: Dataset, allocate: Allocate) -> MappedScene:
+        """Shading needs the colors, which need the last pass. So it takes one pass more."""
+        renderer, shade = self.renderer, model.config.color.shading
+        if shade or renderer is None:
+            renderer = Renderer.of(model, dataset, shade, allocate)
+            self.mapper.map(dataset, renderer)
+        return renderer.finished(self.statistics)
+
+
+def check_settings(config: Config, resources: Resources) -> None:
+    """Refuse now what would otherwise fail after the long work."""
+    check_metric(config.rpm.metric)
+    if config.som.training == "online" and (resources.scheduler or resources.device != "cpu"):
+        raise ConfigError(
+            "online training is sequential, so it takes neither `scheduler` nor `device=cuda`. "
+            "Use som.training=batch."
+        )
+
+
+def train_som(
+    dataset: Dataset, cleaned: Cleaned, checkpoint: Checkpoint | None, allocate: Allocate | None
+) -> Trained:
+    """With `allocate`, the last pass also keeps the per-pixel results, in memory from there."""
+    preparation, grid = cleaned.reader.preparation, Grid.of(dataset.config.som)
+    with stage("read"):
+        sample = preparation.pixels(cleaned.sample)
+        progress = _run_epochs(dataset, cleaned.reader, sample, checkpoint)
+    weights = progress.weights + preparation.origin
+    with stage("render"):
+        search = dataset.backend.bmu_search(
+            weights - preparation.origin, sample, cleaned.valid_pixels
+        )
+        mapper = Mapper(cleaned.reader, grid, search, training=True)
+        renderer = Renderer(dataset, preparation, weights, None, allocate) if allocate else None
+        statistics = mapper.map(dataset, renderer)
+    mapper.log_left_out(statistics)
+    quality, hits, errors = statistics.quality, statistics.hits[:, None], progress.errors.T.copy()
+    means = statistics.sums / np.maximum(hits, 1) + preparation.origin
+    som = TrainedSom(
+        grid, weights, statistics.hits, np.where(hits > 0, means, weights),
+        quality.quantization_error, quality.topographic_error, errors[0], errors[1],
+        statistics.largest.novel_distance(quality.pixels),
+    )  # fmt: skip
+    return Trained(som, mapper, statistics, renderer)
+
+
+@stage("rpm")
+def lay_out_som(som: TrainedSom, config: Config) -> tuple[Layout, ...]:
+    """Return the RPM's layout for each rigidity."""
+    one = partial(lay_out, som.weights, som.hits, som.grid, config.rpm, seed=config.seed)
+    return tuple(map_in_order(one, config.rpm.rigidities))
+
+
+@stage("rpm")
+def color_som(
+    preparation: Preparation, som: TrainedSom, layouts: tuple[Layout, ...], config: Config
+) -> Model:
+    palettes = fit_palettes(som.means, som.hits, layouts, config)
+    return Model(model_config(config), preparation, som, layouts, palettes)
+
+
+def _run_epochs(
+    dataset: Dataset, reader: BlockReader, sample: Array, checkpoint: Checkpoint | None
+) -> Progress:
+    config, seed, backend = dataset.config.som, dataset.config.seed, dataset.backend
+    grid = Grid.of(config)
+    shape = grid.neurons, sample.shape[1]
+    if shape[1] > MOST_TERMS:
+        raise ConfigError(
+            f"a model takes up to {MOST_TERMS:,} bands; leave some out with bands.exclude."
+        )
+    given = checkpoint.load(shape) if checkpoint else None
+    if given is None and config.init_weights:
+        weights = _given_weights(Path(config.init_weights), grid, shape)
+        given = Progress(weights - reader.preparation.origin, np.empty((0, 2)))
+    starting = submit(_start, dataset.config, sample, given)  # while the pixels load
+
+    def progress(weights: Array, epoch: int) -> Progress:
+        return Progress(backend.on_host(weights), curves.errors(epoch))
+
+    with backend.training_pixels(dataset, reader, Planner(sample)) as (pixels, count), stage("som"):
+        start = starting.result()
+        weights, done = start.weights, len(start.errors)
+        curves = Curves(backend.curve_sample(sample, grid, seed), start.errors)
+        size = f"{grid.size} x {grid.size}"
+        log.info("Training %s neurons on %s pixels of %d bands", size, f"{count:,}", shape[1])
+        if config.training == "online":
+            epochs = train_online(cast(IndexedPixels, pixels), weights, config, seed, done)
+        else:
+            epochs = train_batch(pixels, weights, config, done)
+        for epoch, weights in enumerate(track(epochs, "Training", config.epochs, done), done + 1):
+            curves.follow(weights)
+            if checkpoint is not None:
+                checkpoint.update(partial(progress, weights, epoch))
+        return progress(weights, config.epochs)
+
+
+@stage("som")
+def _start(config: Config, sample: Array, given: Progress | None) -> Progress:
+    return given or Progress(initial_weights(sample, config.som, config.seed), np.empty((0, 2)))
+
+
+def _given_weights(path: Path, grid: Grid, shape: tuple[int, int]) -> Array:
+    if path.suffix.lower() == ".npz":
+        raise ConfigError(
+            "som.init_weights takes a .npy file: save the archive's `weights` as one."
+        )
+    with reading(path):
+        given = np.lib.format.open_memmap(path, "r")
+    if (
+        given.shape not in (shape, (grid.size, grid.size, shape[1]))
+        or given.dtype.kind not in "iuf"
+    ):
+        raise InputError(
+            f"som.init_weights: {path} holds {given.dtype} of shape {given.shape}, but this "
+            f"map needs numbers of shape {shape}: neurons x the bands left after cleaning."
+        )
+    weights = np.array(given, np.float64, order="C").reshape(shape)
+    if not (np.abs(weights) < LARGEST).all():
+        raise InputError(f"som.init_weights: {path} holds NaN or infinite values.")
+    return weights

@@ -1,1 +1,0 @@
-"""Palettes and their scores."""

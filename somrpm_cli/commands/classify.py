@@ -1,0 +1,127 @@
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from somrpm_cli import options
+from somrpm_cli.console import print_facts, show
+
+log = logging.getLogger(__name__)
+
+SPLIT_KEYS = ("train_fraction", "split", "repeats", "block_size")
+
+
+@click.command("classify")
+@click.argument("cube", type=options.PATH)
+@click.option(
+    "--labels",
+    required=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="A raster or GeoJSON of classes; 0 and no-data are unlabelled.",
+)
+@options.output("DIR", "The folder for the class map, the classifier, the scores and the report.")
+@click.option(
+    "--method",
+    type=options.METHODS,
+    multiple=True,
+    help="Repeatable; the first is the main one. Default: svm-dica.",
+)
+@options.feature_options
+@click.option(
+    "--train-fraction",
+    type=float,
+    metavar="SHARE",
+    help="Of each class, to train on when scoring. Default: 0.1.",
+)
+@click.option(
+    "--split",
+    type=click.Choice(["random", "blocks"]),
+    help="Default: random, with the score on blocks beside it.",
+)
+@click.option("--repeats", type=int, metavar="N", help="Splits to average over. Default: 5.")
+@click.option(
+    "--test-labels",
+    type=options.PATH,
+    metavar="FILE",
+    help="Score on these instead of splitting. Nothing is learnt from them.",
+)
+@options.settings
+@options.limits
+@options.dry_run
+def command(
+    cube: Path, labels: Path, output: Path, test_labels: Path | None, dry_run: bool, **given: Any
+) -> None:
+    """Reduce a labelled cube, classify it with kNN, score that, and map the whole scene.
+
+    \b
+    Example:
+      somrpm classify scene.hdr --labels fields.tif -o result --method svm-dica --method pca
+    """
+    from somrpm._runtime.threads import map_in_order
+    from somrpm.engine.dataset import Backend
+    from somrpm.engine.scene import open_scenes
+    from somrpm.reduction.labels import read_labels, read_test_labels
+    from somrpm.reduction.mapping import map_classes, plan_features
+    from somrpm.reduction.scoring import score_map, score_splits, scored_classes
+    from somrpm.reduction.training import read_training_set
+    from somrpm_cli.dry_run import plan_reduction
+    from somrpm_cli.job import Invocation, reducing
+    from somrpm_cli.outputs.classification import ClassFolder
+
+    call = Invocation.for_reduction(given)
+    job = call.job()
+    config, methods = job.config, list(dict.fromkeys(job.config.reduction.method))
+    unused = SPLIT_KEYS if test_labels else ["test_label_field"]
+    call.warn_of_unused(reducing(config.reduction, unused))
+
+    (scene,) = open_scenes([cube], config.input)
+    known = read_labels(labels, config.reduction.label_field, scene, config)
+    test = read_test_labels(test_labels, known, scene, config) if test_labels else None
+    count, inputs = len(known.places), [*known.files, *(test.files if test else ())]
+    plan = plan_features(
+        scene, config, job.resources, count + (len(test.places) if test else 0), count
+    )
+    with Backend(job.resources).dataset([scene], config, plan) as dataset:
+        if dry_run:
+            print_facts(plan_reduction(dataset, count, maps=1))
+            return
+        with ClassFolder(output, job, dataset, methods, inputs) as folder:
+            allocate = dataset.allocator()
+            training = read_training_set(dataset, known, allocate)
+            classes = scored_classes(training, test) if test else training.classes
+            scores = {} if test else score_splits(training, methods)
+            class_map, extractors = (
+                allocate(scene.shape, "u1"),
+                list(map_in_order(training.fit_all, methods)),
+            )
+            for method, extractor in zip(methods, extractors, strict=True):
+                classifier = training.classifier(method, extractor)
+                sizes = map_classes(classifier, dataset, training.reader, class_map)
+                folder.write_map(classifier, class_map, sizes)
+                if test:
+                    scores[method] = score_map(training, class_map, test, classes)
+            metrics = folder.finish_training(training, sizes, scores, classes, known, test)
+    if not call.quiet:
+        _print_scores(metrics)
+
+
+def _print_scores(metrics: dict[str, Any]) -> None:
+    from somrpm.reduction.scoring import SCORES, scores_by_split
+
+    splits = scores_by_split(metrics["methods"], metrics["split"])
+    show(f"{'split':<13}{'method':<10}{'OA':<17}{'AA':<17}kappa")
+    for kind, scores in splits.items():
+        for method, score in scores.items():
+            cells = [_cell(score[name], score.get(f"{name}_std")) for name in SCORES]
+            show(f"{kind:<13}{method:<10}{''.join(cells)}".rstrip())
+    if "random" in splits:
+        log.info("Random pixels flatter: only a score on blocks predicts accuracy on new ground.")
+
+
+def _cell(mean: float | None, spread: float | None) -> str:
+    text = "none" if mean is None else f"{mean:.3f}"
+    if spread is not None:
+        text += f" +- {spread:.3f}"
+    return text.ljust(17)

@@ -1,0 +1,153 @@
+import logging
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from somrpm.errors import ConfigError
+from somrpm_cli import options
+from somrpm_cli.console import print_facts
+
+log = logging.getLogger(__name__)
+
+LARGEST_NUMBER = 1e12
+
+Numbers = Sequence[float]
+
+
+def _words(text: str) -> list[str]:
+    """Split a list as it is typed, or pasted from Python or a spreadsheet."""
+    return re.findall(r"[^\s,;()\[\]]+", text.replace("\N{MINUS SIGN}", "-"))
+
+
+def _shape_option(
+    name: str, metavar: str, fits: Callable[[Numbers], bool], meaning: str
+) -> Callable[[options.F], options.F]:
+    def parse(text: str) -> Numbers:
+        try:
+            numbers = list(map(float, _words(text)))
+        except ValueError:
+            numbers = []
+        if not (fits(numbers) and all(abs(number) < LARGEST_NUMBER for number in numbers)):
+            raise click.BadParameter(f"{text!r} is not {metavar}. {meaning}")
+        return numbers
+
+    return click.option(
+        name, multiple=True, metavar=metavar, help=meaning,
+        callback=lambda context, option, texts: list(map(parse, texts)),
+    )  # fmt: skip
+
+
+def _neurons(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> list[int]:
+    neurons: list[int] = []
+    for word in _words(" ".join(texts)):
+        if not (match := re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", word)):
+            raise click.BadParameter(f"{word!r} is not a neuron's number, or a range like 16-31.")
+        first, last = sorted((int(match[1]), int(match[2] or match[1])))
+        neurons += range(first, last + 1)
+    return neurons
+
+
+def _cut(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> Any:
+    matches = [re.fullmatch(r"\s*(?:([xyz])\s*=)?\s*(\d{1,12})\s*", t.lower()) for t in texts]
+    cuts = {(match[1] or "z", int(match[2])) for match in matches if match}
+    if not all(matches) or len(cuts) > 1:
+        raise click.BadParameter("give one slice, such as z=4, y=30 or x=12.")
+    return cuts.pop() if cuts else None
+
+
+def _finite(context: click.Context, option: click.Parameter, number: float) -> float:
+    if not number < LARGEST_NUMBER:
+        raise click.BadParameter(f"{number} is out of range.")
+    return number
+
+
+@click.command("roi")
+@options.output("DIR", "The folder for the mask, the overlay and the spectra.")
+@_shape_option("--rect", "R0,C0,R1,C1", lambda n: len(n) == 4, "Two corners; ends are excluded.")
+@_shape_option(
+    "--circle", "ROW,COL,RADIUS", lambda n: len(n) == 3 and n[2] >= 0, "The rim is included."
+)
+@_shape_option(
+    "--polygon", "R1,C1,R2,C2,...", lambda n: len(n) > 5 and len(n) % 2 == 0, "3 corners or more."
+)
+@click.option(
+    "--map", "on_map", is_flag=True, help="Those three take X,Y on the cube's map, not ROW,COL."
+)
+@click.option("--shapes", multiple=True, type=options.PATH, metavar="FILE", help="GeoJSON.")
+@click.option(
+    "--mask", multiple=True, type=options.PATH, metavar="FILE", help="A raster; 0 is outside."
+)
+@click.option(
+    "--neurons", multiple=True, callback=_neurons, metavar="3,4,16-31", help="All their pixels."
+)
+@click.option(
+    "--slice", "cut", multiple=True, callback=_cut, metavar="z=K|y=K|x=K",
+    help="The slice of a volume that shapes lie on. Default: through all of z.",
+)  # fmt: skip
+@click.option(
+    "--mode", type=click.Choice(["similar", "selection"]), default="similar", show_default=True,
+    help="All pixels of the drawn pixels' neurons, or just the drawn pixels.",
+)  # fmt: skip
+@click.option(
+    "--top-p", type=click.FloatRange(0, 1, min_open=True), default=1.0, callback=_finite,
+    metavar="P", help="Take the most used neurons until they cover this fraction. Default: 1.",
+)  # fmt: skip
+@click.option(
+    "--distance", type=click.FloatRange(0), default=0.0, callback=_finite,
+    metavar="D", help="Add neurons this near on the colour ring, which is 1 across. Default: 0.",
+)  # fmt: skip
+@click.option("--invert", is_flag=True, help="Take all other valid pixels instead.")
+@options.finished_run
+def command(
+    output: Path, on_map: bool, shapes: Sequence[Path], mask: Sequence[Path],
+    neurons: Sequence[int], cut: tuple[str, int] | None, mode: str, top_p: float, distance: float,
+    invert: bool, dry_run: bool, **shared: Any,
+) -> None:  # fmt: skip
+    """Select a region by similarity, and export its mask and spectra.
+
+    Give any number of shapes, masks and neurons; the region is their union. Rows and columns
+    count from 0 in the run's picture.
+
+    \b
+    Example:
+      somrpm roi result -o woods --rect 120,90,135,110 --top-p 0.9
+    """
+    typed = [(kind, each) for kind in ("rect", "circle", "polygon") for each in shared.pop(kind)]
+    if not (typed or shapes or mask or neurons):
+        raise click.UsageError("give a --rect, --circle, --polygon, --shapes, --mask or --neurons.")
+    if cut and not (typed or shapes):
+        raise click.UsageError(
+            "--slice places shapes; --mask and --neurons cover the whole volume."
+        )
+    for kind, numbers in typed:
+        if kind == "rect" and not on_map and (numbers[0] >= numbers[2] or numbers[1] >= numbers[3]):
+            raise click.UsageError(
+                "--rect takes top, left, bottom, right, with R0 < R1 and C0 < C1: not a width and "
+                "a height. For map coordinates, add --map."
+            )
+    from somrpm.analysis.regions import Rule, select_region
+    from somrpm_cli.finished_run import reopened
+    from somrpm_cli.outputs.regions import REGION_FILES, write_region
+    from somrpm_cli.selection import Selection, rasterize
+
+    selection = Selection(typed, on_map, shapes, mask, cut)
+    with reopened(**shared) as run:
+        if mode == "selection" and (top_p < 1 or distance):
+            log.warning("--top-p and --distance have no effect with --mode selection")
+        if dry_run:
+            print_facts(run.plan())
+            return
+        last = run.model.som.grid.neurons - 1
+        if beyond := [neuron for neuron in neurons if neuron > last]:
+            raise ConfigError(f"--neurons names {beyond[0]}, but this map's run from 0 to {last}.")
+        drawn, files = rasterize(selection, run.dataset.scene, run.allocate)
+        with run.output(output, REGION_FILES, files) as folder:
+            rule = Rule(neurons, mode, top_p, distance, invert)
+            region, metrics = select_region(run.model, run.bmu, drawn, rule, run.allocate)
+            run.commit(folder, metrics | write_region(folder, run, selection, drawn, region))
+    selected, valid = (metrics["pixels"][name] for name in ("selected", "valid"))
+    tell = log.info if selected else log.warning
+    tell("Wrote %s: %s of %s valid pixels", output, f"{selected:,}", f"{valid:,}")

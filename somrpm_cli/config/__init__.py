@@ -1,1 +1,0 @@
-"""The configuration: its one schema, and how it is read and printed."""

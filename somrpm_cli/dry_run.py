@@ -1,0 +1,80 @@
+"""What --dry-run prints: the bands that would be dropped, and the space that would be needed."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from somrpm.adapting import adapt, open_for
+from somrpm.cleaning import choose_bands
+from somrpm.engine.dataset import Backend, Dataset
+from somrpm.engine.memory import MIB, MemoryPlan
+from somrpm.engine.scene import Scene, open_scenes
+from somrpm.mapping import LAYERS
+from somrpm.model import Model
+from somrpm.reduction.classifier import Classifier
+from somrpm.reduction.mapping import plan_features
+from somrpm.som.search.epochs import projection_bytes
+from somrpm.som.search.storage import choose_storage
+from somrpm.training import check_settings
+from somrpm_cli.console import Facts
+from somrpm_cli.job import Job
+
+PICTURE_BYTES = sum(np.empty(layer.channels, layer.dtype).nbytes for layer in LAYERS.values())
+
+
+def plan_training(job: Job, cubes: Sequence[Path], pictures: bool) -> Facts:
+    config = job.config
+    check_settings(config, job.resources)
+    with Backend(job.resources).dataset(open_scenes(cubes, config.input), config) as dataset:
+        chosen = choose_bands(dataset)
+    pixels = min(chosen.valid_pixels, config.som.max_pixels or chosen.valid_pixels)
+    sample = chosen.sample.astype(np.float32)
+    held = choose_storage(sample).of(sample).nbytes / len(sample) * pixels
+    if {"snv", "savgol"} & set(config.preprocess):  # these leave no zeros
+        held = 4 * sample.shape[1] * pixels
+    held += projection_bytes(held, pixels, sample.shape[1])
+    held = max(held, PICTURE_BYTES * dataset.scenes[0].pixels * pictures)
+    return {
+        "valid_pixels": chosen.valid_pixels,
+        **chosen.reader.preparation.bands.summary(),
+        **space_facts(dataset.scenes, dataset.plan, held),
+    }
+
+
+def plan_applying(job: Job, stored: Model | Classifier, cube: Path) -> Facts:
+    scene = open_for(stored.preparation, cube, job.config)
+    plan, held = None, PICTURE_BYTES * scene.pixels
+    if isinstance(stored, Classifier):
+        plan = plan_features(scene, job.config, job.resources, len(stored.features), 0)
+        held = scene.pixels
+    with Backend(job.resources).dataset([scene], job.config, plan) as dataset:
+        reader, _ = adapt(stored.preparation, dataset)
+    unused = np.setdiff1d(np.arange(scene.cube.bands), reader.match.bands)
+    bands = scene.bands.dropping(unused, "not used by the model")
+    return {"cube": str(cube), **bands.summary(), **space_facts([scene], dataset.plan, held)}
+
+
+def plan_reduction(dataset: Dataset, labelled: int, maps: int) -> Facts:
+    chosen = choose_bands(dataset)
+    held = 4 * labelled * chosen.sample.shape[1] + maps * dataset.scene.pixels
+    return {
+        "valid_pixels": chosen.valid_pixels,
+        "labelled_pixels": labelled,
+        **chosen.reader.preparation.bands.summary(),
+        **space_facts(dataset.scenes, dataset.plan, held),
+    }
+
+
+def space_facts(scenes: Sequence[Scene], plan: MemoryPlan, held: float) -> Facts:
+    cubes = [scene.cube for scene in scenes if scene.cube.decoded]
+    decoded = sum(cube.pixels * cube.bands * cube.dtype.itemsize for cube in cubes)
+    sizes = {
+        "memory": plan.working + min(held, plan.spare),
+        "least_memory": plan.least,
+        "scratch": decoded + max(held - plan.spare, 0),
+    }
+    return {"threads": plan.threads} | {
+        name: f"{math.ceil(size / MIB)}M" for name, size in sizes.items()
+    }

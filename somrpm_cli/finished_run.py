@@ -1,0 +1,151 @@
+"""Take up a finished run again: its settings, its cube, its model and each pixel's BMU."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from somrpm._runtime.files import read_text
+from somrpm._typing import Allocate, Array
+from somrpm.adapting import adapt, open_for
+from somrpm.analysis.spectra import group_moments
+from somrpm.config.schema import Config
+from somrpm.config.text import changed
+from somrpm.engine.dataset import Backend, Dataset
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers import open_plane
+from somrpm.io.writers.rasters import RASTER_SUFFIXES
+from somrpm.mapping import PICTURE_ONLY, Where, map_scene, strips
+from somrpm.model import Model, read_model
+from somrpm.preprocessing.statistics import Moments
+from somrpm_cli.console import Facts
+from somrpm_cli.dry_run import plan_applying
+from somrpm_cli.job import Invocation, Job, reopening
+from somrpm_cli.outputs.folder import (
+    METRICS,
+    OutputFolder,
+    is_as_written,
+    provenance,
+    total_seconds,
+)
+from somrpm_cli.outputs.scene import MODEL
+
+
+class Source(msgspec.Struct, frozen=True):
+    path: str
+    fingerprint: str
+
+
+class RunRecord(msgspec.Struct, frozen=True):
+    cube: Source
+    model: Source | None
+    config: Config
+    som: dict[str, Any]  # only `run` and `apply` write this
+
+
+def read_record(folder: Path) -> RunRecord:
+    remedy = "Give the folder that `somrpm run` or `somrpm apply` wrote."
+    if not (folder / METRICS).is_file():
+        raise InputError(f"{folder} is not a finished run: there is no {METRICS} in it. {remedy}")
+    try:
+        return msgspec.convert(json.loads(read_text(folder / METRICS)), RunRecord, strict=False)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise InputError(f"{folder / METRICS} is not of a run ({error}). {remedy}") from error
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    job: Job
+    folder: Path
+    model: Model
+    sources: dict[str, dict[str, str]]  # of the cube and the model
+    dataset: Dataset
+    allocate: Allocate
+
+    def plan(self) -> Facts:
+        return plan_applying(self.job, self.model, self.dataset.scene.cube.path)
+
+    def output(self, path: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> OutputFolder:
+        if path.resolve() == self.folder.resolve():
+            raise ConfigError(
+                f"writing into {path} would replace the run itself. "
+                f"Choose another output, such as -o {path / 'part'}."
+            )
+        own = self.folder / METRICS, Path(self.sources["model"]["path"])
+        return OutputFolder(
+            path, [*own, *self.dataset.files, *self.job.settings_files, *inputs], names
+        )
+
+    def commit(self, folder: OutputFolder, metrics: Facts) -> None:
+        head = self.job.metrics() | {"run": str(self.folder.absolute())}
+        folder.commit(head | metrics | self.sources | total_seconds())
+
+    @cached_property
+    def bmu(self) -> Array:
+        """Return (depth, rows, cols): the run's raster if that is as written, else a new search."""
+        raster = self.folder / f"bmu{RASTER_SUFFIXES[self.job.config.output.format]}"
+        if not is_as_written(raster):
+            return map_scene(self.model, self.dataset).bmu
+        bmu, plane = self.allocate(self.dataset.scene.shape, np.uint16), open_plane(raster)
+        for z, rows in strips(bmu.shape):
+            first = z * plane.rows
+            bmu[z, rows] = plane.read(first + rows.start, first + rows.stop)[..., 0]
+        return bmu
+
+    def moments(self, groups_at: Callable[[Where], Array], count: int) -> list[Moments]:
+        reader, _ = adapt(self.model.preparation, self.dataset)
+        return group_moments(self.dataset, reader, groups_at, count)
+
+
+@contextmanager
+def reopened(
+    run_dir: Path, cube: Path | None, model: Path | None, **shared: Any
+) -> Iterator[FinishedRun]:
+    """`cube` and `model` say where those are now, if they were moved."""
+    call, record = Invocation(**shared), read_record(run_dir)
+    config = call.config_over(record.config, reopening(record.config))
+    # The run has accepted the cube's scale, and of its pictures only the BMUs are needed.
+    job = call.job(
+        changed(config, {"bands.check_scale": False, "color.shading": False} | PICTURE_ONLY)
+    )
+    sources = {"model": _find_model(run_dir, record.model, model)}
+    stored = read_model(Path(sources["model"]["path"]))
+    moved, cube = cube is not None, cube or Path(record.cube.path)
+    if not (moved or cube.exists()):
+        raise InputError(
+            f"the cube of {run_dir}, {cube}, is gone. Say where it is now, with --cube."
+        )
+    scene = open_for(stored.preparation, cube, job.config)
+    with Backend(job.resources).dataset([scene], job.config) as dataset:
+        sources = {"cube": provenance(cube, scene.files)} | sources
+        if sources["cube"]["fingerprint"] != record.cube.fingerprint:
+            raise _changed(" or ".join(map(str, scene.files)), run_dir, "--cube")
+        yield FinishedRun(job, run_dir, stored, sources, dataset, dataset.allocator())
+
+
+def _find_model(run_dir: Path, recorded: Source | None, given: Path | None) -> dict[str, str]:
+    if recorded is None:
+        raise InputError(f"{run_dir} kept no model. Run it again with output.model=true.")
+    usual = filter(Path.is_file, [run_dir / MODEL, Path(recorded.path)])
+    candidates = [given] if given else list(usual)
+    for source in map(provenance, candidates):
+        if source["fingerprint"] == recorded.fingerprint:
+            return source
+    if candidates:
+        raise _changed(str(candidates[0]), run_dir, "--model")
+    raise InputError(
+        f"the model of {run_dir}, {recorded.path}, is gone. Say where it is now, with --model."
+    )
+
+
+def _changed(name: str, run_dir: Path, option: str) -> InputError:
+    return InputError(
+        f"{name} has changed since {run_dir} was written, or is another file. "
+        f"Run it again, or name the original with {option}."
+    )

@@ -1,0 +1,71 @@
+"""The command line. Nothing heavy is imported until a command runs, so that --help is instant."""
+
+import atexit
+import gc
+import os
+from typing import Any
+
+import click
+
+from somrpm import __version__
+from somrpm.errors import ResourceError, SomrpmError
+from somrpm_cli.commands import (
+    apply,
+    classify,
+    cluster,
+    config,
+    info,
+    recolor,
+    reduce,
+    roi,
+    run,
+    sweep,
+    train,
+)
+from somrpm_cli.console import say, with_options
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SomrpmError as error:
+            failure = error
+        except MemoryError:
+            failure = ResourceError(
+                "out of memory. Give `memory` a limit that this job really has."
+            )
+        say(f"Error: {with_options(failure)}")
+        raise click.exceptions.Exit(failure.exit_code)
+
+
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="somrpm")
+def cli() -> None:
+    """Turn a hyperspectral cube into one picture in which similar spectra have similar colours.
+
+    \b
+    Example:
+      somrpm run scene.hdr -o result
+    """
+
+
+for module in (run, train, apply, recolor, roi, cluster, sweep, reduce, classify, info, config):
+    cli.add_command(module.command)
+
+
+def main() -> None:
+    from somrpm_cli.signals import stop_on_signals
+
+    stop_on_signals()
+    # We run our own threads. BLAS would start one for each core of the node, whatever the job got.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Imports make many objects and little garbage: look for it seldom, and not at all on exit.
+    gc.set_threshold(250_000)
+    atexit.register(gc.freeze)
+    cli(prog_name="somrpm")

@@ -1,0 +1,140 @@
+"""Options that mean the same in every command, each declared once."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from somrpm.config import METHOD_NAMES
+from somrpm.errors import ConfigError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)  # readers say better than Click what is wrong
+
+
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _bytes(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    from somrpm._runtime.limits import parse_size
+
+    try:
+        return None if text is None else parse_size(text)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def complete_key(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from somrpm.config.text import settings
+
+    return [key for key in settings() if key.startswith(typed)]
+
+
+def _complete_config(
+    context: click.Context, option: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    """A shell offers either words or files, so presets are offered where no file fits."""
+    from somrpm.config.text import preset_names
+
+    presets = [CompletionItem(name) for name in preset_names() if name.startswith(typed)]
+    if presets and not any(Path().glob(f"{typed}*.yaml")):
+        return presets
+    return [CompletionItem(typed, "file")]
+
+
+def output(metavar: str, meaning: str) -> Callable[[F], F]:
+    return click.option("-o", "--output", required=True, type=PATH, metavar=metavar, help=meaning)
+
+
+settings = together(
+    click.option(
+        "-c",
+        "--config",
+        "config_name",
+        shell_complete=_complete_config,
+        metavar="FILE|PRESET",
+        help="A YAML file, or one of: default, airborne, tofsims, quick.",
+    ),
+    click.option(
+        "--set",
+        "assignments",
+        multiple=True,
+        shell_complete=complete_key,
+        metavar="KEY=VALUE",
+        help="Change one setting, such as som.size=20. Repeatable; wins over the file.",
+    ),
+    click.option("-q", "--quiet", is_flag=True, help="Say nothing but warnings and errors."),
+    click.option("-v", "--verbose", is_flag=True, help="Say more."),
+)
+limits = together(
+    click.option(
+        "--threads",
+        type=click.IntRange(1, 4096),
+        metavar="N",
+        help="Default: what the job was given.",
+    ),
+    click.option(
+        "--memory",
+        callback=_bytes,
+        metavar="SIZE",
+        help="A limit, such as 4G. Default: what the job was given.",
+    ),
+)
+hardware = together(
+    click.option(
+        "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where to search."
+    ),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="A Dask scheduler's address or scheduler file."
+    ),
+)
+dry_run = click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Print the bands to be dropped and the space needed; write nothing.",
+)
+cubes = together(
+    click.argument("cubes", nargs=-1, type=PATH, metavar="CUBE..."),
+    click.option(
+        "--list",
+        "list_file",
+        type=PATH,
+        metavar="FILE",
+        help="More cubes: one path a line, relative to this file.",
+    ),
+)
+
+
+finished_run = together(
+    click.argument("run_dir", type=PATH),
+    click.option("--cube", type=PATH, metavar="FILE", help="The run's cube, if it was moved."),
+    click.option("--model", type=PATH, metavar="FILE", help="Its model, likewise."),
+    settings,
+    limits,
+    dry_run,
+)
+
+METHODS = click.Choice(METHOD_NAMES, case_sensitive=False)
+feature_options = together(
+    click.option("--features", type=int, metavar="N", help="How many to make. Default: 10."),
+    click.option(
+        "--smooth",
+        is_flag=True,
+        default=None,
+        help="Pass the features through an edge-keeping 9 x 9 filter.",
+    ),
+    click.option(
+        "--label-field",
+        metavar="NAME",
+        help="The GeoJSON property with the class, or the labels' array in a .mat file.",
+    ),
+)

@@ -1,0 +1,1 @@
+"""The files that the commands write, whole or not at all."""

@@ -1,0 +1,220 @@
+"""The one way to write: into a locked dot folder, from which finished files are renamed."""
+
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from somrpm._runtime.files import REMEDIES, write_error, writing
+from somrpm.errors import ConfigError, ResourceError
+from somrpm.io.writers.rasters import ENVI_SUFFIXES
+from somrpm_cli.signals import on_stop, uninterrupted
+
+log = logging.getLogger(__name__)
+
+FOREIGN_SIDECARS = (".aux.xml", ".ovr", ".msk", ".hdr")
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """What is equal for all names of one file: its symbolic links, hard links and other cases."""
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_dev, status.st_ino
+    return None
+
+
+class Staging:
+    """Holds the lock and the unfinished files of one job. `key` tells jobs in one folder apart."""
+
+    def __init__(
+        self, path: Path, folder: Path, key: str, inputs: Iterable[Path], names: Iterable[str]
+    ) -> None:
+        self.path = path
+        self._folder = folder
+        self._staging = folder / f".somrpm{key}.tmp"
+        self._lock = FileLock(folder / f".somrpm{key}.lock", timeout=0, thread_local=False)
+        self._inputs = {_identity(file): file for file in inputs}
+        self._inputs.pop(None, None)
+        self._planned = tuple(names)
+        self._made_folders: list[Path] = []
+        self._on_exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        with writing(self.path), ExitStack() as stack:
+            for name in self._planned:
+                self._check(name)
+            stack.enter_context(on_stop(self._clear))
+            stack.callback(self._clear)
+            with uninterrupted():
+                self._make_folder()
+                self._take_lock()
+            shutil.rmtree(self._staging, ignore_errors=True)  # what a killed job left
+            self._staging.mkdir()
+            with (self._staging / "probe").open("wb") as probe:
+                probe.write(b"\0")
+            (self._staging / "probe").unlink()
+            self._on_exit = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._on_exit.close()
+        if isinstance(error, OSError):
+            staged = self._staging.name in str(error.filename)
+            if staged or error.errno in REMEDIES:
+                raise write_error(error.filename if staged else self.path, error) from error
+
+    def _make_folder(self) -> None:
+        for folder in reversed((self._folder, *self._folder.parents)):
+            if not folder.is_dir():
+                with suppress(FileExistsError):  # another job may be making it too
+                    folder.mkdir()
+                    self._made_folders.append(folder)
+                if not folder.is_dir():
+                    raise ResourceError(f"{folder} is not a folder. Choose another output.")
+
+    def _take_lock(self) -> None:
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise ResourceError(
+                f"another somrpm job is writing {self.path}. "
+                "Wait for it to end, or choose another output."
+            ) from None
+
+    def _clear(self) -> None:
+        with uninterrupted():
+            if self._lock.is_locked:
+                # Renamed first, so that a thread that is still writing can add nothing.
+                doomed = self._staging.with_suffix(".old")
+                shutil.rmtree(doomed, ignore_errors=True)
+                with suppress(OSError):
+                    self._staging.rename(doomed)
+                shutil.rmtree(doomed, ignore_errors=True)
+                with suppress(OSError):
+                    Path(self._lock.lock_file).unlink()
+                self._lock.release()
+            for folder in reversed(self._made_folders):
+                with suppress(OSError):  # it stays if anything is in it
+                    folder.rmdir()
+
+    def _is_input(self, path: Path) -> bool:
+        return _identity(path) in self._inputs
+
+    def _is_inside(self, name: str) -> bool:
+        parent = Path(os.path.realpath((self._folder / name).parent))
+        return Path(name).name != ".." and parent.is_relative_to(os.path.realpath(self._folder))
+
+    def _check(self, name: str) -> None:
+        target = self._folder / name
+        if self._is_input(target):
+            raise ConfigError(
+                f"the output {target} would replace the input {self._inputs[_identity(target)]}. "
+                "Choose another output."
+            )
+        if not self._is_inside(name):
+            raise ConfigError(
+                f"the output {target} leads out of {self._folder}. "
+                "Remove that link, or choose another output."
+            )
+        if target.exists() and not target.is_file():
+            raise ResourceError(
+                f"cannot write {target}: it is a folder or a device. Choose another output."
+            )
+        for parent in target.parents[: len(Path(name).parents) - 1]:
+            if os.path.lexists(parent) and not (parent.is_dir() and os.access(parent, os.W_OK)):
+                raise ResourceError(
+                    f"cannot write {target}: {parent} is not a folder that you can write to. "
+                    "Move it away, or choose another output."
+                )
+        if target.suffix.lower() == ".hdr":
+            self._check_header(target)
+
+    def _check_header(self, header: Path) -> None:
+        """Refuse a header that a reader could take for that of an input: x.hdr beside x.img.hdr."""
+        names = {file.name.casefold(): file for file in self._inputs.values()}
+        for name, file in names.items():
+            own_headers = {f"{name}.hdr", f"{Path(name).stem}.hdr"}
+            if (
+                header.name.casefold() in own_headers
+                and not own_headers.isdisjoint(names)
+                and _identity(file.parent) == _identity(header.parent)
+            ):
+                raise ConfigError(
+                    f"the output {header} would pass for the header of the input {file}. "
+                    "Choose another output."
+                )
+
+    def _stage(self, name: str) -> Path:
+        with writing(self._folder / name):
+            self._check(name)
+            folder = self._staging
+            for part in Path(name).parent.parts:
+                folder /= part
+                folder.mkdir(exist_ok=True)
+        return self._staging / name
+
+    def _staged_names(self) -> list[str]:
+        """List all that was written, sidecars too, and check that each may go into place."""
+        files = (file for file in self._staging.rglob("*") if file.is_file())
+        names = sorted(file.relative_to(self._staging).as_posix() for file in files)
+        for name in names:
+            self._check(name)
+        return names
+
+    def _move(self, name: str) -> None:
+        (self._staging / name).replace(self._folder / name)
+
+    def _warn_of_sidecars(self, name: str) -> None:
+        """A GIS leaves these beside a raster, and trusts them. They are not ours to delete."""
+        for suffix in FOREIGN_SIDECARS:
+            sidecar = self._folder / (name + suffix)
+            if os.path.lexists(sidecar):
+                log.warning("%s describes an earlier %s; delete it", sidecar, Path(name).name)
+
+
+def with_sidecars(name: str) -> list[str]:
+    """List the files that make up one output. An ENVI header comes last."""
+    stem, suffix = os.path.splitext(name)  # noqa: PTH122
+    return [name, f"{stem}.hdr"] if suffix.lower() in ENVI_SUFFIXES else [name]
+
+
+def name_key(name: str) -> str:
+    """Return a short stand-in for a file's name, which may be too long to add anything to."""
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+
+
+class OutputFile(Staging):
+    """A context in which one file is replaced whole, or not at all."""
+
+    def __init__(self, path: Path, inputs: Iterable[Path]) -> None:
+        names = with_sidecars(path.name)
+        super().__init__(path, path.parent, f"-{name_key(names[-1])}", inputs, names)
+
+    def _check_header(self, header: Path) -> None:
+        super()._check_header(header)
+        for suffix in ("", *ENVI_SUFFIXES):
+            owner = header.with_suffix(suffix)
+            if suffix != self.path.suffix.lower() and owner.is_file() and header.exists():
+                raise ConfigError(
+                    f"the output {self.path} would replace {header}, the header of {owner}. "
+                    "Choose another output."
+                )
+
+    def stage(self) -> Path:
+        """Return where to write. Files written beside that path are committed with it."""
+        return self._stage(self.path.name)
+
+    def commit(self) -> None:
+        with writing(self.path), uninterrupted():
+            sidecars = [name for name in self._staged_names() if name != self.path.name]
+            for name in sidecars:  # no header is better than another file's
+                (self._folder / name).unlink(missing_ok=True)
+            for name in (self.path.name, *sidecars):
+                self._move(name)
+        self._warn_of_sidecars(self.path.name)

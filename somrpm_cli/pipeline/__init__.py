@@ -1,1 +1,0 @@
-"""Joins files to arithmetic."""

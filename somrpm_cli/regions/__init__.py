@@ -1,1 +1,0 @@
-"""From drawn shapes to neurons, and from neurons to classes."""

@@ -1,1 +1,0 @@
-"""Templates, style and scripts. Being a package puts them in the wheel."""

@@ -1,0 +1,217 @@
+"""The data that report.html carries, packed as text and thinned until the page would fit."""
+
+import base64
+import zlib
+from itertools import count
+from typing import Any, get_args
+
+import numpy as np
+
+from somrpm._runtime.threads import map_in_order
+from somrpm._typing import Array
+from somrpm.color import Palette
+from somrpm.color.palette import RING_PALETTES, fit_palette
+from somrpm.config.schema import PaletteName
+from somrpm.mapping import SceneMap
+from somrpm.model import Model
+from somrpm.rpm.layout import ring_points
+from somrpm_cli.report.neuron_maps import band_variances, for_last_model, telling_bands, u_matrix
+
+PIECE_BYTES = 1 << 20
+
+Packed = dict[str, Any]
+
+
+def _encode(piece: Array) -> str:
+    return base64.b64encode(zlib.compress(piece.data, 1)).decode()
+
+
+def pack(array: Array) -> Packed:
+    """Encode an array as text. All first bytes come before all second ones, to compress better."""
+    flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
+    planes = np.ascontiguousarray(flat.view(np.uint8).reshape(-1, flat.itemsize).T).reshape(-1)
+    pieces = (planes[start : start + PIECE_BYTES] for start in range(0, len(planes), PIECE_BYTES))
+    return {"packed": flat.dtype.name, "pieces": list(map_in_order(_encode, pieces))}
+
+
+NEURON_PIXELS = 2048**2  # of 2 bytes
+OTHER_PIXELS = 1024**2  # of up to 8 bytes: distance, false color and shading
+LONGEST_SIDE = 16384  # of a canvas, in every browser
+FEWEST_SLICES = 64
+CODES_PER_DOUBLING = 1024
+NO_DISTANCE = 65535
+BLOCK_PIXELS = 1 << 20
+
+
+def _step(slices: int, rows: int, cols: int, most_pixels: int) -> int:
+    first = -(-max(rows, cols) // LONGEST_SIDE)
+    return next(s for s in count(first) if slices * -(-rows // s) * -(-cols // s) <= most_pixels)
+
+
+def _largest_distances(distance: Array, step: int) -> Array:
+    """Thin one slice by the maximum of each square, so that no misfit goes unseen."""
+    rows, cols = distance.shape
+    block_rows = step * max(1, BLOCK_PIXELS // (step * cols))
+    parts = []
+    for start in range(0, rows, block_rows):
+        block = distance[start : start + block_rows]
+        for axis in (1, 0):
+            block = np.fmax.reduceat(block, np.arange(0, block.shape[axis], step), axis)
+        parts.append(block)
+    return np.concatenate(parts)
+
+
+def _distance_codes(distance: Array, unit: float) -> Array:
+    codes = np.rint(CODES_PER_DOUBLING * np.log2(1 + distance.astype(np.float64) / unit))
+    return np.where(np.isnan(codes), NO_DISTANCE, np.minimum(codes, NO_DISTANCE - 1)).astype("u2")
+
+
+def _percentiles(values: Array, levels: list[float]) -> list[float]:
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return [0.0] * len(levels)
+    return np.percentile(finite[:: 1 + finite.size // 100_000].astype(float), levels).tolist()
+
+
+def _stretched(band: Array) -> Array:
+    low, high = _percentiles(band, [2, 98])
+    if low == high:  # as in the image of a rare ion
+        low, high = _percentiles(band, [0, 100])
+    shares = np.nan_to_num((band.astype(np.float64) - low) / (high - low or 1))
+    return np.rint(255 * shares.clip(0, 1)).astype(np.uint8)
+
+
+def picture_layers(scene: SceneMap, typical_distance: float) -> dict[str, Any]:
+    """Color layers hold all red, then all green, then all blue."""
+    depth, rows, cols = scene.bmu.shape
+    step = _step(min(depth, FEWEST_SLICES), rows, cols, NEURON_PIXELS)
+    most_slices = NEURON_PIXELS // (-(-rows // step) * -(-cols // step))
+    slices = slice(0, depth, -(-depth // min(most_slices, OTHER_PIXELS)))
+    coarse = _step(len(range(depth)[slices]), rows, cols, OTHER_PIXELS)
+    thinned = np.s_[slices, ::coarse, ::coarse]
+
+    distance = np.stack([_largest_distances(plane, coarse) for plane in scene.distance[slices]])
+    unit = typical_distance or 1.0
+    layers = {
+        "neurons": scene.bmu[slices, ::step, ::step],
+        "distance": _distance_codes(distance, unit),
+    }
+    if scene.false_color is not None:
+        bands = np.moveaxis(scene.false_color[thinned], 3, 0)
+        layers["falseColor"] = np.stack([_stretched(band) for band in bands])
+    if scene.shaded is not None:
+        layers["shaded"] = np.moveaxis(scene.shaded[thinned], 3, 0)
+    return {
+        "depth": depth,
+        "rows": rows,
+        "cols": cols,
+        "step": step,
+        "coarseStep": coarse,
+        "sliceStep": slices.step,
+        "distanceUnit": unit,
+        "codesPerDoubling": CODES_PER_DOUBLING,
+        "distanceTop": _percentiles(distance, [99.5])[0] or unit,
+        "layers": {name: pack(layer) for name, layer in layers.items()},
+    }
+
+
+GAP = 4  # times the steps around it: the file itself lacks bands there
+MOST_VALUES = 2_200_000
+VALUE_TEXT = 4 * 4 / 3  # a float32, in base64
+
+
+def _runs(positions: Array, dropped: Array) -> Array:
+    """Number the stretches of sorted positions that a line may join: no band is lacking in one."""
+    steps = np.diff(positions, prepend=positions[0])
+    beside = np.pad(steps, 1)
+    gaps = steps > GAP * np.maximum(np.maximum(beside[:-2], beside[2:]), np.median(steps))
+    return (np.searchsorted(np.sort(dropped), positions) + np.cumsum(gaps)).astype(np.uint32)
+
+
+def spectra_data(model: Model, scene: SceneMap, room: int) -> dict[str, Any]:
+    """Keep to `room` characters. Only neurons with pixels have a row; bands go along the axis."""
+    bands = model.preparation.bands
+    used, axis = bands.used, bands.used_axis
+    occupied = np.flatnonzero(scene.hits)
+    most = max(2, int(min(MOST_VALUES, room / VALUE_TEXT)) // (len(occupied) + 8))
+    sticks = axis is not None and axis.unit == "m/z"
+    everywhere = np.arange(bands.total) + 1 if bands.axis is None else bands.axis.values
+    positions = everywhere[used].astype(np.float64)
+
+    order = np.argsort(positions, kind="stable")
+    kept = np.arange(len(order))
+    if len(order) > most and sticks:
+        kept = np.sort(np.argsort(-band_variances(model)[order], kind="stable")[:most])
+    elif len(order) > most:
+        kept = np.linspace(0, len(order) - 1, most).round().astype(int)
+    shown = order[kept]
+
+    largest = np.finfo(np.float32).max
+    values = scene.spectra[np.ix_(occupied, shown)].clip(-largest, largest).astype(np.float32)
+    return {
+        "unit": None if axis is None else axis.unit,
+        "sticks": sticks,
+        "usedBands": len(used),
+        "shownBands": len(shown),
+        "numbers": pack((used[shown] + 1).astype(np.uint32)),
+        "positions": pack(positions[shown]),
+        "runs": pack(_runs(positions[order], np.delete(everywhere, used))[kept]),
+        "names": [bands.names[band][:80] for band in used[shown]] if bands.names else None,
+        "values": pack(values),
+    }
+
+
+COMPONENT_PLANES = 6
+MOST_CURVE_POINTS = 400
+MOST_NEURONS_TO_FIT = 32**2
+
+
+@for_last_model
+def all_palettes(model: Model) -> list[Palette]:
+    """Return the model's palettes, the main one first, and then those that are quick to fit."""
+    som, stored = model.som, {(palette.name, palette.rigidity) for palette in model.palettes}
+    wanted = []
+    for name in get_args(PaletteName):
+        if name in RING_PALETTES:
+            wanted += [
+                (name, each) for each in model.layouts if (name, each.rigidity) not in stored
+            ]
+        elif (name, None) not in stored and som.grid.neurons <= MOST_NEURONS_TO_FIT:
+            wanted.append((name, model.layouts[0]))
+    more = (fit_palette(name, som.means, som.hits, layout, model.config) for name, layout in wanted)
+    return [*model.palettes, *more]
+
+
+def _curve(values: Array, first: int) -> dict[str, Any]:
+    kept = np.linspace(0, len(values) - 1, min(len(values), MOST_CURVE_POINTS)).round().astype(int)
+    return {"x": pack(kept + float(first)), "y": pack(values[kept].astype(float))}
+
+
+def _curves(model: Model) -> list[dict[str, Any]]:
+    som = model.som
+    curves = [
+        {"title": "Quantization error", "along": "epoch", **_curve(som.quantization_curve, 1)},
+        {"title": "Topographic error", "along": "epoch", **_curve(som.topographic_curve, 1)},
+    ]
+    for layout in model.layouts:
+        for stage, energy in (("flat", layout.flat_energy), ("ring", layout.ring_energy)):
+            title = f"RPM energy, {stage} stage, rigidity {layout.rigidity:g}"
+            if len(energy):
+                curves.append({"title": title, "along": "iteration", **_curve(energy, 0)})
+    return curves
+
+
+@for_last_model
+def model_data(model: Model) -> dict[str, Any]:
+    grid, bands = model.som.grid, model.preparation.bands
+    return {
+        "size": grid.size,
+        "hexagonal": grid.hexagonal,
+        "ring": pack(ring_points(model.layouts[0].places)),
+        "uMatrix": pack(u_matrix(model)),
+        "planes": [
+            {"title": bands.label(bands.used[band]), "values": pack(model.som.weights[:, band])}
+            for band in telling_bands(model, COMPONENT_PLANES)
+        ],
+        "curves": _curves(model),
+    }

@@ -1,0 +1,118 @@
+"""The shapes and masks that `roi` is given, and the pixels that they cover."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from somrpm._typing import Allocate, Array
+from somrpm.analysis.regions import SAME_PLACE, map_frame, shape_of
+from somrpm.cube import Cube
+from somrpm.engine.scene import Scene, check_grid
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers import open_plane
+from somrpm.io.readers.geojson import burn, read_shapes
+from somrpm.mapping import strips
+
+log = logging.getLogger(__name__)
+
+AXES = "zyx"
+
+
+@dataclass(frozen=True)
+class Selection:
+    shapes: Sequence[tuple[str, Sequence[float]]]  # rect, circle or polygon, and its numbers
+    on_map: bool  # whether those numbers are map coordinates
+    shape_files: Sequence[Path]
+    mask_files: Sequence[Path]
+    cut: tuple[str, int] | None  # the axis and place of the slice that shapes are drawn on
+
+    def slices(self, volume: Array) -> Array:
+        """Return a view of the slices that shapes are drawn on: the one named, or else all."""
+        if self.cut is None:
+            return volume
+        axis, index = self.cut
+        return np.moveaxis(volume, AXES.index(axis), 0)[index : index + 1]
+
+
+def rasterize(selection: Selection, scene: Scene, allocate: Allocate) -> tuple[Array, list[Path]]:
+    """Return which pixels are drawn, valid or not, and the files that were read for that."""
+    _check(selection, scene)
+    drawn = allocate(scene.shape, bool)
+    drawn[...] = False
+    slices = selection.slices(drawn)
+    _, rows, cols = slices.shape
+    if len(slices) > 1 and (selection.shapes or selection.shape_files):
+        log.info("With no --slice, shapes reach through all %d slices", len(slices))
+    for kind, numbers in selection.shapes:
+        _draw_shape(slices, kind, numbers, _frame(selection, scene))
+    for path in selection.shape_files:
+        shapes = read_shapes(path)
+        place = scene.georeference
+        slices |= burn(shapes, [1] * len(shapes.features), place, rows, cols).view(bool)
+    masks = [open_plane(path) for path in selection.mask_files]
+    for mask in masks:
+        _draw_mask(drawn, mask, scene)
+    return drawn, [*selection.shape_files, *(file for mask in masks for file in mask.files)]
+
+
+def _check(selection: Selection, scene: Scene) -> None:
+    if selection.cut is not None:
+        axis, index = selection.cut
+        length = scene.shape[AXES.index(axis)]
+        if axis != "z" and scene.shape[0] == 1:
+            raise ConfigError(f"--slice {axis}={index} needs a volume, and this cube is flat.")
+        if index >= length:
+            raise ConfigError(f"--slice {axis}={index}: {axis} runs from 0 to {length - 1}.")
+        if axis != "z" and (selection.on_map or (selection.shape_files and scene.georeference)):
+            raise ConfigError(f"map coordinates lie on a z slice, not on {axis}={index}.")
+    if selection.on_map and scene.georeference is None:
+        raise ConfigError(
+            f"{scene.cube.path} has no georeferencing. Leave out --map, and give rows and columns."
+        )
+
+
+def _frame(selection: Selection, scene: Scene) -> Array:
+    place = scene.georeference
+    return map_frame(place.transform) if place and selection.on_map else SAME_PLACE
+
+
+def _draw_shape(slices: Array, kind: str, numbers: Sequence[float], frame: Array) -> None:
+    shape, (_, rows, cols), holds_any = shape_of(kind, numbers, frame), slices.shape, False
+    for _, part in strips((1, rows, cols)):
+        covered = shape.covers(np.arange(part.start, part.stop), cols)
+        slices[:, part] |= covered
+        holds_any |= bool(covered.any())
+    if not holds_any:
+        typed = ",".join(f"{number:.10g}" for number in numbers)
+        raise ConfigError(
+            f"--{kind} {typed:.80} holds no pixel's centre. {_extent(frame, rows, cols)}"
+        )
+
+
+def _extent(frame: Array, rows: int, cols: int) -> str:
+    corners = frame @ [[0, 0, rows - 1, rows - 1], [0, cols - 1, 0, cols - 1], [1, 1, 1, 1]]
+    first, second = (f"from {values.min():.10g} to {values.max():.10g}" for values in corners)
+    if frame is SAME_PLACE:
+        return f"Those lie at rows {first} and columns {second}. For map coordinates, add --map."
+    return f"Those lie at x {first} and y {second}."
+
+
+def _draw_mask(drawn: Array, mask: Cube, scene: Scene) -> None:
+    """A binned pixel is drawn if any of its parts is marked."""
+    check_grid(mask, scene)
+    size, holds_any = scene.config.bin, False
+    depth, rows, cols = drawn.shape
+    for z, part in strips((depth, rows, cols * size**2)):
+        marked = scene.marked(mask, z, part)
+        if size > 1:
+            for axis in (0, 1):
+                marked = np.logical_or.reduceat(marked, range(0, marked.shape[axis], size), axis)
+        drawn[z, part] |= marked
+        holds_any |= bool(marked.any())
+    if not holds_any:
+        raise InputError(
+            f"{mask.path} marks no pixel: all are 0 or no-data. Mark the region in it."
+        )

@@ -1,1 +1,0 @@
-"""Where pixels live while training."""
