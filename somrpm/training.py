@@ -139,7 +139,10 @@ def _run_epochs(
     if given is None and config.init_weights:
         weights = _given_weights(Path(config.init_weights), grid, shape)
         given = Progress(weights - reader.preparation.origin, np.empty((0, 2)))
-    starting = submit(_start, dataset.config, sample, given)  # while the pixels load
+    starting = submit(_start, dataset.config, sample, given)  # while the kernels and pixels load
+    with stage("som"):
+        measured = backend.curve_sample(sample, grid, seed)
+        measured.measure(np.resize(sample[: shape[0]], shape).astype(float))
 
     def progress(weights: Array, epoch: int) -> Progress:
         return Progress(backend.on_host(weights), curves.errors(epoch))
@@ -147,7 +150,7 @@ def _run_epochs(
     with backend.training_pixels(dataset, reader, Planner(sample)) as (pixels, count), stage("som"):
         start = starting.result()
         weights, done = start.weights, len(start.errors)
-        curves = Curves(backend.curve_sample(sample, grid, seed), start.errors)
+        curves = Curves(measured, start.errors)
         size = f"{grid.size} x {grid.size}"
         log.info("Training %s neurons on %s pixels of %d bands", size, f"{count:,}", shape[1])
         if config.training == "online":

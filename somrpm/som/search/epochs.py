@@ -22,12 +22,13 @@ from somrpm.som.search.tiles import NARROWEST_PANEL, own_workspace, padded
 
 log = logging.getLogger(__name__)
 
+FIRST_PLANS = 3  # epochs that each get a plan, as the neurons leave the plane of the start
 FIRST_SORT = 4  # the epoch; until then, most pixels change their BMU every time
 SORT_INTERVAL = 12  # epochs, and this many more each time, as the map moves less and less
 SORTED_PIXELS = 50_000  # so many can be sorted within a core's cache
 SORTED_PER_NEURON = 400  # at least, so that few tiles hold the pixels of several neurons
 MOST_PRODUCTS = 2e10  # in one call of the kernel, since only Python can respond to a signal
-LEAST_WORK = 4e5  # pixels x (neurons + 64) in one call, so that Python's overhead stays small
+LEAST_WORK = 1e6  # pixels x (neurons + 64) in one call, so that Python's overhead stays small
 PROJECTION_BYTES = 64 << 20
 
 
@@ -86,7 +87,7 @@ class LocalPixels:
         for number, shard in enumerate(self._shards):
             start = 0
             while start < shard.rows.pixels:
-                length = min(max(left / (2 * threads - 1), least), most)
+                length = min(max(left / threads, least), most)
                 stop = min(start + padded(math.ceil(length), TILE), shard.rows.pixels)
                 yield number, start, stop
                 left, start = left - (stop - start), stop
@@ -134,7 +135,7 @@ class LocalPixels:
         planner, work, dimensions = self._planner, self._work, self._strategy.dimensions
         renewing = planner.product_cost(dimensions) + planner.planning_cost / work.pixels
         stale = self._excess * planner.distance_cost > renewing
-        if not (sorting or (stale if dimensions else self._epoch < 3)):
+        if not (self._epoch < FIRST_PLANS or sorting or (dimensions and stale)):
             return False
         widest = 2 * max(dimensions, 8) if dimensions or self._epoch < 2 else DIMENSIONS[-1]
         work = work._replace(
