@@ -224,17 +224,6 @@ def prefetch(builder: Any, data: Any, index: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
 
 
-@_operation(types.int64, None, types.intp)
-def load_shared(builder: Any, data: Any, index: Any) -> Any:
-    """Load an int64 in one piece, though another thread may be storing it."""
-    return builder.load_atomic(builder.gep(data, [index]), "acquire", 8)
-
-
-@_operation(types.void, None, types.intp, types.int64)
-def store_shared(builder: Any, data: Any, index: Any, value: Any) -> None:
-    builder.store_atomic(value, builder.gep(data, [index]), "monotonic", 8)
-
-
 @_operation(_WIDE_VECTOR, None, types.intp)
 def load_wide(builder: Any, data: Any, index: Any) -> Any:
     vector = builder.load(_vector_at(builder, data, index, WIDE), align=4)

@@ -15,13 +15,11 @@ from somrpm._runtime.simd import (
     Vector,
     lanes_not_above,
     load,
-    load_shared,
     load_wide,
     lowest_lane,
     multiply_add,
     splat,
     store,
-    store_shared,
     total,
     where_above,
     where_set,
@@ -136,13 +134,11 @@ def narrow_by_pairs(
 
 @kernel_part
 def _kept_pair_bound(first: int, second: int, codebook: Codebook) -> np.float32:
-    """All threads share the kept bounds, so each is one word: second + 1, then the float's bits."""
-    place = first * PAIRS_KEPT + np.int64(np.uint64(second) % np.uint64(PAIRS_KEPT))
-    kept = load_shared(codebook.pair_bounds, place)
-    if kept >> 32 != second + 1:
-        kept = (second + 1) << 32 | np.float32(_pair_bound(first, second, codebook)).view(np.uint32)
-        store_shared(codebook.pair_bounds, place, kept)
-    return np.uint32(kept).view(np.float32)
+    """Look the bound up in a small cache, or else compute it and put it there."""
+    kept = codebook.pair_bounds[first, np.uint64(second) % np.uint64(PAIRS_KEPT)]
+    if kept[0] != second + 1:
+        kept[0], kept[1] = second + 1, _pair_bound(first, second, codebook)
+    return kept[1]
 
 
 @kernel_part

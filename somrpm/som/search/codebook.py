@@ -111,7 +111,7 @@ class Codebook(NamedTuple):
     projections: Array  # (neurons, k) in the frame; no columns if there is no basis
     projection_error: float  # 2 g(terms) sqrt(k) / SHARE
     margin: float  # see `residual_margin`
-    pair_bounds: Array  # (neurons, PAIRS_KEPT) int64, filled in as they are needed
+    pair_bounds: Array  # (neurons, PAIRS_KEPT, 2): other slot + 1, and the bound. For one thread
 
 
 def full_codebook(
@@ -159,7 +159,7 @@ def _bounded(
         projections,
         projection * math.sqrt(dimensions),
         residual_margin(terms, dimensions),
-        np.zeros((count if dimensions else 0, PAIRS_KEPT), np.int64),
+        np.zeros((count if dimensions else 0, PAIRS_KEPT, 2), np.float32),
     )
     _set_bias_and_errors(codebook, rounding(dimensions or terms), projection)
     return codebook
