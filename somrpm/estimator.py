@@ -18,7 +18,7 @@ from somrpm._runtime.limits import Resources
 from somrpm._typing import Allocate
 from somrpm.adapting import check_calibrations, open_for
 from somrpm.cleaning import clean_dataset
-from somrpm.config.schema import APPLYING, Config, SomConfig
+from somrpm.config.schema import APPLYING, PICTURE_ONLY, Config, SomConfig
 from somrpm.config.text import changed, changes_in, settings
 from somrpm.engine import open_backend
 from somrpm.engine.dataset import Dataset
@@ -27,8 +27,9 @@ from somrpm.engine.scene import open_scenes
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers import CubeLike
 from somrpm.io.readers.arrays import like
-from somrpm.mapping import PICTURE_ONLY, MappedScene, SceneMap, map_scene, strips
+from somrpm.mapping import MappedScene, map_scene
 from somrpm.model import Model, read_model, write_model
+from somrpm.scene_map import SceneMap, strips
 from somrpm.training import Checkpoint, Trained, check_settings, color_som, lay_out_som, train_som
 
 

@@ -15,26 +15,25 @@ from somrpm._runtime.files import read_text
 from somrpm._typing import Allocate, Array
 from somrpm.adapting import adapt, open_for
 from somrpm.analysis.spectra import group_moments
-from somrpm.config.schema import Config
+from somrpm.config.schema import PICTURE_ONLY, Config
 from somrpm.config.text import changed
 from somrpm.engine.dataset import Backend, Dataset
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers import open_plane
 from somrpm.io.writers.rasters import RASTER_SUFFIXES
-from somrpm.mapping import PICTURE_ONLY, Where, map_scene, strips
 from somrpm.model import Model, read_model
 from somrpm.preprocessing.statistics import Moments
+from somrpm.scene_map import Where, strips
 from somrpm_cli.console import Facts
-from somrpm_cli.dry_run import plan_applying
 from somrpm_cli.job import Invocation, Job, reopening
 from somrpm_cli.outputs.folder import (
     METRICS,
+    MODEL,
     OutputFolder,
     is_as_written,
     provenance,
     total_seconds,
 )
-from somrpm_cli.outputs.scene import MODEL
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -69,6 +68,8 @@ class FinishedRun:
     allocate: Allocate
 
     def plan(self) -> Facts:
+        from somrpm_cli.dry_run import plan_applying
+
         return plan_applying(self.job, self.model, self.dataset.scene.cube.path)
 
     def output(self, path: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> OutputFolder:
@@ -91,6 +92,8 @@ class FinishedRun:
         """Return (depth, rows, cols): the run's raster if that is as written, else a new search."""
         raster = self.folder / f"bmu{RASTER_SUFFIXES[self.job.config.output.format]}"
         if not is_as_written(raster):
+            from somrpm.mapping import map_scene  # it takes a tenth of a second to import
+
             return map_scene(self.model, self.dataset).bmu
         bmu, plane = self.allocate(self.dataset.scene.shape, np.uint16), open_plane(raster)
         for z, rows in strips(bmu.shape):

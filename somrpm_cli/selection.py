@@ -14,7 +14,7 @@ from somrpm.engine.scene import Scene, check_grid
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers import open_plane
 from somrpm.io.readers.geojson import burn, read_shapes
-from somrpm.mapping import strips
+from somrpm.scene_map import strips
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from somrpm._runtime.progress import seconds_by_stage, stage
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.cleaning import clean_dataset
-from somrpm.config.schema import Config, InputConfig
+from somrpm.config.schema import PICTURE_ONLY, Config, InputConfig
 from somrpm.config.text import changed
 from somrpm.engine import open_backend
 from somrpm.engine.dataset import Backend
@@ -23,7 +23,7 @@ from somrpm.engine.memory import MemoryPlan, plan_memory
 from somrpm.engine.scene import Scene, check_grid, open_scenes
 from somrpm.errors import ConfigError, InputError, SomrpmError, combined_error
 from somrpm.io.writers.tables import csv_text
-from somrpm.mapping import PICTURE_ONLY, MappedScene
+from somrpm.mapping import MappedScene
 from somrpm.model import Model, TrainedSom, write_model
 from somrpm.preprocessing.bands import excluded_bands
 from somrpm.rpm.layout import Layout

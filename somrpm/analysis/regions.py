@@ -11,9 +11,9 @@ import numpy as np
 
 from somrpm._typing import Allocate, Array
 from somrpm.errors import ConfigError
-from somrpm.mapping import NO_NEURON, strips
 from somrpm.model import Model
 from somrpm.rpm.layout import ring_points
+from somrpm.scene_map import NO_NEURON, strips
 
 SAME_PLACE = np.array([[1.0, 0, 0], [0, 1, 0]])
 

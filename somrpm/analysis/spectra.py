@@ -7,9 +7,9 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.scene import Block, BlockReader, Scene
-from somrpm.mapping import Where
 from somrpm.preprocessing.noise import without
 from somrpm.preprocessing.statistics import Moments
+from somrpm.scene_map import Where
 
 
 def group_moments(

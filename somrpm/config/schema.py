@@ -328,3 +328,7 @@ APPLYING = (
     "input.", "output.", "bands.resample", "bands.tolerance", "bands.mass_tolerance",
     "bands.check_scale",
 )  # fmt: skip
+
+
+# Without these outputs, a pass need not gather false colors and mean spectra.
+PICTURE_ONLY = {"output.report": False, "output.neurons": False}

@@ -19,7 +19,7 @@ from somrpm.preprocessing.bands import BandChoice
 from somrpm_cli.outputs.staging import Staging, with_sidecars
 from somrpm_cli.signals import uninterrupted
 
-METRICS = "metrics.json"
+METRICS, MODEL = "metrics.json", "model.npz"
 MANIFEST = ".somrpm.json"
 
 Record = tuple[str, str]  # a file's name, and the SHA-256 of what we wrote there

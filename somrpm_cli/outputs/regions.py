@@ -14,8 +14,8 @@ from somrpm.io.writers import write_raster
 from somrpm.io.writers.envi import write_library
 from somrpm.io.writers.png import write_png
 from somrpm.io.writers.tables import csv_text
-from somrpm.mapping import NO_NEURON, strips
 from somrpm.preprocessing.bands import BandChoice
+from somrpm.scene_map import NO_NEURON, strips
 from somrpm_cli.console import Facts
 from somrpm_cli.finished_run import FinishedRun
 from somrpm_cli.outputs.folder import OutputFolder

@@ -20,18 +20,18 @@ from somrpm.io.writers import check_raster, write_raster
 from somrpm.io.writers.png import write_png
 from somrpm.io.writers.rasters import RASTER_SUFFIXES
 from somrpm.io.writers.tables import write_csv
-from somrpm.mapping import NO_NEURON, MappedScene, SceneMap
+from somrpm.mapping import MappedScene
 from somrpm.model import Model, write_model
+from somrpm.scene_map import NO_NEURON, SceneMap
 from somrpm_cli.console import Facts
 from somrpm_cli.job import Job
-from somrpm_cli.outputs.folder import OutputFolder, band_metrics, provenance
+from somrpm_cli.outputs.folder import MODEL, OutputFolder, band_metrics, provenance
 from somrpm_cli.outputs.staging import OutputFile, with_sidecars
 from somrpm_cli.report.figures import draw_figures, figure_names
 
 log = logging.getLogger(__name__)
 
 
-MODEL = "model.npz"
 NEURON_COLUMNS = ("neuron", "row", "col", "color", "red", "green", "blue", "L", "a", "b", "hits")
 
 

@@ -6,9 +6,9 @@ from itertools import cycle
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.mapping import SceneMap
 from somrpm.model import Model
 from somrpm.preprocessing.bands import BandChoice
+from somrpm.scene_map import SceneMap
 from somrpm.som.grid import Grid
 from somrpm_cli.report.chart import (
     LINE,

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from somrpm._typing import Array
 from somrpm.color import Palette
-from somrpm.mapping import NO_NEURON, SceneMap
+from somrpm.scene_map import NO_NEURON, SceneMap
 
 FONT = "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"  # Pillow's own has no Greek or subscripts
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.color import Palette
-from somrpm.mapping import SceneMap, strips
 from somrpm.model import Model
 from somrpm.preprocessing.statistics import telling_columns
+from somrpm.scene_map import SceneMap, strips
 
 CANDIDATE_BANDS = 512
 

@@ -15,9 +15,9 @@ import numpy as np
 from somrpm.color import Palette
 from somrpm.config.schema import Config
 from somrpm.config.text import render_config
-from somrpm.mapping import SceneMap
 from somrpm.model import Model
 from somrpm.preprocessing.bands import BandChoice
+from somrpm.scene_map import SceneMap
 from somrpm_cli.report.neuron_maps import ALIKE_DELTA_E, far_pixels, look_alikes, yardstick
 from somrpm_cli.report.page_data import all_palettes, model_data, pack, picture_layers, spectra_data
 

@@ -12,9 +12,9 @@ from somrpm._typing import Array
 from somrpm.color import Palette
 from somrpm.color.palette import RING_PALETTES, fit_palette
 from somrpm.config.schema import PaletteName
-from somrpm.mapping import SceneMap
 from somrpm.model import Model
 from somrpm.rpm.layout import ring_points
+from somrpm.scene_map import SceneMap
 from somrpm_cli.report.neuron_maps import band_variances, for_last_model, telling_bands, u_matrix
 
 PIECE_BYTES = 1 << 20

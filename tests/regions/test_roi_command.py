@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 from rasterio.transform import Affine
 
-from somrpm import mapping as scene_map
+from somrpm import scene_map
 from somrpm.engine import scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")  # older affine has only *

@@ -5,10 +5,10 @@ import numpy as np
 from somrpm.color.palette import fit_palettes
 from somrpm.config.schema import Config, RpmConfig, SomConfig
 from somrpm.cube import SpectralAxis
-from somrpm.mapping import NO_NEURON, SceneMap
 from somrpm.model import Model, TrainedSom
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.rpm.layout import Layout
+from somrpm.scene_map import NO_NEURON, SceneMap
 from somrpm.som.grid import Grid
 from somrpm_cli.report.page import render_report
 
