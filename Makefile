@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint stress bench clean
+.PHONY: demo test lint oldest stress bench clean
 
 demo: .venv/.installed
 	$(BIN)/somrpm run sample_data/indian_pines.hdr -o out/demo
@@ -15,6 +15,14 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every "name>=version" of the product's own dependencies becomes "name==version".
+oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -n '/^dependencies/,/^cuda/p' pyproject.toml | sed 's/\[distributed\]//' \
+	    | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-oldest/lowest.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/lowest.txt --editable '.[dev,dask]'
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/cache .venv-oldest/bin/pytest -n auto --maxprocesses 4
 
 stress: .venv/.installed-dev
 	$(BIN)/pytest -m stress
@@ -46,4 +54,4 @@ $(BIN)/pip:
 	touch $@ .venv/.installed
 
 clean:
-	rm -rf .venv .venv-peers build dist out
+	rm -rf .venv .venv-peers .venv-oldest build dist out

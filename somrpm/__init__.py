@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from somrpm.io.readers import open_cube
     from somrpm.reduction.estimator import SVMDICA
 
-__version__ = "0.2.3"
+__version__ = "0.3.0"
 __all__ = [
     "SOMRPM", "SVMDICA", "ConfigError", "Cube", "InputError", "ResourceError", "SomrpmError",
     "load", "open_cube",

@@ -67,7 +67,7 @@ def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Arra
     if config.bands.check_scale:
         with _mismatch(scene):
             check_scale(preparation, sample)
-    if preparation.spikes.find(sample).mean() > MOST_SPIKES:  # it is only brighter
+    if preparation.spikes.find(sample).mean() > MOST_SPIKES:  # then the whole cube is brighter
         reader = _changed(reader, spikes=SpikeRule.fit(sample))
     return reader, sample
 

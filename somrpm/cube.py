@@ -1,4 +1,4 @@
-"""The one shape in which every reader hands over a file."""
+"""The lazy cube that every reader returns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -15,7 +15,7 @@ from somrpm.errors import ResourceError, SomrpmError, combined_error
 
 
 def say(message: str) -> None:
-    """A lost log is no reason to lose the job."""
+    """Write to stderr. If that fails, the job goes on without its log."""
     try:
         click.echo(message, err=True)
     except OSError:

@@ -190,7 +190,7 @@ class Invocation:
         return changed(stored, {key: changes[key] for key in changes if key.startswith(scope.free)})
 
     def warn_of_unused(self, scope: Scope) -> None:
-        """A file may serve many commands, but --set is meant for this one."""
+        """Warn of unused --set keys. A file may serve many commands, so it gets no warning."""
         if keys := [key for key in self._assigned if key.startswith(scope.unused)]:
             log.warning("this `somrpm %s` has no use for %s", _command_name(), ", ".join(keys))
 

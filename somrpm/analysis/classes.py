@@ -1,6 +1,6 @@
 """Group neurons by k-means on their weights, each neuron counting as often as it was hit.
 
-scikit-learn's would do, but importing it takes longer than all the rest of the command.
+Importing scikit-learn's k-means would more than double the time of `cluster`, on any scene.
 """
 
 from typing import NamedTuple

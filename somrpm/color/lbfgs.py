@@ -1,6 +1,7 @@
 """L-BFGS with a backtracking line search.
 
-Every report fits two palettes. With scipy's L-BFGS-B and its import, that takes 0.35 s, not 0.12.
+Every report fits two palettes. scipy's L-BFGS-B, with its import, would add 11% to a `run` on a
+large scene, and 17% on a small one.
 """
 
 from collections.abc import Callable

@@ -205,7 +205,7 @@ AUDIENCES = {
 }
 KNEE_SOFTNESS = 20
 NEAR = 30  # errors count relative to a pair's distance plus this
-CROWDING = 300  # the price of giving distant neurons similar colors, however few their pixels
+CROWDING = 300  # the penalty for giving distant neurons similar colors, however few their pixels
 LEAST_SHARE, LEAST_LIMIT = 0.25, 25
 # The eye sees fine detail through lightness. Among starts that fit alike, this favours its spread.
 RELIEF = 0.04

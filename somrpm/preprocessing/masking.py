@@ -69,14 +69,14 @@ class PixelCounts(NamedTuple):
         return {name: int(self.pixels[reason]) for reason, name in REASONS.items()}
 
     def zero_share(self, bands: Array) -> float:
-        """Return the figure that RARE_ZEROS is for."""
+        """Return the upper quartile of the bands' shares of zeros, to compare with RARE_ZEROS."""
         shares = self.zeros[bands] / max(self.pixels[WITH_DATA], 1)
         shares = shares[shares < 1]  # a band of nothing but zeros is dead, and says nothing
         return float(np.quantile(shares, 0.75)) if len(shares) else 0.0
 
 
 def negatives_are_rare(sample: Array) -> bool:
-    """If so, a flat pixel below zero is fill. In centered or logarithmic data it is not."""
+    """If they are, a flat pixel below zero is fill. In centered or logarithmic data it is not."""
     spectra = sample[(sample != sample[:, :1]).any(axis=1)]
     return len(spectra) > 0 and bool(np.quantile((spectra < 0).mean(axis=0), 0.75) < RARE_ZEROS)
 
@@ -154,7 +154,7 @@ def _rule(
 def _find_valid(
     values: Array, required: Array, rule: _Rule, valid: Array, counts: PixelCounts, zeros: Array
 ) -> None:
-    """Clear `valid` where it must be, and count. `zeros` is narrow, so that its loop vectorizes."""
+    """Clear `valid` where it must be, and count. `zeros` is narrow, so its loop vectorizes."""
     nodata, ceiling = rule.nodata, rule.ceiling
     for pixel in range(len(values)):
         if not valid[pixel]:

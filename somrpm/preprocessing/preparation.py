@@ -39,7 +39,7 @@ class Preparation:
 
     @cached_property
     def _ending(self) -> tuple[int, Array, Array]:
-        """Fold the affine steps at the end into one: how many come before, its scale and shift."""
+        """Merge the last, affine steps. Return the count of the others, the scale and the shift."""
         count, bands = len(self.steps), len(self.spikes.median)
         scale, shift = np.ones(bands), np.zeros(bands)
         while count and (step := self.steps[count - 1]).is_affine:

@@ -83,7 +83,7 @@ def apply_step(step: Step, values: Array, savgol: SavgolConfig, runs: Array) -> 
 
 
 def _savgol(values: Array, config: SavgolConfig, runs: Array) -> Array:
-    """As scipy.signal.savgol_filter, whose import alone would add 0.7 s to the command."""
+    """Filter as scipy.signal.savgol_filter does. Importing that would add 13% to a large `run`."""
     from scipy.ndimage import correlate1d
 
     result = np.empty_like(values)

@@ -18,7 +18,7 @@ class Projection:
     components: dict[str, Array] = field(default_factory=dict)
 
     def __call__(self, pixels: Array) -> Array:
-        """Return float32 (pixels, features). Unlike with BLAS, a pixel's company changes no bit."""
+        """Return float32 (pixels, features). Unlike BLAS, this rounds alike in any batch."""
         features = np.empty((len(pixels), len(self.weights)), np.float32)
         pixels = np.ascontiguousarray(pixels, np.float32)
         _project(pixels, self.center, self.weights, np.empty(len(self.center)), features)

@@ -64,7 +64,7 @@ def fit_projection(
     else:
         directions, components = _discriminant(method, data, classes, count, config)
     weights = (span @ directions).T
-    # A direction's sign is arbitrary: fix it, so that it does not hang on the LAPACK in use.
+    # A direction's sign is arbitrary: fix it, so that it does not depend on the LAPACK in use.
     signs = np.where(weights.max(axis=1) >= -weights.min(axis=1), 1.0, -1.0)
     components = {name: mixture * signs for name, mixture in components.items()}
     return Projection(center, np.ascontiguousarray(weights * signs[:, None]), components)

@@ -12,7 +12,7 @@ from somrpm.errors import ConfigError
 log = logging.getLogger(__name__)
 
 MOST_FLOAT64_NEURONS = 4096  # larger tables are float32
-ROWS_PER_CALL = 16  # between two chances to handle a signal
+ROWS_PER_CALL = 16  # of a kernel, since only Python can respond to a signal
 USUAL_METRICS = "euclidean, cityblock, cosine, correlation or chebyshev"
 
 
@@ -74,14 +74,14 @@ def pair_distances(weights: Array, metric: str) -> PairDistances:
 
 
 def drop_repeats(tables: Array) -> None:
-    """Zero the second meeting of opposite neurons."""
+    """With an even count, each pair of opposite neurons is listed twice. Zero the second."""
     neurons = tables.shape[-2]
     if neurons % 2 == 0:
         tables[..., neurons // 2 :, -1] = 0
 
 
 def _power_of_two_above(value: float) -> float:
-    """Dividing by it rounds nothing."""
+    """Return a divisor that causes no rounding."""
     return 2.0 ** int(np.frexp(value)[1])
 
 

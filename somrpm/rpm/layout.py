@@ -29,9 +29,9 @@ def ring_points(places: Array) -> Array:
 
 LEAST_MAP_DISTANCE = 1e-9
 LEAST_RIGIDITY = 1e-9  # nearer to 0, rounding hides the changes of D / (p d^p); its limit is used
-PAIRS_PER_CALL = 1 << 25  # between two chances to handle a signal
+PAIRS_PER_CALL = 1 << 25  # of a kernel, since only Python can respond to a signal
 
-# Rows of the work array. Each runs half a turn past the last neuron, so that no index wraps.
+# Rows of the work array. Each repeats half of the neurons at its end, so that no index wraps.
 U, V, LENGTH_U, PUSH_U, PUSH_V, STIFFNESS_U, STIFFNESS_V = range(7)
 MAP_DISTANCE, POTENTIAL = range(2)  # rows of the array for one neuron's pairs
 
@@ -133,7 +133,7 @@ def _add_forces(table: Array, power: float | None, b: float, work: Array, pairs:
             pairs[MAP_DISTANCE, k] = d if d > LEAST_MAP_DISTANCE else LEAST_MAP_DISTANCE
         for k in range(pairs.shape[1]):
             pairs[POTENTIAL, k] = -vector_log(pairs[MAP_DISTANCE, k])
-        if power is not None:  # settled when compiling
+        if power is not None:  # numba decides this when it compiles
             for k in range(pairs.shape[1]):
                 pairs[POTENTIAL, k] = vector_exp(power * pairs[POTENTIAL, k])
         push_u = push_v = stiffness_u = stiffness_v = 0.0

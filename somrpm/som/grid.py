@@ -100,7 +100,7 @@ def pull(config: SomConfig, epoch: int, distances: Array) -> Array:
 
 
 WHOLE_MATRIX_NEURONS = 1024  # up to here, a GPU spends more on launches than on arithmetic
-EPOCHS_AT_ONCE = 16  # a search drives Python out of the caches, so several in a row are quicker
+EPOCHS_AT_ONCE = 16  # whose matrices are built together, while the code is in the cache
 
 Spread = Callable[[Array], Array]  # takes and returns a row for each neuron
 

@@ -45,7 +45,7 @@ def train_online(
 
 @summing_kernel
 def _learn(spectra: Array, weights: Array, rates: Array) -> None:
-    """Sweep the weights once a pixel: learn the one before it, and measure the distance to it."""
+    """In one pass over the weights for each pixel, learn the last pixel and find the next BMU."""
     size, bands = rates.shape[1] // 2, weights.shape[1]
     winner_row = winner_col = 0
     for index in range(len(spectra) + 1):

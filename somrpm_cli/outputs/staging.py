@@ -213,7 +213,7 @@ class OutputFile(Staging):
     def commit(self) -> None:
         with writing(self.path), uninterrupted():
             sidecars = [name for name in self._staged_names() if name != self.path.name]
-            for name in sidecars:  # no header is better than another file's
+            for name in sidecars:  # so that a crash cannot pair an old header with new data
                 (self._folder / name).unlink(missing_ok=True)
             for name in (self.path.name, *sidecars):
                 self._move(name)

@@ -72,7 +72,7 @@ def _oversampled(points: ArrayLike) -> list[float]:
 
 @dataclass(frozen=True)
 class Panel:
-    """A box in which values have places."""
+    """A pair of axes, which maps values to pixels."""
 
     figure: Figure
     box: Box

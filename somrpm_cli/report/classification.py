@@ -74,7 +74,7 @@ def _colored(class_map: Array, classes: tuple[PixelClass, ...]) -> Array:
 
 
 def label_map(shape: tuple[int, int, int], places: Array, members: Array) -> Array:
-    """Return the labels as a class map, as thinned as its picture will be, with none left out."""
+    """Return the labels as a class map at the picture's resolution, keeping every label."""
     step = _thinning(*shape[1:], MAP_SIDE)
     z, rows, cols = np.unravel_index(places, shape)
     thinned = np.zeros((1, math.ceil(shape[1] / step), math.ceil(shape[2] / step)), np.uint8)

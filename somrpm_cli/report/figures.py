@@ -211,7 +211,7 @@ class _Axis:
 def region_plot(
     bands: BandChoice, curves: Mapping[str, tuple[Array, Array]], apart: Array, named: Array
 ) -> bytes:
-    """Show the region's and the rest's mean and spread, and below how far each band parts them."""
+    """Show the region's and the rest's mean and spread, and how well each band separates them."""
     axis, figure, box = _Axis(bands), Figure(990, 640), Box(90, 40, 750, 330)
     (mean, spread), (rest, rest_spread) = curves.values()
     if axis.sticks:

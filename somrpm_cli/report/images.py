@@ -42,7 +42,7 @@ PIXELS_PER_OUTLINE = 600  # so that it still shows when a large picture is fitte
 
 
 class Overlay:
-    """Of one slice. The three planes are (rows, cols), and may be larger than memory."""
+    """A region on its dimmed scene. The three planes of its slice may be larger than memory."""
 
     def __init__(self, palette: Palette, bmu: Array, selected: Array, drawn: Array) -> None:
         self.shape: tuple[int, int] = bmu.shape
@@ -78,7 +78,7 @@ def tile_side(count: int) -> int:
 
 
 def thumbnail(scene: SceneMap, palette: Palette, side: int) -> Array:
-    """Pick the middle slice's pixels, to that longer side: a mean would be no neuron's color."""
+    """Shrink the middle slice by picking pixels, since a mean would be no neuron's color."""
     depth, *shape = scene.bmu.shape
     thinned = slice(None, None, max(1, max(shape) // (2 * side)))
     picture = Image.fromarray(scene.picture(palette, (depth // 2, thinned, thinned), shade=True))

@@ -62,7 +62,7 @@ def band_variances(model: Model) -> Array:
 
 
 def telling_bands(model: Model, count: int) -> list[int]:
-    """Pick the used bands that tell most, with neurons weighted by their hits."""
+    """Pick the most informative used bands, with neurons weighted by their hits."""
     shares = model.som.hits / model.som.hits.sum()
     candidates = np.argsort(-band_variances(model), kind="stable")[:CANDIDATE_BANDS]
     planes = model.som.weights[:, candidates]
@@ -85,7 +85,7 @@ class Yardstick:
 
 @for_last_model
 def yardstick(model: Model) -> Yardstick:
-    """Measure by the RMS distance between two pixels' neurons, but never by less than the noise."""
+    """Return what counts as far: the RMS distance between two BMUs, or else the noise."""
     weights, noise = model.som.weights, model.som.quantization_error
     spread = math.sqrt(2 * band_variances(model).sum())
     different = max(spread, noise) or 1.0

@@ -128,7 +128,7 @@ def _numbers(attributes: dict[str, Any], *keys: str) -> Array | None:
 def _calibration(attributes: dict[str, Any]) -> dict[str, Any]:
     nodata = _numbers(attributes, "_fillvalue", "data_ignore_value", "missing_value", "nodata")
     gain = _numbers(attributes, "scale_factor")
-    # CF multiplies by its scale factor. NEON, known by its word for no-data, divides as ENVI does.
+    # CF multiplies by its scale factor. NEON, which its no-data attribute identifies, divides.
     if gain is not None and "data_ignore_value" in attributes and (gain > 1).all():
         gain = 1 / gain
     return {

@@ -73,7 +73,7 @@ class _Spectra:
 
     @cached_property
     def common_axis(self) -> SpectralAxis | None:
-        """The axis of a continuous file. Some repeat it for each spectrum, and some mislead."""
+        """The axis of a continuous file. Files may repeat it, or state their mode wrongly."""
         mz = self.index.mz
         if np.ptp(mz.lengths) or (np.ptp(mz.offsets) and not self.index.continuous):
             return None
@@ -93,7 +93,7 @@ def _open(request: Request) -> _Spectra:
     with reading(binary), binary.open("rb") as file:
         stamp = uuid.UUID(bytes=file.read(16))
     if index.uuid not in ("", stamp.hex, stamp.bytes_le.hex()):
-        # Some converters do write unlike ones, and every array has been seen to fit the file.
+        # Some converters write differing ids. Every array is known to fit the file by now.
         log.warning("%s and %s carry different identifiers: do they belong together?", xml, binary)
     return _Spectra(xml, binary, index)
 
@@ -166,7 +166,7 @@ def _binned(request: Request, spectra: _Spectra, axis: SpectralAxis) -> Source:
 
 def _cube(request: Request, spectra: _Spectra, bins: SpectralAxis | None) -> Cube:
     (depth, rows, cols), pixels = _grid(spectra.xml, spectra.index)
-    # One point of a profile is no match for the sum over a bin.
+    # A profile's points cannot be compared with sums over bins, so it is binned too.
     axis = bins if bins and bins.widths is not None else spectra.common_axis or bins
     assert axis is not None
     if axis is spectra.common_axis:

@@ -117,7 +117,7 @@ class _Spool:
 
     def _claim(self, spans: list[range], shape: Shape) -> Shape | None:
         """Pick a piece for this thread to decode, or None once all in `spans` are ready."""
-        # Threads read neighboring lines, so they all want one piece: those left over work ahead.
+        # Threads read neighboring lines, so all want one piece. The spare ones decode later pieces.
         onward = [
             range(span.start, math.ceil(length / step))
             for span, length, step in zip(spans, shape, self._piece, strict=True)
@@ -256,7 +256,7 @@ def folded(table: Source, rows: int, cols: int, order: str) -> Source:
 
 
 def line_major(path: Path, scratch: Scratch, source: Source, axes: str) -> tuple[Source, str]:
-    """Turn a large array whose columns lie together: every few lines would touch all its pages."""
+    """Transpose a large column-major array once, as each block would touch all of its pages."""
     fastest = axes[0 if source.column_major else -1]
     if fastest not in "yz" or math.prod(source.shape) < SMALL_VALUES:
         return source, axes

@@ -57,7 +57,7 @@ def _comma_parts_columns(
 
 
 def _delimiter(path: Path, lines: list[str], values_follow: bool) -> str:
-    """Choose among marks that most lines have. A space stands for any run of blanks."""
+    """Choose a delimiter that most lines contain. A space stands for any run of blanks."""
     numeric = [line.strip() for line in lines if re.search(r"\d\W*$|^\W*\d", line)]
     for mark in ";\t|":
         if 2 * sum(mark in line for line in numeric) > len(numeric):
@@ -84,7 +84,7 @@ def _numbers(path: Path, cells: list[str], delimiter: str) -> Array:
             raise _ambiguous(path, marked[","][0])
         words = [word.replace(grouping[0], "") for word in words]
     elif grouping:
-        # 950 beside 1,025 may have thousands marked; 400.125 beside 410 does not.
+        # In "950, 1,025" the mark may separate thousands, but not in "400.125, 410".
         some = marked[grouping[0]]
         plain = [abs(float(word)) for word in words if grouping[0] not in word]
         largest = max(abs(float(word.split(grouping[0])[0])) + 1 for word in some)
@@ -130,7 +130,7 @@ def _body(path: Path, rows: dict[int, list[str]], delimiter: str) -> tuple[list[
     usual = weights.most_common(1)[0][0]
     body = [number for number, found in places.items() if found == usual]
     for number, found in places.items():
-        # Just outside the table, a line with some of its numbers is a spoilt row and no title.
+        # Just outside the table, a line with some of its numbers is a damaged row, not a title.
         spoilt = (
             number in (body[0] - 1, body[-1] + 1)
             and set() < set(found) < set(usual)
@@ -146,7 +146,7 @@ def _body(path: Path, rows: dict[int, list[str]], delimiter: str) -> tuple[list[
 
 
 def _read_columns(path: Path, values_follow: bool) -> list[Column]:
-    """A wide table is turned. `values_follow` says that a spectrum is sought, and not an axis."""
+    """Transpose a wide table. `values_follow` says that a spectrum is sought, and not an axis."""
     rows, delimiter = _rows(path, values_follow)
     body, usual = _body(path, rows, delimiter)
     if len(usual) > max(3, len(body)):
@@ -167,7 +167,7 @@ def _label(heading: list[list[str]], first: list[str], at: int, numeric: Places)
     words = []
     for cells in heading:
         cells = [cell for cell in cells if cell not in ("#", "%")]
-        # A space also parts "Wavelength (nm)".
+        # A space also splits "Wavelength (nm)".
         joined = "\n".join(cells).replace("\n(", " (").split("\n")
         if len(numeric) == 1:
             words += cells
@@ -217,7 +217,7 @@ def read_spectrum(path: Path) -> Cube:
     """Read a cube of one pixel from values, alone or after their wavelengths."""
     columns = _without_numbering(_read_columns(path, values_follow=True))
     positions = _labelled(columns, AXIS_LABEL) or columns[0]
-    # A lone column is the values, unless it both is headed and runs as an axis does.
+    # A single column holds the values, unless its heading and its order suggest an axis.
     ordered = len(np.unique(np.sign(np.diff(positions.values)))) == 1
     if len(columns) > 1 or (ordered and AXIS_LABEL.search(positions.label)):
         columns = [column for column in columns if column is not positions]

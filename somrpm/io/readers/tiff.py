@@ -84,7 +84,7 @@ def _plain_offset(page: Any) -> int | None:
 
 
 def _plain_tiles(path: Path, page: Any) -> Source | None:
-    """Map tiles that are not packed and lie in order, as (samples, rows, cols).
+    """Map uncompressed tiles that lie in order, as (samples, rows, cols).
 
     Reading them through rasterio takes over ten times as long.
     """
@@ -117,7 +117,7 @@ def _plain_tiles(path: Path, page: Any) -> Source | None:
 
 
 def _decoded(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -> Source:
-    """Spool like pages as (*outer, samples, rows, cols), the order in which GDAL is fastest."""
+    """Decode equal pages as (*outer, samples, rows, cols), which is fastest for GDAL."""
     first, offsets = pages[0], np.reshape([page.offset for page in pages], outer)
     shape = (first.samplesperpixel, first.imagelength, first.imagewidth)
     block = (
@@ -140,7 +140,7 @@ def _decoded(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -> So
 
 
 def pages_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -> Source:
-    """Join like pages into one array: the axes of `outer`, then those of a page."""
+    """Join pages of one shape into one array: the axes of `outer`, then those of a page."""
     first = pages[0]
     starts = [_plain_offset(page) or 0 for page in pages]
     # ImageJ describes only the first page of a stack over 4 GB; the others follow it directly.

@@ -1,4 +1,4 @@
-// The head of the one module that all .cu files form. device.py defines the capitalised sizes.
+// The start of the one module that all .cu files form. device.py defines the capitalised sizes.
 
 typedef unsigned long long u64;
 
@@ -17,7 +17,7 @@ struct __align__(16) Verdict {
 // A pixel that must be looked at again, or that changes neuron.
 struct __align__(16) Case {
     int pixel;
-    int best;           // or -1 if that is in doubt
+    int best;           // or -1 if several candidates are left
     float limit;        // the score that a rival must reach
     unsigned regions;   // a bit for each run of `region_panels` panels that holds a rival
 };
