@@ -46,7 +46,8 @@ def epoch_seconds(cluster, size, bands, scheduler):
         cleaned, weights = clean_dataset(dataset), random.random((size**2, bands))
         planner = Planner(cleaned.sample)
         with backend.training_pixels(dataset, cleaned.reader, planner) as (pixels, _):
-            pixels.sums(weights)
+            for _ in range(6):  # the first epochs load the kernels
+                pixels.sums(weights)
             started = clocks()
             for _ in range(EPOCHS):
                 pixels.sums(weights)

@@ -26,7 +26,7 @@ from somrpm.som.search.epochs import LocalPixels
 from somrpm.som.search.planner import Planner
 from somrpm.som.search.sparse import SparseRows
 
-TARGET = 1.3
+TARGET = 1.5
 GIVE_UP = 1.3  # times the quickest run so far
 NEAR_TARGET, LEAST_SECONDS, MOST_TURNS = 1.15, 0.3, 12
 MOST_VALUES = 1e8

@@ -13,7 +13,7 @@ from statistics import geometric_mean, mean
 from harness import in_turns, print_header, print_row, scene
 from training import HEADLINE, Case, ours
 
-TARGET = 1.7
+TARGET = 1.5
 TOOLBOX_EXAMPLE = Case("sims", 6, None, "960,800,963", epochs=500)
 
 
