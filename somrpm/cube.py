@@ -28,7 +28,7 @@ class SpectralAxis:
             return self.values
         return 1e7 / self.values if self.unit == "1/cm" and self.values.all() else None
 
-    def take(self, bands: Array) -> "SpectralAxis":
+    def take(self, bands: Array) -> SpectralAxis:
         widths = None if self.widths is None else self.widths[bands]
         return SpectralAxis(self.values[bands], self.unit, widths)
 
@@ -48,7 +48,7 @@ class Georeference:
         crs = CRS.from_wkt(self.crs)
         return ":".join(crs.to_authority() or [crs.to_proj4() or self.crs])
 
-    def binned(self, factor: int) -> "Georeference":
+    def binned(self, factor: int) -> Georeference:
         a, b, c, d, e, f = self.transform
         return Georeference(self.crs, (a * factor, b * factor, c, d * factor, e * factor, f))
 

@@ -147,7 +147,7 @@ class Renderer:
         }
 
     @staticmethod
-    def of(model: Model, dataset: Dataset, shade: bool, allocate: Allocate) -> "Renderer":
+    def of(model: Model, dataset: Dataset, shade: bool, allocate: Allocate) -> Renderer:
         shading = fit_shading(model.som.means, model.palettes[0]) if shade else None
         return Renderer(dataset, model.preparation, model.som.means, shading, allocate)
 

@@ -106,7 +106,7 @@ class Job:
         return {"version": __version__, "command": self.command}
 
     @contextmanager
-    def open(self, cubes: Sequence[Path]) -> Iterator["Dataset"]:
+    def open(self, cubes: Sequence[Path]) -> Iterator[Dataset]:
         from somrpm.engine import open_backend
         from somrpm.engine.scene import open_scenes
 
@@ -149,7 +149,7 @@ class Invocation:
             logger.setLevel(level)
 
     @staticmethod
-    def for_reduction(options: dict[str, Any]) -> "Invocation":
+    def for_reduction(options: dict[str, Any]) -> Invocation:
         """An option that is named as a key under `reduction` acts as a last --set of that key."""
         shared = dict(options)
         for key in ReductionConfig.__struct_fields__:

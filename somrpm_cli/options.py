@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -10,12 +10,10 @@ from click.shell_completion import CompletionItem
 from somrpm.config import METHOD_NAMES
 from somrpm.errors import ConfigError
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 PATH = click.Path(path_type=Path, readable=False)  # readers say better than Click what is wrong
 
 
-def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+def together[F: Callable[..., Any]](*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for option in reversed(options):
             function = option(function)
@@ -51,7 +49,7 @@ def _complete_config(
     return [CompletionItem(typed, "file")]
 
 
-def output(metavar: str, meaning: str) -> Callable[[F], F]:
+def output[F: Callable[..., Any]](metavar: str, meaning: str) -> Callable[[F], F]:
     return click.option("-o", "--output", required=True, type=PATH, metavar=metavar, help=meaning)
 
 

@@ -6,14 +6,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 from numba.extending import overload
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @cache
@@ -52,7 +50,7 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(sig, data)
 
 
-def _compile(function: F, **options: Any) -> F:
+def _compile[F: Callable[..., Any]](function: F, **options: Any) -> F:
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(
         function
     )
@@ -61,17 +59,17 @@ def _compile(function: F, **options: Any) -> F:
     return cast(F, dispatcher)
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile with strict IEEE arithmetic. The kernel releases the GIL."""
     return _compile(function)
 
 
-def summing_kernel(function: F) -> F:
+def summing_kernel[F: Callable[..., Any]](function: F) -> F:
     """Like `kernel`, but sums may be reordered into vectors. NaN and infinity stay valid."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
-def bare_kernel(function: F) -> F:
+def bare_kernel[F: Callable[..., Any]](function: F) -> F:
     """Like `kernel`, for code that allocates nothing: threads then share no reference counts."""
     return _compile(function, _nrt=False)
 
@@ -85,7 +83,7 @@ _PART_OPTIONS = {
 }
 
 
-def kernel_part(function: F) -> F:
+def kernel_part[F: Callable[..., Any]](function: F) -> F:
     """Compile a piece of bare kernels. Python cannot call it, which saves compiling a wrapper."""
     return cast(F, numba.njit(no_cpython_wrapper=True, **_PART_OPTIONS)(function))
 

@@ -26,7 +26,7 @@ class Resources:
     scheduler: str | None = None
 
     @staticmethod
-    def of(threads: Any, memory: Any, device: str, scheduler: Any) -> "Resources":
+    def of(threads: Any, memory: Any, device: str, scheduler: Any) -> Resources:
         """Check what the caller asks for. None stands for what the job was given."""
         if not (threads is None or (isinstance(threads, Integral) and 1 <= int(threads) <= 4096)):
             raise ConfigError(f"`threads` must be a whole number from 1 to 4096, not {threads!r}.")

@@ -7,19 +7,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from somrpm._runtime.threads import sibling_count
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 BAR_DELAY_SECONDS = 0.5
 LINE_EVERY_SECONDS = 20
 
 
-def track(items: Iterable[T], doing: str, total: int, done: int = 0) -> Iterator[T]:
+def track[T](items: Iterable[T], doing: str, total: int, done: int = 0) -> Iterator[T]:
     if sys.stderr and sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         from tqdm import tqdm
 

@@ -5,10 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any, NamedTuple, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Any, NamedTuple
 
 
 class _Pool(NamedTuple):
@@ -43,7 +40,7 @@ def sibling_count() -> int:
     return 1 if executor else size
 
 
-def submit(function: Callable[..., R], *arguments: Any) -> Future[R]:
+def submit[R](function: Callable[..., R], *arguments: Any) -> Future[R]:
     """Start a call on the pool, or make it at once if there is no pool."""
     executor, size = _pool.get()
     if executor is None:
@@ -55,7 +52,7 @@ def submit(function: Callable[..., R], *arguments: Any) -> Future[R]:
     return executor.submit(context.run, function, *arguments)
 
 
-def map_in_order(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_in_order[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `Executor.map`, but only a few results are ever waiting in memory."""
     pending, ahead = deque[Future[R]](), 2 * thread_count() if thread_count() > 1 else 0
     try:
@@ -70,7 +67,7 @@ def map_in_order(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             future.cancel()
 
 
-def run_on_threads(work: Callable[[int], R], count: int) -> list[R]:
+def run_on_threads[R](work: Callable[[int], R], count: int) -> list[R]:
     """Call work(0) here while the pool calls work(1) to work(count - 1).
 
     The calls should take their items from one queue: those that have not begun by the time that
@@ -80,7 +77,7 @@ def run_on_threads(work: Callable[[int], R], count: int) -> list[R]:
     return [work(0), *(future.result() for future in others if not future.cancel())]
 
 
-def for_each(function: Callable[[T], object], items: Sequence[T]) -> None:
+def for_each[T](function: Callable[[T], object], items: Sequence[T]) -> None:
     """Call `function` on every item, in any order, for items that take well under a millisecond."""
     queue = iter(items)
     run_on_threads(lambda _: list(map(function, queue)), min(thread_count(), len(items)))

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add, methodcaller
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import dask.config
@@ -109,7 +109,7 @@ def _address_in(file: Path) -> str:
             return str(json.loads(file.read_text("utf-8-sig", "replace"))["address"])
         except OSError as error:
             problem = f"cannot read the scheduler file {file}: {error.strerror}"
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             problem = f"{file} is not a scheduler file: it holds no address"
         if time.monotonic() > deadline:
             raise ResourceError(
@@ -210,7 +210,7 @@ class WorkerPool:
     def _refresh(self) -> None:
         try:
             present = self._client.nthreads(callback_timeout=ANSWER_SECONDS)
-        except (OSError, CancelledError):
+        except OSError, CancelledError:
             raise self.scheduler_lost() from None
         for address in self._workers.keys() - present.keys():
             self.dismiss(self._workers[address])
@@ -228,7 +228,7 @@ class WorkerPool:
                 f"worker {worker.address} cannot run this job: {error}. "
                 "Start the workers from the same environment as somrpm."
             ) from None
-        except (OSError, CancelledError):
+        except OSError, CancelledError:
             self.dismiss(worker)
 
     def scheduler_lost(self) -> ResourceError:
@@ -237,7 +237,6 @@ class WorkerPool:
         )
 
 
-R = TypeVar("R")
 RESULT_BYTES = 8 * BLOCK_VALUES  # of a block at most: as it arrives, and unpickled
 FIRST_WINDOW = 16  # blocks
 BLOCKS_A_THREAD = 8  # in a task
@@ -272,7 +271,7 @@ class DaskBackend(Backend):
     def _share(self, dataset: Dataset, blocks: Sequence[Block]) -> Share:
         return Share(blocks, {b.scene: self._files[b.scene] for b in blocks}, dataset.config)
 
-    def map_blocks(self, function: BlockFunction[R], dataset: Dataset) -> Iterator[R]:
+    def map_blocks[R](self, function: BlockFunction[R], dataset: Dataset) -> Iterator[R]:
         """Results are large until a reservoir sample has filled, so the window opens slowly."""
         blocks = dataset.blocks
         widest = max(FIRST_WINDOW, dataset.plan.spare // 2 // RESULT_BYTES)
@@ -295,7 +294,7 @@ class DaskBackend(Backend):
             taken += len(reply.value)
             yield from reply.value
 
-    def each_cube(
+    def each_cube[R](
         self, work: Callable[[Backend, Path, Path], R], places: Sequence[tuple[Path, Path]],
         witness: Path,
     ) -> Iterator[R | SomrpmError]:  # fmt: skip
@@ -327,7 +326,7 @@ class DaskBackend(Backend):
                     reply = pickle.loads(futures.popleft().result())
                 except KilledWorker:
                     reply = Reply(ResourceError(KEPT_DYING), [])
-                except (OSError, CancelledError):
+                except OSError, CancelledError:
                     raise self._pool.scheduler_lost() from None
                 yield reply
 

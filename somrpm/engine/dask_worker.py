@@ -82,7 +82,7 @@ class SceneFiles:
     mass_values: bytes  # stands for the axis where two of these are compared
 
     @staticmethod
-    def of(scene: Scene) -> "SceneFiles":
+    def of(scene: Scene) -> SceneFiles:
         cube = scene.cube
         if not cube.files or cube.changed:
             raise ConfigError(
@@ -124,11 +124,11 @@ class Deferred:
         return self._call
 
 
-_states: "weakref.WeakValueDictionary[str, JobState]" = weakref.WeakValueDictionary()
+_states: weakref.WeakValueDictionary[str, JobState] = weakref.WeakValueDictionary()
 _one_at_a_time = threading.Lock()  # each piece of work uses all of a worker's threads and memory
 
 
-def state_of(job: str, version: str) -> "JobState":
+def state_of(job: str, version: str) -> JobState:
     if version != __version__:
         raise ImportError(f"it has somrpm {__version__}, and this machine has {version}")
     return _states.get(job) or _states.setdefault(job, JobState())

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import add
 from pathlib import Path
-from typing import TypeVar
 
 from somrpm._runtime.isolation import one_blas_thread, own_warning_filters
 from somrpm._runtime.limits import Resources
@@ -25,8 +24,7 @@ from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.epochs import LocalPixels
 from somrpm.som.search.planner import Planner
 
-R = TypeVar("R")
-BlockFunction = Callable[[Scene, Block], R]
+type BlockFunction[R] = Callable[[Scene, Block], R]
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Dataset:
     scenes: Sequence[Scene]
     config: Config
     plan: MemoryPlan
-    backend: "Backend"
+    backend: Backend
 
     @property
     def scene(self) -> Scene:
@@ -51,7 +49,7 @@ class Dataset:
     def blocks(self) -> list[Block]:
         return blocks_of(self.scenes)
 
-    def map(self, function: BlockFunction[R], doing: str) -> Iterator[tuple[Block, R]]:
+    def map[R](self, function: BlockFunction[R], doing: str) -> Iterator[tuple[Block, R]]:
         """Yield each block with its result, in order. `function` and its results must pickle."""
         results = zip(self.blocks, self.backend.map_blocks(function, self), strict=True)
         return track(results, doing, len(self.blocks))
@@ -77,7 +75,7 @@ class Backend:
         with own_warning_filters(), one_blas_thread(), use_threads(plan.threads):
             yield Dataset(scenes, config, plan, self)
 
-    def map_blocks(self, function: BlockFunction[R], dataset: Dataset) -> Iterator[R]:
+    def map_blocks[R](self, function: BlockFunction[R], dataset: Dataset) -> Iterator[R]:
         return map_in_order(lambda b: function(dataset.scenes[b.scene], b), dataset.blocks)
 
     @contextmanager
@@ -107,8 +105,8 @@ class Backend:
         """Return what finds the BMUs of about `pixels` pixels like `sample`."""
         return BmuSearch(weights, Planner(sample), pixels)
 
-    def each_cube(
-        self, work: Callable[["Backend", Path, Path], R], places: Sequence[tuple[Path, Path]],
+    def each_cube[R](
+        self, work: Callable[[Backend, Path, Path], R], places: Sequence[tuple[Path, Path]],
         witness: Path,
     ) -> Iterator[R | SomrpmError]:  # fmt: skip
         """Call `work` with each cube and its output, and yield its result or its error, in order.

@@ -98,7 +98,7 @@ class ShardBuilder:
     def _trim_last(self) -> None:
         if self._shards:
             last = self._shards[-1]
-            last.arrays = list(map(self._budget.trimmed, last.arrays, last.used))
+            last.arrays = list(map(self._budget.trimmed, last.arrays, last.used, strict=True))
 
 
 def _copy(copies: Copies) -> None:
@@ -117,7 +117,7 @@ class PixelRange:
     low: Array
     high: Array
 
-    def __add__(self, other: "PixelRange") -> "PixelRange":
+    def __add__(self, other: PixelRange) -> PixelRange:
         return PixelRange(
             self.count + other.count,
             np.minimum(self.low, other.low),

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,8 +14,6 @@ import numpy as np
 from somrpm._runtime.files import writing
 from somrpm._typing import Array
 from somrpm.errors import InputError, SomrpmError
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 1
 DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, msgspec.DecodeError
@@ -42,7 +40,7 @@ class Archive:
     def kind(self) -> str:
         return self.array("kind", (), "S").item().decode()
 
-    def description(self, schema: type[T]) -> T:
+    def description[T](self, schema: type[T]) -> T:
         return msgspec.json.decode(self.array("description", (), "S").item(), type=schema)
 
     def array(

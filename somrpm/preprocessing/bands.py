@@ -55,7 +55,7 @@ class BandChoice:
             return f"{self.axis.values[band]:.10g} {self.axis.unit}".strip()
         return self.names[band] if self.names and self.names[band] else f"band {band + 1}"
 
-    def dropping(self, bands: Iterable[int], reason: str) -> "BandChoice":
+    def dropping(self, bands: Iterable[int], reason: str) -> BandChoice:
         """A band keeps the first reason given."""
         reasons = list(self.reasons)
         for band in bands:

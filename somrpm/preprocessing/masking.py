@@ -51,12 +51,12 @@ class PixelCounts(NamedTuple):
     pixels: Array  # before binning
 
     @staticmethod
-    def empty(bands: int) -> "PixelCounts":
+    def empty(bands: int) -> PixelCounts:
         return PixelCounts(
             np.zeros(bands, np.int64), np.zeros(bands, np.int64), np.zeros(GAP + 1, np.int64)
         )
 
-    def add(self, other: "PixelCounts") -> None:
+    def add(self, other: PixelCounts) -> None:
         for own, more in zip(self, other, strict=True):
             own += more
 

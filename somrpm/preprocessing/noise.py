@@ -56,7 +56,7 @@ class SpikeRule:
     radius: float
 
     @staticmethod
-    def fit(sample: Array) -> "SpikeRule":
+    def fit(sample: Array) -> SpikeRule:
         few = np.sort(thinned(sample, MEDIAN_PIXELS).T)
         median = few[:, (few.shape[1] - 1) // 2].astype(np.float64)
         # Interpolating would let the spike of a small cube raise its own threshold.

@@ -70,7 +70,7 @@ class Preparation:
         rescale(values, pivot, scale, LARGEST, pixels)
         return pixels
 
-    def pivoted(self, sample: Array) -> "Preparation":
+    def pivoted(self, sample: Array) -> Preparation:
         """Choose a pivot for the bands that lie far from zero."""
         count = self._ending[0]
         if count and sample.dtype == np.float32:  # the steps have rounded already

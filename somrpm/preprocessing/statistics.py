@@ -23,7 +23,7 @@ class Moments:
     high: Array
 
     @staticmethod
-    def of(values: Array) -> "Moments":
+    def of(values: Array) -> Moments:
         count, bands = values.shape
         sums, squares = np.zeros((2, bands))
         low, high = value_range(values)
@@ -34,7 +34,7 @@ class Moments:
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
             return Moments(count, first + sums / count, squares - sums**2 / count, low, high)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         if not (self.count and other.count):
             return self if self.count else other
         count = self.count + other.count

@@ -25,7 +25,7 @@ class Step:
     scale: Array | None = None
 
     @staticmethod
-    def fit(name: StepName, moments: Moments) -> "Step":
+    def fit(name: StepName, moments: Moments) -> Step:
         shift, divisor = np.zeros(len(moments.mean)), np.sqrt(np.abs(moments.mean))
         if name in ("standardize", "pareto"):
             deviation = np.sqrt(moments.variance)

@@ -29,7 +29,7 @@ class Neighbors:
     count: int
 
     @staticmethod
-    def fit(features: Array, classes: Array, count: int) -> "Neighbors":
+    def fit(features: Array, classes: Array, count: int) -> Neighbors:
         """`classes` are from 0 to 255."""
         scale = 2.0 ** -math.frexp(float(np.abs(features).max()))[1]
         pixels, width = features.shape

@@ -18,7 +18,7 @@ class Scatter:
     within: Array
 
     @staticmethod
-    def of(centered: Array, classes: Array) -> "Scatter":
+    def of(centered: Array, classes: Array) -> Scatter:
         ids, sizes = np.unique(classes, return_counts=True)
         sums = np.array([centered[classes == each].sum(axis=0) for each in ids])
         between = (sums.T / sizes) @ sums / len(centered)
@@ -28,7 +28,7 @@ class Scatter:
     def total(self) -> Array:
         return self.between + self.within
 
-    def along(self, directions: Array) -> "Scatter":
+    def along(self, directions: Array) -> Scatter:
         """Return the scatter of the data's projections on these columns."""
         return Scatter(*(directions.T @ part @ directions for part in (self.between, self.within)))
 

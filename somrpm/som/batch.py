@@ -3,8 +3,6 @@
 The sums may be NumPy or CuPy arrays, so that the weight update can stay on a GPU.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Protocol
 

@@ -3,8 +3,6 @@
 Neuron `row * size + col` is at that place. Odd rows of a hexagonal grid are shifted by a half.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

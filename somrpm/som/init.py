@@ -1,7 +1,5 @@
 """The weights that training starts from."""
 
-from __future__ import annotations
-
 import itertools
 from typing import TYPE_CHECKING
 

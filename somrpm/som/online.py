@@ -1,7 +1,5 @@
 """Online training: every neuron moves a little for each pixel in turn."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Protocol
 

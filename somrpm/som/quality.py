@@ -28,11 +28,11 @@ class Quality:
     folds: int = 0  # pixels whose two best neurons are not neighbors
 
     @staticmethod
-    def of(bmus: Bmus, grid: Grid) -> "Quality":
+    def of(bmus: Bmus, grid: Grid) -> Quality:
         beside = grid.are_neighbors(bmus.bmu.astype(np.int32), bmus.second.astype(np.int32))
         return Quality(len(beside), float(bmus.distance.sum()), int(np.count_nonzero(~beside)))
 
-    def add(self, other: "Quality") -> None:
+    def add(self, other: Quality) -> None:
         self.pixels += other.pixels
         self.distance_sum += other.distance_sum
         self.folds += other.folds

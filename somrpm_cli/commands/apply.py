@@ -78,7 +78,7 @@ def command(
 
 
 def _color_cube(
-    estimator: "SOMRPM", source: Facts, job: "Job", backend: "Backend", cube: Path, output: Path
+    estimator: SOMRPM, source: Facts, job: Job, backend: Backend, cube: Path, output: Path
 ) -> Facts:
     """Write one cube's folder, and return its metrics. `source` is the model's provenance."""
     from somrpm.adapting import open_for
@@ -93,10 +93,10 @@ def _color_cube(
 
 
 def _classify_cube(
-    classifier: "Classifier",
+    classifier: Classifier,
     source: Facts,
-    job: "Job",
-    backend: "Backend",
+    job: Job,
+    backend: Backend,
     cube: Path,
     output: Path,
 ) -> Facts:

@@ -65,7 +65,7 @@ def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **s
     print_facts(facts, as_json)
 
 
-def _describe_cube(cube: "Cube") -> Facts:
+def _describe_cube(cube: Cube) -> Facts:
     axis, place = cube.axis, cube.georeference
     nanometres = None if axis is None else axis.nanometres
     return {
@@ -88,7 +88,7 @@ def _describe_cube(cube: "Cube") -> Facts:
     }
 
 
-def _statistics(job: "Job", path: Path, stats: bool, pixel: list[int] | None) -> Facts:
+def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> Facts:
     from somrpm.cleaning import inspect_cubes
     from somrpm.engine.dataset import Backend
     from somrpm.engine.memory import MemoryPlan
@@ -130,7 +130,7 @@ def _describe_archive(file: Path) -> Facts:
     from somrpm.model import MODEL_SECTIONS, read_model
     from somrpm.reduction.classifier import STORED_SECTIONS, holds_classifier, read_classifier
 
-    def sections(config: "Config", names: tuple[str, ...]) -> Facts:
+    def sections(config: Config, names: tuple[str, ...]) -> Facts:
         return {name: msgspec.to_builtins(getattr(config, name)) for name in names}
 
     if holds_classifier(file):
@@ -161,7 +161,7 @@ def _describe_archive(file: Path) -> Facts:
     }
 
 
-def _describe_preparation(preparation: "Preparation") -> Facts:
+def _describe_preparation(preparation: Preparation) -> Facts:
     axis = preparation.bands.used_axis
     return {
         **preparation.bands.summary(),

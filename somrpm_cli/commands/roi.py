@@ -22,9 +22,9 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\s,;()\[\]]+", text.replace("\N{MINUS SIGN}", "-"))
 
 
-def _shape_option(
+def _shape_option[F: Callable[..., Any]](
     name: str, metavar: str, fits: Callable[[Numbers], bool], meaning: str
-) -> Callable[[options.F], options.F]:
+) -> Callable[[F], F]:
     def parse(text: str) -> Numbers:
         try:
             numbers = list(map(float, _words(text)))

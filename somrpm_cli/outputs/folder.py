@@ -50,7 +50,7 @@ def _records(folder: Path) -> list[Record]:
         listed = json.loads((folder / MANIFEST).read_bytes())
         records = dict.fromkeys(msgspec.convert(listed, list[Record]))
         return [record for record in records if "\0" not in record[0]]
-    except (OSError, ValueError, msgspec.ValidationError):
+    except OSError, ValueError, msgspec.ValidationError:
         return []  # with no readable record, nothing counts as ours
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,7 @@ from somrpm.scene_map import SceneMap, strips
 CANDIDATE_BANDS = 512
 
 
-R = TypeVar("R")
-
-
-def for_last_model(function: Callable[[Model], R]) -> Callable[[Model], R]:
+def for_last_model[R](function: Callable[[Model], R]) -> Callable[[Model], R]:
     """Keep what depends only on the model, while `apply` goes through many cubes."""
     last: list[tuple[Model, R]] = []
 

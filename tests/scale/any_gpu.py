@@ -12,7 +12,7 @@ import pytest
 def has_gpu():
     try:
         return import_module("cupy").cuda.runtime.getDeviceCount() > 0
-    except (ImportError, RuntimeError):
+    except ImportError, RuntimeError:
         return False
 
 

@@ -120,7 +120,7 @@ def _numbers(attributes: dict[str, Any], *keys: str) -> Array | None:
         try:
             if (values := np.ravel(attributes[key]).astype(float)).size:
                 return values
-        except (KeyError, ValueError, TypeError):
+        except KeyError, ValueError, TypeError:
             continue
     return None
 

@@ -40,7 +40,7 @@ class Source:
     def whole(self) -> Array:
         return self.get(tuple(slice(0, length) for length in self.shape))
 
-    def reversed(self) -> "Source":
+    def reversed(self) -> Source:
         def get(region: Region) -> Array:
             return self.get(region[::-1]).T
 

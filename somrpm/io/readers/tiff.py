@@ -245,7 +245,7 @@ def _column(tags: list[dict[str, str]], *keys: str) -> Array | None:
     for key in keys:
         try:
             return np.array([float(band[key]) for band in tags])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             continue
     return None
 

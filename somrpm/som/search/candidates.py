@@ -161,7 +161,7 @@ class Bmus(NamedTuple):
     distance: Array  # float64, to the BMU
 
     @staticmethod
-    def empty(pixels: int, detailed: bool) -> "Bmus":
+    def empty(pixels: int, detailed: bool) -> Bmus:
         details = pixels * detailed
         return Bmus(np.empty(pixels, np.uint16), np.empty(details, np.uint16), np.empty(details))
 

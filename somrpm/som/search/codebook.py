@@ -55,7 +55,7 @@ class Frame(NamedTuple):
     scale: float  # a power of two
 
     @staticmethod
-    def around(weights: Array, centered: bool) -> "Frame":
+    def around(weights: Array, centered: bool) -> Frame:
         center = weights.mean(axis=0) if centered else np.zeros(weights.shape[1])
         center = center.astype(np.float32)
         spread = math.sqrt(
@@ -90,7 +90,7 @@ class Product(NamedTuple):
     outputs: int
 
     @staticmethod
-    def unbiased(frame: Frame, panels: Array, outputs: int) -> "Product":
+    def unbiased(frame: Frame, panels: Array, outputs: int) -> Product:
         return Product(frame, panels, np.zeros(padded(outputs, PANEL) + TILE, np.float32), outputs)
 
 

@@ -28,14 +28,14 @@ class DenseRows(NamedTuple):
     values: Array  # (pixels, bands)
 
     @staticmethod
-    def of(pixels: Array) -> "DenseRows":
+    def of(pixels: Array) -> DenseRows:
         return DenseRows(np.require(pixels, np.float32, ["C", "W"]))
 
     def pieces(self) -> list[Array]:
         """Return arrays that can each be joined end to end with those of other pixels."""
         return [self.values]
 
-    def of_pieces(self, pieces: list[Array], allocate: Callable[..., Array]) -> "DenseRows":
+    def of_pieces(self, pieces: list[Array], allocate: Callable[..., Array]) -> DenseRows:
         """Return other pixels of the same bands."""
         return DenseRows(*pieces)
 

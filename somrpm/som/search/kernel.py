@@ -41,7 +41,7 @@ class Searched(NamedTuple):
     projector: Product  # if it has outputs, it first fills in `projections`
 
     @staticmethod
-    def of(rows: Rows, projector: Product) -> "Searched":
+    def of(rows: Rows, projector: Product) -> Searched:
         projections = Projections.empty(rows.pixels, projector.outputs, np.empty)
         return Searched(rows, np.arange(rows.pixels, dtype=np.int32), projections, projector)
 

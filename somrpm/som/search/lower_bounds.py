@@ -39,7 +39,7 @@ class Drift(NamedTuple):
     of_panels: Array
 
     @staticmethod
-    def between(before: Codebook | None, now: Codebook) -> "Drift":
+    def between(before: Codebook | None, now: Codebook) -> Drift:
         """With no `before`, or one with other panels or unbounded scores, all are infinite."""
         panels, _, width = now.product.panels.shape
         drift = Drift(np.empty(len(now.weights) + 1, np.float32), np.empty(panels, np.float32))

@@ -35,14 +35,14 @@ class Projections(NamedTuple):
     lengths: Array  # (tiles, TILE) float32: |y|^2
 
     @staticmethod
-    def empty(pixels: int, dimensions: int, allocate: Allocate) -> "Projections":
+    def empty(pixels: int, dimensions: int, allocate: Allocate) -> Projections:
         tiles = -(-pixels // TILE)
         return Projections(
             aligned(tiles, dimensions, TILE, dtype=np.int16, allocate=allocate),
             aligned(tiles, TILE, allocate=allocate),
         )
 
-    def narrowed(self, dimensions: int) -> "Projections":
+    def narrowed(self, dimensions: int) -> Projections:
         """Return the same memory, for fewer components."""
         tiles = len(self.lengths)
         components = self.components.reshape(-1)[: tiles * dimensions * TILE]

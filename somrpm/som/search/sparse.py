@@ -44,7 +44,7 @@ class SparseRows(NamedTuple):
     bands: int
 
     @staticmethod
-    def of(pixels: Array) -> "SparseRows":
+    def of(pixels: Array) -> SparseRows:
         pixels = np.require(pixels, np.float32, ["C", "W"])
         count, bands = pixels.shape
         room = count * (bands + GROUP) + LISTED_AT_ONCE
@@ -59,7 +59,7 @@ class SparseRows(NamedTuple):
     def pieces(self) -> list[Array]:
         return [np.diff(self.starts).astype(np.int32), self.columns, self.values, self.norms]
 
-    def of_pieces(self, pieces: list[Array], allocate: Callable[..., Array]) -> "SparseRows":
+    def of_pieces(self, pieces: list[Array], allocate: Callable[..., Array]) -> SparseRows:
         entries, columns, values, norms = pieces
         starts = allocate((len(entries) + 1,), np.int64)
         starts[0], starts[1:] = 0, entries

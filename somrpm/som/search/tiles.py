@@ -98,7 +98,7 @@ class Workspace(NamedTuple):
     changed: Array  # the places of those that change neuron
 
     @staticmethod
-    def of(neurons: int, bands: int) -> "Workspace":
+    def of(neurons: int, bands: int) -> Workspace:
         panels = neurons // NARROWEST_PANEL + 1
         # All are aligned and padded, so that no two threads write to one cache line.
         return Workspace(
