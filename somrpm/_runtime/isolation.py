@@ -47,8 +47,13 @@ def own_warning_filters() -> Iterator[None]:
 
 
 @_shared
-def one_blas_thread() -> AbstractContextManager[Any]:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """BLAS rounds differently on another number of threads. Only loaded libraries are limited."""
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import OpenBLASController, threadpool_limits
 
-    return threadpool_limits(1, "blas")
+    with threadpool_limits(1, "blas"):
+        try:
+            yield
+        finally:  # only the thread that set a limit may lift it, and another may be the last here
+            OpenBLASController.clear_controlling_thread(force=True)

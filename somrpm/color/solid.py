@@ -246,7 +246,7 @@ def _fit_colors(distances: Array, hits: Array, audience: Audience) -> Array:
 
     def cost(trial: tuple[float, Array]) -> float:
         lightness = to_lab(_to_srgb(trial[1]))[:, 0]
-        return trial[0] - RELIEF * np.sqrt(np.cov(lightness, aweights=hits + 1, ddof=0))
+        return trial[0] - RELIEF * math.sqrt(np.cov(lightness, aweights=hits + 1, ddof=0))
 
     _, best = min(trials, key=cost)
     _, best = minimize(stress, best, scales, FINAL_STEPS)
