@@ -18,8 +18,9 @@ from somrpm.io.readers import CubeLike
 from somrpm.preprocessing.bands import MISSING
 from somrpm.preprocessing.masking import RARE_ZEROS, PixelCounts
 from somrpm.preprocessing.matching import check_scale, match_bands
-from somrpm.preprocessing.noise import SpikeRule
+from somrpm.preprocessing.noise import SpikeRule, without
 from somrpm.preprocessing.preparation import Preparation
+from somrpm.preprocessing.statistics import thinned
 
 PREVIEW_BLOCKS = 4
 PREVIEW_PIXELS = 256  # from each
@@ -67,7 +68,8 @@ def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Arra
     if config.bands.check_scale:
         with _mismatch(scene):
             check_scale(preparation, sample)
-    if preparation.spikes.find(sample).mean() > MOST_SPIKES:  # then the whole cube is brighter
+    far = preparation.spikes.distances(sample) > preparation.spikes.radius
+    if far.mean() > MOST_SPIKES:  # then the whole cube is brighter
         reader = _changed(reader, spikes=SpikeRule.fit(sample))
     return reader, sample
 
@@ -83,8 +85,8 @@ def _preview(reader: BlockReader, dataset: Dataset) -> tuple[PixelCounts, Array]
     for number in np.random.default_rng(0).permutation(len(dataset.blocks)):
         found, _ = reader.read(scene, dataset.blocks[number])
         counts.add(found.counts)
-        if len(found.values):
-            parts.append(found.values[:: -(-len(found.values) // PREVIEW_PIXELS)].copy())
+        if len(values := without(found.values, found.blinded)):
+            parts.append(thinned(values, PREVIEW_PIXELS).copy())
         if len(parts) == PREVIEW_BLOCKS:
             break
     return counts, np.concatenate(parts or [found.values])

@@ -1,7 +1,6 @@
 """The passes before training: find the usable bands and pixels, and fit the preprocessing."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -26,14 +25,12 @@ from somrpm.preprocessing.bands import (
 from somrpm.preprocessing.masking import (
     ALL_ZERO,
     FILL_BANDS,
+    FILLED,
     FLAT_NEGATIVE,
     RARE_ZEROS,
     WITH_DATA,
     PixelCounts,
-    StoredBlock,
-    ValidPixels,
     negatives_are_rare,
-    valid_pixels,
 )
 from somrpm.preprocessing.matching import BandMatch, brightness
 from somrpm.preprocessing.noise import (
@@ -59,26 +56,34 @@ class CubeStatistics:
     negative_is_fill: bool
     moments: Moments  # of the valid pixels in the used bands, spikes and all
     sample: Array  # of those pixels
+    counts: PixelCounts
 
 
 def inspect_cubes(dataset: Dataset, bands: BandChoice, seed: int) -> CubeStatistics:
     """Find the bands and pixels that hold data.
 
-    It takes one pass, and another each time that a band proves missing or flat pixels to be data.
+    It takes one pass, and another each time that a band proves missing, gaps to need filling, or
+    flat pixels to be data.
     """
     zero_is_fill = negative_is_fill = True
+    fill = False  # most gaps go with the bands that are dropped
     while True:
         if not len(bands.used):
             reasons = "; ".join(f"{why}: {which}" for why, which in bands.dropped().items())
             raise InputError(f"{name_of(dataset)} has no band left, so no valid pixel ({reasons}).")
         by_scene, moments, sample = _inspect_pass(
-            dataset, bands.used, zero_is_fill, negative_is_fill, seed
+            dataset, bands.used, zero_is_fill, negative_is_fill, fill, seed
         )
         missing = np.any([counts.mostly_missing[bands.used] for counts in by_scene], axis=0)
         if missing.any():
             bands = bands.dropping(bands.used[missing], MISSING)
             continue
-        whole = PixelCounts(*(np.sum(parts, axis=0) for parts in zip(*by_scene, strict=True)))
+        whole = PixelCounts.empty(bands.total)
+        for counts in by_scene:
+            whole.add(counts)
+        if whole.pixels[FILLED] and not fill:
+            fill = True
+            continue
         if zero_is_fill and whole.zero_share(bands.used) >= RARE_ZEROS:
             zero_is_fill = False
             if whole.pixels[ALL_ZERO]:
@@ -93,7 +98,7 @@ def inspect_cubes(dataset: Dataset, bands: BandChoice, seed: int) -> CubeStatist
     for scene, counts in zip(dataset.scenes, by_scene, strict=True):
         if not counts.pixels[WITH_DATA]:
             log.warning("%s has no valid pixel", scene.cube.path)
-    return CubeStatistics(bands, zero_is_fill, negative_is_fill, moments, sample)
+    return CubeStatistics(bands, zero_is_fill, negative_is_fill, moments, sample, whole)
 
 
 def name_of(dataset: Dataset) -> str:
@@ -103,21 +108,25 @@ def name_of(dataset: Dataset) -> str:
 
 def no_valid_pixel(name: object) -> InputError:
     return InputError(
-        f"{name} has no valid pixel: each is no-data, border fill, masked, or has a gap. "
+        f"{name} has no valid pixel: each is no-data, border fill, masked, or has many gaps. "
         "Check input.nodata and the masks."
     )
 
 
 def _inspect_pass(
-    dataset: Dataset, bands: Array, zero_is_fill: bool, negative_is_fill: bool, seed: int
+    dataset: Dataset,
+    bands: Array,
+    zero_is_fill: bool,
+    negative_is_fill: bool,
+    fill: bool,
+    seed: int,
 ) -> tuple[list[PixelCounts], Moments, Array]:
     by_scene = [PixelCounts.empty(scene.cube.bands) for scene in dataset.scenes]
     moments = Moments.of(np.empty((0, len(bands))))
     sample = Reservoir(sample_size(len(bands)), seed)
-    read = partial(
-        valid_pixels, bands=bands, zero_is_fill=zero_is_fill, negative_is_fill=negative_is_fill
+    look = partial(
+        _inspect_block, (bands, zero_is_fill, negative_is_fill, fill), sample.reservoir_keys
     )
-    look = partial(_inspect_block, read, sample.reservoir_keys)
     for block, (counts, more, keys, drawn) in dataset.map(look, "Checking"):
         by_scene[block.scene].add(counts)
         moments += more
@@ -126,14 +135,15 @@ def _inspect_pass(
 
 
 def _inspect_block(
-    read: Callable[[StoredBlock], ValidPixels],
+    rules: tuple[Array, bool, bool, bool],
     reservoir_keys: ReservoirKeys,
     scene: Scene,
     block: Block,
 ) -> tuple[PixelCounts, Moments, Array, Array]:
-    found = read(scene.stored(block.z, block.rows))
+    found = scene.read(block.z, block.rows, *rules)
     drawn, keys = reservoir_keys.draw(block.number, len(found.values))
-    return found.counts, Moments.of(found.values), keys, found.values[drawn]
+    usable = ~found.blinded[drawn]
+    return found.counts, Moments.of(found.values), keys[usable], found.values[drawn[usable]]
 
 
 NAMED_CUBES = 20
@@ -146,6 +156,7 @@ class Cleaned:
     reader: BlockReader
     valid_pixels: int
     sample: Array  # seeded training pixels, in physical units
+    counts: PixelCounts
 
 
 def calibrations(config: InputConfig) -> tuple[str, ...]:
@@ -237,7 +248,7 @@ def _with_bands(found: CubeStatistics, bands: BandChoice, config: Config) -> Cle
         negative_is_fill=found.negative_is_fill,
     )  # fmt: skip
     reader = BlockReader(preparation, BandMatch(bands.used), seed=config.seed)
-    return Cleaned(reader, found.moments.count, sample)
+    return Cleaned(reader, found.moments.count, sample, found.counts)
 
 
 def _warn_of_flat_pixels(sample: Array, config: InputConfig) -> None:

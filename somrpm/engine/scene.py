@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +17,21 @@ from somrpm.cube import Cube, Georeference, SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.readers import CubeLike, open_cubes, open_plane, open_reference
 from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
-from somrpm.preprocessing.masking import StoredBlock, ValidPixels, valid_pixels
+from somrpm.preprocessing.gaps import GapFiller, gap_sample_size
+from somrpm.preprocessing.masking import StoredBlock, ValidPixels, look_like_counts, valid_pixels
 from somrpm.preprocessing.matching import BandMatch, nearest_bands
-from somrpm.preprocessing.noise import without
+from somrpm.preprocessing.noise import alike_neighbors, without
 from somrpm.preprocessing.preparation import Preparation
+from somrpm.preprocessing.sentinels import find_sentinels
+from somrpm.preprocessing.statistics import thinned
 
 BLOCK_VALUES = 1 << 20  # fixed, as it fixes the order of every floating-point sum
 LEAST_BANDS = 16  # a pixel of fewer counts as this many values: its results take room too
 GRID_TOLERANCE = 0.1  # pixels
+SURVEY_VALUES = 1 << 18
+SURVEY_LINES = (6, 64)
+MOST_LINES = 1 << 14  # to look through for a sample, where few hold valid pixels
+NO_SENTINELS = np.empty((0, 2))
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,65 @@ class Scene:
         fitting = min(BLOCK_VALUES // row_values, BLOCK_VALUES // (LEAST_BANDS * cols))
         return min(max(1, fitting), rows)
 
-    def stored(self, z: int, rows: slice) -> StoredBlock:
+    def read(
+        self, z: int, rows: slice, bands: Array, zero_is_fill: bool, negative_is_fill: bool,
+        fill: bool = True,
+    ) -> ValidPixels:  # fmt: skip
+        """Return the valid pixels of some rows of one slice of the picture. See `valid_pixels`."""
+        rules = bands, zero_is_fill, negative_is_fill
+        stored = self._stored(z, rows, *self._survey)
+        return valid_pixels(stored, *rules, partial(self._fill, *rules) if fill else None)
+
+    def _fill(
+        self, bands: Array, zero_is_fill: bool, negative_is_fill: bool, values: Array
+    ) -> None:
+        """Fill gaps. The filler is fitted at the first one, so a cube without any pays nothing."""
+        key = bands.tobytes(), zero_is_fill, negative_is_fill
+        if key not in self._fillers:
+            size, random = gap_sample_size(len(bands)), np.random.default_rng(0)
+            share = math.ceil(size / min(self.shape[0] * self.shape[1], SURVEY_LINES[1]))
+            parts, held = [], 0
+            for row in self._seeded_rows(*self._survey):
+                found = valid_pixels(row, bands, zero_is_fill, negative_is_fill, lambda _: None)
+                usable = np.flatnonzero(~found.blinded)
+                parts.append(found.values[random.permutation(usable)[:share]])
+                if (held := held + len(parts[-1])) >= size:
+                    break
+            self._fillers[key] = GapFiller.fit(np.concatenate(parts))
+        self._fillers[key].fill(values)
+
+    @cached_property
+    def _fillers(self) -> dict[tuple[bytes, bool, bool], GapFiller]:
+        return {}
+
+    @cached_property
+    def _survey(self) -> tuple[Array, bool]:
+        """Return the cube's sentinels and whether it holds counts, judged by a few lines."""
+        cube, bands = self.cube, self.bands.used
+        if cube.settings.nodata is False or not len(bands):
+            return NO_SENTINELS, False
+        count = int(np.clip(SURVEY_VALUES // (cube.cols * cube.bands), *SURVEY_LINES))
+        number = np.float32 if np.can_cast(cube.dtype, np.float32) else np.float64
+        lines = []
+        for row in islice(self._seeded_rows(NO_SENTINELS, False), count):
+            line = row.lines[0] if row.mask is None else row.lines[0, row.mask[0]]
+            lines.append(thinned(line, max(SURVEY_VALUES // cube.bands, 1))[:, bands])
+        sample = np.concatenate(lines, dtype=number)
+        if cube.nodata:
+            sample[sample == cube.nodata] = np.nan
+        usable = np.fmax.reduce(sample, axis=1) > np.fmin.reduce(sample, axis=1)
+        pairs = thinned(np.flatnonzero(usable[:-1] & usable[1:]), 256)
+        return find_sentinels(sample), look_like_counts(sample[pairs], sample[pairs + 1])
+
+    def _seeded_rows(self, sentinels: Array, holds_counts: bool) -> Iterator[StoredBlock]:
+        """Yield the picture's rows in a fixed random order, not to be binned."""
+        depth, rows, _ = self.shape
+        random = np.random.default_rng(0)
+        for line in random.choice(depth * rows, min(depth * rows, MOST_LINES), replace=False):
+            z, row = divmod(int(line), rows)
+            yield replace(self._stored(z, slice(row, row + 1), sentinels, holds_counts), bin=1)
+
+    def _stored(self, z: int, rows: slice, sentinels: Array, holds_counts: bool) -> StoredBlock:
         """Read what lies behind some rows of one slice of the picture."""
         cube, size = self.cube, self.config.bin
         start = z * cube.rows + rows.start * size
@@ -83,7 +149,7 @@ class Scene:
         white = _frame_lines(self.white, start, stop) if white_line is None else white_line
         return StoredBlock(
             cube.read(start, stop), mask, cube.nodata, cube.settings.nodata is not False,
-            self.bands.used, cube.gain, cube.offset, dark, white, size,
+            self.bands.used, cube.gain, cube.offset, dark, white, size, sentinels, holds_counts,
         )  # fmt: skip
 
     def plane_values(self, plane: Cube, z: int, rows: slice) -> Array:
@@ -255,12 +321,25 @@ class BlockReader:
 
     def read(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array]:
         """Return the valid pixels in physical units, and which of them are spikes."""
-        preparation, stored = self.preparation, scene.stored(block.z, block.rows)
-        found = valid_pixels(
-            stored, self.match.bands, preparation.zero_is_fill, preparation.negative_is_fill
-        )
-        values = self.match.convert(found.values)
-        return ValidPixels(found.valid, values, found.counts), preparation.spikes.find(values)
+        found = self._valid(scene, block.z, block.rows)
+        in_patch = partial(self._in_patch, scene, block, found.valid)
+        return found, self.preparation.spikes.find(found.values, in_patch) | found.blinded
+
+    def _valid(self, scene: Scene, z: int, rows: slice) -> ValidPixels:
+        flags = self.preparation.zero_is_fill, self.preparation.negative_is_fill
+        found = scene.read(z, rows, self.match.bands, *flags)
+        return replace(found, values=self.match.convert(found.values))
+
+    def _in_patch(self, scene: Scene, block: Block, valid: Array, distances: Array) -> Array:
+        """Tell which pixels have as many neighbors like them as one of a 2 x 2 square has."""
+        _, rows, cols = scene.shape
+        plane = np.zeros((len(valid) + 2, cols))
+        plane[1:-1][valid] = distances
+        for margin, row in ((0, block.rows.start - 1), (-1, block.rows.stop)):
+            if 0 <= row < rows:
+                found = self._valid(scene, block.z, slice(row, row + 1))
+                plane[margin, found.valid[0]] = self.preparation.spikes.distances(found.values)
+        return alike_neighbors(plane)[valid] >= (3 if min(rows, cols) > 1 else 1)
 
     def training_values(self, scene: Scene, block: Block) -> Array:
         found, spikes = self.read(scene, block)

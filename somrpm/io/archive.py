@@ -15,7 +15,7 @@ from somrpm._runtime.files import writing
 from somrpm._typing import Array
 from somrpm.errors import InputError, SomrpmError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, msgspec.DecodeError
 MOST_BYTES = 1 << 34
 MOST_EXPANSION = 50  # we store plainly, but a user may have compressed an archive again

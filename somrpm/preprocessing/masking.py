@@ -2,16 +2,19 @@
 
 import logging
 import math
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel
+from somrpm._runtime.jit import bare_kernel, kernel_part
 from somrpm._runtime.simd import LANES, transpose
 from somrpm._typing import Array
 from somrpm.preprocessing.bands import band_numbers
+from somrpm.preprocessing.sentinels import NEAR, is_sentinel
 from somrpm.preprocessing.statistics import group_sums
 
 log = logging.getLogger(__name__)
@@ -21,9 +24,11 @@ FILL_BANDS = 5  # fewer equal values may be chance
 FILL_BELOW = -999
 EXTREME = 1e38  # headers round a no-data value of this size, so that it equals no stored one
 RARE_ZEROS = 0.05  # of the values of three bands in four; the others may be clipped water bands
+MOST_GAPS = 0.25  # of a pixel's bands can be filled from the others
 
 # What `PixelCounts.pixels` counts. The last four are the reasons for which a pixel is invalid.
-WITH_DATA, ALL_ZERO, FLAT_NEGATIVE, MASKED, NO_DATA, BORDER, GAP = range(7)
+WITH_DATA, ALL_ZERO, FLAT_NEGATIVE, FILLED, MASKED, NO_DATA, BORDER, GAP = range(8)
+EMPTY, SATURATED = GAP + 1, GAP + 2  # a pixel's state until its place tells if it is border
 REASONS = {MASKED: "masked", NO_DATA: "no_data", BORDER: "border", GAP: "gap"}
 
 
@@ -41,6 +46,8 @@ class StoredBlock:
     dark: Array | None  # physical units; these two broadcast against `lines`
     white: Array | None
     bin: int
+    sentinels: Array  # see `find_sentinels`
+    holds_counts: bool
 
 
 class PixelCounts(NamedTuple):
@@ -49,16 +56,23 @@ class PixelCounts(NamedTuple):
     missing: Array
     zeros: Array
     pixels: Array  # before binning
+    filled: Array  # of the missing values
+    sentinels: Counter[float]  # how often each was taken as missing
 
     @staticmethod
     def empty(bands: int) -> PixelCounts:
-        return PixelCounts(
-            np.zeros(bands, np.int64), np.zeros(bands, np.int64), np.zeros(GAP + 1, np.int64)
-        )
+        missing, zeros, filled = np.zeros((3, bands), np.int64)
+        return PixelCounts(missing, zeros, np.zeros(GAP + 1, np.int64), filled, Counter())
 
     def add(self, other: PixelCounts) -> None:
-        for own, more in zip(self, other, strict=True):
+        for own, more in zip(self[:-1], other[:-1], strict=True):
             own += more
+        self.sentinels.update(other.sentinels)
+
+    @property
+    def repaired(self) -> dict[str, int]:
+        """Return how many pixels had gaps filled, and how many values those were."""
+        return {"pixels": int(self.pixels[FILLED]), "values": int(self.filled.sum())}
 
     @property
     def mostly_missing(self) -> Array:
@@ -81,19 +95,32 @@ def negatives_are_rare(sample: Array) -> bool:
     return len(spectra) > 0 and bool(np.quantile((spectra < 0).mean(axis=0), 0.75) < RARE_ZEROS)
 
 
+def look_like_counts(left: Array, right: Array) -> bool:
+    """Tell whether pairs of neighbors hold whole numbers that differ as Poisson counts do."""
+    left, right = (np.where(np.abs(part) < 1e9, part, 0).astype(float) for part in (left, right))
+    if not len(left) or (left < 0).mean() > RARE_ZEROS or (left != np.rint(left)).any():
+        return False
+    ratios = np.minimum((left - right) ** 2 / np.maximum(left + right, 1), 9).mean(axis=0)
+    low, high = np.quantile(ratios, [0.25, 0.5])
+    return bool(low > 0.6 and high < 3)
+
+
 @dataclass(frozen=True)
 class ValidPixels:
     valid: Array  # (lines, cols), after binning
     values: Array  # (valid pixels, chosen bands) in physical units; never write to it
     counts: PixelCounts
+    blinded: Array  # which of those pixels are saturated throughout, far above all other values
 
 
 def valid_pixels(
-    stored: StoredBlock, bands: Array, zero_is_fill: bool, negative_is_fill: bool
-) -> ValidPixels:
+    stored: StoredBlock, bands: Array, zero_is_fill: bool, negative_is_fill: bool,
+    fill: Callable[[Array], None] | None,
+) -> ValidPixels:  # fmt: skip
     """Return the valid pixels in the given bands. A gap in another band costs no pixel.
 
-    The two flags are for pixels that have one and the same value in every band.
+    The two flags are for pixels that have one and the same value in every band. `fill` replaces
+    the NaN in pixels that have a few gaps. Without it, they are counted but left out.
     """
     shape = stored.lines.shape
     # float32 holds the stored values exactly, or we work in float64.
@@ -105,31 +132,84 @@ def valid_pixels(
     if has_references and (useless := ~np.isfinite(span) | (span == 0)).any():
         values = np.where(useless, np.nan, values.reshape(shape)).reshape(values.shape)
 
-    valid, counts = np.ones(shape[:2], bool), PixelCounts.empty(shape[2])
-    if stored.mask is not None:
-        valid &= stored.mask
-    required = np.zeros(shape[2], np.int32)
-    required[bands] = 1
-    rule = _rule(stored, bands, values.dtype.type, zero_is_fill, negative_is_fill)
-    _find_valid(values, required, rule, valid.reshape(-1), counts, np.zeros(shape[2], np.int32))
-
+    states, gaps, counts = _judge(stored, values, bands, zero_is_fill, negative_is_fill)
+    valid = (states == WITH_DATA) | (states == SATURATED) | ((states == FILLED) & bool(fill))
     values = _physical(stored, values, valid.reshape(-1), bands)
     if has_references:
         dark, span = (np.broadcast_to(part, shape)[valid][:, bands] for part in (dark, span))
-        values = ((values - dark) / span).astype(values.dtype)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # in the gaps
+            values = ((values - dark) / span).astype(values.dtype, order="C")
+    if fill and counts.pixels[FILLED]:
+        values = np.where(gaps[valid.reshape(-1)].take(bands, axis=1), np.nan, values)
+        fill(values)
     if stored.bin > 1:
         valid, values = _binned(valid, values, stored.bin)
-    return ValidPixels(valid, values, counts)
+        return ValidPixels(valid, values, counts, np.zeros(len(values), bool))
+    return ValidPixels(valid, values, counts, states[valid] == SATURATED)
+
+
+def _judge(
+    stored: StoredBlock, values: Array, bands: Array, zero_is_fill: bool, negative_is_fill: bool
+) -> tuple[Array, Array, PixelCounts]:
+    """Return each pixel's state, which of its values are missing, and the counts."""
+    lines, cols, total = stored.lines.shape
+    states, gaps = np.full((lines, cols), WITH_DATA, np.uint8), np.zeros(values.shape, bool)
+    if stored.mask is not None:
+        states[~stored.mask] = MASKED
+    required, zeros = np.zeros((2, total), np.int32)
+    required[bands] = 1
+    counts, met = PixelCounts.empty(total), np.zeros(len(stored.sentinels), np.int64)
+    rule = _rule(stored, bands, values.dtype.type, zero_is_fill, negative_is_fill)
+    _find_states(
+        values, required, rule, states.reshape(-1), gaps, counts.pixels, counts.missing, zeros, met
+    )
+    if (flat := states > GAP).any():
+        _tell_borders(stored, states, rule.largest)
+        flat[flat] = gaps[flat.reshape(-1)][:, bands].any(axis=1)  # those that have gaps too
+        states[flat & (states == SATURATED)] = NO_DATA
+        flat &= states == WITH_DATA
+        own = gaps[flat.reshape(-1)]
+        states[flat] = np.where(own[:, bands].sum(axis=1) <= rule.most_gaps, FILLED, GAP)
+        counts.missing[:] += own.sum(axis=0)
+    counts.zeros[:] = zeros
+    counts.sentinels.update(
+        {float(np.sum(stored.sentinels[i] / 2)): int(met[i]) for i in np.flatnonzero(met)}
+    )
+    sizes = np.bincount(states.reshape(-1), minlength=SATURATED + 1)
+    counts.pixels[FILLED:] = sizes[FILLED : GAP + 1]
+    counts.pixels[WITH_DATA] = sizes[[WITH_DATA, FILLED, GAP, SATURATED]].sum()
+    if sizes[FILLED]:
+        lost = gaps[states.reshape(-1) == GAP].sum(axis=0)
+        counts.filled[:] = (counts.missing - lost) * required
+    return states, gaps, counts
+
+
+def _tell_borders(stored: StoredBlock, states: Array, largest: float) -> None:
+    """Empty and saturated pixels are border unless their line has data on both sides of them."""
+    data = (states == WITH_DATA) | (states == FILLED) | (states == GAP)
+    inside = np.logical_or.accumulate(data, axis=1)
+    inside &= np.logical_or.accumulate(data[:, ::-1], axis=1)[:, ::-1]
+    states[(states > GAP) & ~inside] = BORDER
+    states[states == EMPTY] = WITH_DATA
+    if not is_sentinel(np.array([largest]), stored.sentinels)[0]:
+        states[states == SATURATED] = WITH_DATA
+    elif stored.bin > 1:  # one would swamp the mean of its square
+        states[states == SATURATED] = NO_DATA
 
 
 class _Rule(NamedTuple):
     nodata: float  # NaN for none; a no-data value of 0 is `zero_is_nodata`
     ceiling: float  # values of this size are missing
+    sentinels: Array
+    low: float  # between these two lies no sentinel, and not the ceiling
+    high: float
+    most_gaps: int
     fill_bands: Array  # a pixel is flat if it has one value in all of these
     fill_count: int  # and can be fill if that many of them are not missing
     largest: float  # of the stored type
+    largest_state: int  # of a pixel that is flat at that value
+    zero_state: int  # and at 0
     zero_is_nodata: bool
-    zero_is_fill: bool
     negative_is_fill: bool
 
 
@@ -137,64 +217,107 @@ def _rule(
     stored: StoredBlock, bands: Array, number: type, zero_is_fill: bool, negative_is_fill: bool
 ) -> _Rule:
     dtype, size = stored.lines.dtype, abs(stored.nodata or 0)
+    ceiling, ends = 0.99999 * size if size > EXTREME else np.inf, stored.sentinels
+    with np.errstate(over="ignore"):
+        low = number(ends[ends < 0].max(initial=-ceiling))
+        high = number(ends[ends > 0].min(initial=ceiling))
     return _Rule(
         nodata=number(stored.nodata or np.nan),
-        ceiling=number(0.99999 * size if size > EXTREME else np.inf),
+        ceiling=number(ceiling),
+        sentinels=stored.sentinels,
+        low=low,
+        high=high,
+        most_gaps=int(MOST_GAPS * len(bands)),
         fill_bands=bands if len(bands) >= FILL_BANDS else stored.good_bands,
         fill_count=FILL_BANDS if stored.find_fill else stored.lines.shape[2] + 1,
         largest=float(np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max),
+        largest_state=BORDER if dtype.kind == "f" else SATURATED,
+        zero_state=(EMPTY if stored.holds_counts else BORDER) if zero_is_fill else WITH_DATA,
         zero_is_nodata=stored.nodata == 0,
-        zero_is_fill=zero_is_fill,
         # Before an offset, a stored value's sign means nothing.
         negative_is_fill=negative_is_fill and stored.offset is None,
     )
 
 
 @bare_kernel
-def _find_valid(
-    values: Array, required: Array, rule: _Rule, valid: Array, counts: PixelCounts, zeros: Array
-) -> None:
-    """Clear `valid` where it must be, and count. `zeros` is narrow, so its loop vectorizes."""
-    nodata, ceiling = rule.nodata, rule.ceiling
+def _find_states(
+    values: Array, required: Array, rule: _Rule, states: Array, gaps: Array, pixels: Array,
+    missing: Array, zeros: Array, met: Array,
+) -> None:  # fmt: skip
+    """Set `states` and `gaps`, and count. `zeros` is narrow, so its loop vectorizes."""
+    nodata, low, high = rule.nodata, rule.low, rule.high
     for pixel in range(len(values)):
-        if not valid[pixel]:
-            counts.pixels[MASKED] += 1
+        if states[pixel] == MASKED:
             continue
         spectrum = values[pixel]
-        equal, level = 0, nodata  # how many values are present if all are equal, and else -1
-        for k in rule.fill_bands:
-            value = spectrum[k]
-            if abs(value) < ceiling and value != nodata:
-                if equal and value != level:
-                    equal = -1
-                    break
-                equal, level = equal + 1, value
-        if equal > 0 and level == 0:
-            counts.pixels[ALL_ZERO] += 1
-            fill = rule.zero_is_nodata or (rule.zero_is_fill and equal >= rule.fill_count)
-        elif equal >= rule.fill_count and FILL_BELOW < level < 0:
-            counts.pixels[FLAT_NEGATIVE] += 1
-            fill = rule.negative_is_fill
-        else:
-            fill = equal >= rule.fill_count and (level <= FILL_BELOW or level == rule.largest)
-        if fill or equal == 0:
-            declared = equal == 0 or (level == 0 and rule.zero_is_nodata)
-            counts.pixels[NO_DATA if declared else BORDER] += 1
-            valid[pixel] = False
+        states[pixel] = _flat_state(spectrum, rule, pixels)
+        if states[pixel] not in (WITH_DATA, EMPTY, SATURATED):
             continue
-        counts.pixels[WITH_DATA] += 1
-        gaps = np.int32(0)
+        odd, counted = np.int32(0), np.int32(states[pixel] == WITH_DATA)
         for k in range(len(spectrum)):
-            missing = (not abs(spectrum[k]) < ceiling) | (spectrum[k] == nodata)
-            gaps = np.int32(gaps | (required[k] & missing))
-            zeros[k] += spectrum[k] == 0
-        if gaps:
-            counts.pixels[GAP] += 1
-            valid[pixel] = False
+            value = spectrum[k]
+            odd = np.int32(
+                odd | (required[k] & ~((low < value) & (value < high) & (value != nodata)))
+            )
+            zeros[k] += counted & (value == 0)
+        if not odd:
+            continue
+        lacking = wanted = 0
+        for k in range(len(spectrum)):
+            value = spectrum[k]
+            gap = not abs(value) < rule.ceiling or value == nodata
+            if not gap and not low < value < high and counted:
+                gap = _is_sentinel(spectrum, value, rule.sentinels, met, required[k])
+            gaps[pixel, k] = gap
+            lacking, wanted = lacking + gap * required[k], wanted + required[k]
+        if not counted:
+            continue
+        if lacking == wanted and wanted >= FILL_BANDS:
+            states[pixel] = NO_DATA
+        elif lacking:
+            states[pixel] = FILLED if lacking <= rule.most_gaps else GAP
             for k in range(len(spectrum)):
-                counts.missing[k] += not abs(spectrum[k]) < ceiling or spectrum[k] == nodata
-    for k in range(len(zeros)):
-        counts.zeros[k] = zeros[k]
+                missing[k] += gaps[pixel, k]
+
+
+@kernel_part
+def _flat_state(spectrum: Array, rule: _Rule, pixels: Array) -> int:
+    """Return WITH_DATA, unless the pixel has no values or one that is fill."""
+    equal, level = 0, rule.nodata
+    for k in rule.fill_bands:
+        value = spectrum[k]
+        if abs(value) < rule.ceiling and value != rule.nodata:
+            if equal and value != level:
+                return WITH_DATA
+            equal, level = equal + 1, value
+    if equal and level == 0:
+        pixels[ALL_ZERO] += 1
+    if not equal or (level == 0 and rule.zero_is_nodata):
+        return NO_DATA
+    if equal < rule.fill_count:
+        return WITH_DATA
+    if level == 0:
+        return rule.zero_state
+    if FILL_BELOW < level < 0:
+        pixels[FLAT_NEGATIVE] += 1
+        return BORDER if rule.negative_is_fill else WITH_DATA
+    if level == rule.largest:
+        return rule.largest_state
+    return BORDER if level <= FILL_BELOW else WITH_DATA
+
+
+@kernel_part
+def _is_sentinel(spectrum: Array, value: float, sentinels: Array, met: Array, count: int) -> bool:
+    """It is a measurement after all if the pixel's other values come near it, as in a glint."""
+    for index in range(len(sentinels)):
+        if sentinels[index, 0] <= value <= sentinels[index, 1]:
+            for other in spectrum:
+                inside = sentinels[index, 0] <= other <= sentinels[index, 1]
+                if not inside and NEAR < other / value < 1 / NEAR:
+                    return False
+            met[index] += count
+            return True
+    return False
 
 
 def _physical(stored: StoredBlock, values: Array, valid: Array, bands: Array) -> Array:
@@ -274,13 +397,24 @@ NAMED_BANDS = 5
 
 
 def log_invalid(counts: PixelCounts, used: Array) -> None:
+    if listed := [f"{value:.7g} ({n:,} times)" for value, n in sorted(counts.sentinels.items())]:
+        log.info(
+            "Undeclared no-data, taken as missing: %s. To keep them, set input.nodata=false.",
+            ", ".join(listed),
+        )
+    if counts.pixels[FILLED]:
+        log.info(
+            "Gaps filled from the other bands: {values:,} values in {pixels:,} pixels".format(
+                **counts.repaired
+            )
+        )
     if listed := [f"{count:,} {reason}" for reason, count in counts.invalid.items() if count]:
         log.info("Invalid pixels: %s", ", ".join(listed).replace("_", "-"))
     if (share := counts.pixels[GAP] / max(counts.pixels[WITH_DATA], 1)) > MANY_GAPS:
         gappy = np.intersect1d(np.flatnonzero(counts.missing), used)
         worst = np.sort(gappy[np.argsort(-counts.missing[gappy], kind="stable")[:NAMED_BANDS]])
         log.warning(
-            "%.0f%% of the pixels are lost to gaps in single bands, most of all in %s. "
+            "%.0f%% of the pixels are lost to gaps too many to fill, most of all in %s. "
             "To keep them, leave such bands out with bands.exclude.",
             100 * share, band_numbers(worst),
         )  # fmt: skip

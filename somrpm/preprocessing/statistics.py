@@ -87,7 +87,8 @@ def group_sums(values: Array, groups: Array, count: int) -> Array:
 def sums_of_present(values: Array, groups: Array) -> tuple[Array, Array]:
     """Return the groups that occur, and their sums: a block may have far fewer than there are."""
     occurs = np.bincount(groups) > 0
-    return np.flatnonzero(occurs), group_sums(values, np.cumsum(occurs)[groups] - 1, occurs.sum())
+    present = np.flatnonzero(occurs)
+    return present, group_sums(values, np.cumsum(occurs)[groups] - 1, len(present))
 
 
 @bare_kernel

@@ -15,7 +15,7 @@ from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.memory import MemoryPlan, plan_memory, too_little
 from somrpm.engine.scene import Block, BlockReader, Scene
-from somrpm.preprocessing.masking import PixelCounts
+from somrpm.preprocessing.masking import PixelCounts, log_invalid
 from somrpm.preprocessing.statistics import sample_size
 from somrpm.reduction.classifier import Classifier, Extractor
 from somrpm.reduction.features import RADIUS, Projection, mirrored, smooth
@@ -152,4 +152,5 @@ def classify_scene(classifier: Classifier, dataset: Dataset) -> tuple[Array, Arr
     )
     sizes = map_classes(classifier, dataset, reader, class_map, counts)
     check_gaps(reader, scene, counts, dataset.config)
+    log_invalid(counts, reader.match.bands)
     return class_map, sizes

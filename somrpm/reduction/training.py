@@ -14,6 +14,7 @@ from somrpm.config.text import changed
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.scene import Block, BlockReader, Scene
 from somrpm.errors import InputError
+from somrpm.preprocessing.masking import log_invalid
 from somrpm.preprocessing.noise import side_by_side, usable_rows
 from somrpm.preprocessing.statistics import Reservoir, ReservoirKeys, sample_size
 from somrpm.reduction.classifier import (
@@ -88,6 +89,7 @@ class TrainingSet:
 
 def read_training_set(dataset: Dataset, labels: Labels | None, allocate: Allocate) -> TrainingSet:
     config, cleaned = dataset.config, clean_dataset(dataset)
+    log_invalid(cleaned.counts, cleaned.reader.match.bands)
     load_libraries(config.reduction.method)
     reader, bands = cleaned.reader, cleaned.sample.shape[1]
     needs_differences = config.reduction.smooth or "mnf" in config.reduction.method

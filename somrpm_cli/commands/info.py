@@ -93,7 +93,7 @@ def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> F
     from somrpm.engine.dataset import Backend
     from somrpm.engine.memory import MemoryPlan
     from somrpm.engine.scene import open_scenes
-    from somrpm.preprocessing.masking import valid_pixels
+    from somrpm.preprocessing.masking import log_invalid
 
     facts: Facts = {}
     (scene,) = open_scenes([path], job.config.input)
@@ -106,6 +106,7 @@ def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> F
         )
     with Backend(job.resources).dataset([scene], job.config, plan) as dataset:
         found = inspect_cubes(dataset, scene.bands, job.config.seed)
+    log_invalid(found.counts, found.bands.used)
     if stats:
         moments = found.moments
         facts = {
@@ -117,8 +118,8 @@ def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> F
             "max": float(moments.high.max()),
         }
     if pixel:
-        stored = scene.stored(z, slice(row, row + 1))
-        line = valid_pixels(stored, found.bands.used, found.zero_is_fill, found.negative_is_fill)
+        rules = found.bands.used, found.zero_is_fill, found.negative_is_fill
+        line = scene.read(z, slice(row, row + 1), *rules)
         valid = line.valid[0]
         facts["spectrum"] = line.values[valid[:col].sum()].tolist() if valid[col] else None
     return facts
