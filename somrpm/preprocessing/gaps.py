@@ -101,7 +101,7 @@ def _fill(
 
         # The sample may lack this pixel's material. If its neighboring bands predict each other
         # clearly better than the fit does, as in an optical spectrum, gaps are interpolated.
-        misfit = rough = last = second_last = 0.0
+        misfit = size = rough = last = second_last = 0.0
         present = 0
         for k in range(bands):
             total = 0.0
@@ -110,12 +110,13 @@ def _fill(
             fitted[k], apart[k] = total * spread[k], spectrum[k] - mean[k]
             if not np.isnan(spectrum[k]):
                 misfit += (apart[k] - fitted[k]) ** 2
+                size += apart[k] ** 2
                 if present:  # a band at either end has one neighbor
                     guess = (second_last + apart[k]) / 2 if present > 1 else apart[k]
                     rough += (last - guess) ** 2
                 last, second_last, present = apart[k], last, present + 1
         rough += (last - second_last) ** 2
-        smooth = present >= LEAST_SMOOTH and CLEARLY * rough < misfit
+        smooth = present >= LEAST_SMOOTH and CLEARLY * rough < min(misfit, size)
         before = -1
         for after in range(bands + 1):
             if after < bands and np.isnan(spectrum[after]):

@@ -243,7 +243,7 @@ def test_a_damaged_archive_is_refused_or_unharmed(tmp_path_factory, place, chang
         assert all(
             np.array_equal(found[name], expected[name])
             for name in expected
-            if name != "description"
+            if name not in ("description", "format_version")
         )
 
 

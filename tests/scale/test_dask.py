@@ -306,3 +306,17 @@ def test_a_worker_with_another_processor(somrpm, sample, model, empty_cluster, t
     for name, options in {"alone": [], "spread": ["--scheduler", empty_cluster.address]}.items():
         assert somrpm("apply", model, sample, "-o", tmp_path / name, *options).exit_code == 0
     assert (tmp_path / "alone/bmu.tif").read_bytes() == (tmp_path / "spread/bmu.tif").read_bytes()
+
+
+def test_workers_repair_bad_values_alike(somrpm, cluster, tmp_path):
+    random = np.random.default_rng(0)
+    cube = (random.random((120, 100, 3)) @ random.random((3, 200))).astype(np.float32)
+    cube[random.random(cube.shape) < 0.01], cube[:, 7, 3] = np.nan, -9999
+    np.save(tmp_path / "cube.npy", cube)
+    for name, options in (("alone", []), ("shared", ["--scheduler", cluster.address])):
+        result = somrpm(
+            "run", tmp_path / "cube.npy", "-o", tmp_path / name, *SMALL, *BARE, *options
+        )
+        assert result.exit_code == 0 and "-9999 (120 times)" in result.stderr, result.stderr
+    for name in PICTURES:
+        assert (tmp_path / "alone" / name).read_bytes() == (tmp_path / "shared" / name).read_bytes()
