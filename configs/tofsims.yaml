@@ -1,3 +1,4 @@
-# Count data, such as ToF-SIMS peak images. The root evens out Poisson noise, and keeps zeros.
-# With few counts a pixel, add input.bin; to hide topography, use [tic, sqrt].
-preprocess: [sqrt]
+# Counts, such as ToF-SIMS peak images, also where they were scaled or are too many to look like counts.
+# To hide topography, add --set denoise.brightness=ignore.
+denoise:
+  noise: counts

@@ -48,7 +48,7 @@ def open_for(preparation: Preparation, cube: CubeLike, config: Config, **options
 
 @stage("read")
 def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Array]:
-    """Return how to read the dataset's one scene, and a few of its pixels in physical units."""
+    """Return how to read the dataset's one scene, and a few pixels for `Preparation.pixels`."""
     scene, config = dataset.scene, dataset.config
     bands = (
         inspect_cubes(dataset, scene.bands, config.seed).bands
@@ -71,7 +71,7 @@ def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Arra
     far = preparation.spikes.distances(sample) > preparation.spikes.radius
     if far.mean() > MOST_SPIKES:  # then the whole cube is brighter
         reader = _changed(reader, spikes=SpikeRule.fit(sample))
-    return reader, sample
+    return reader.averaging(), preparation.without_neighbors(sample)
 
 
 def _changed(reader: BlockReader, **changes: Any) -> BlockReader:

@@ -9,7 +9,8 @@ import numpy as np
 
 from somrpm._runtime.progress import stage
 from somrpm._typing import Array
-from somrpm.config.schema import Config, InputConfig
+from somrpm.config.schema import DENOISING_STEPS, Config, InputConfig
+from somrpm.denoising import fit_denoiser
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.scene import Block, BlockReader, Scene, same_axis
 from somrpm.errors import ConfigError, InputError
@@ -155,8 +156,9 @@ BIN_ROUNDING = 64 * np.finfo(float).eps  # the mean of equal values may be off i
 class Cleaned:
     reader: BlockReader
     valid_pixels: int
-    sample: Array  # seeded training pixels, in physical units
+    sample: Array  # seeded training pixels, as `Preparation.pixels` takes them
     counts: PixelCounts
+    spectra: Array  # a few pixels in physical units
 
 
 def calibrations(config: InputConfig) -> tuple[str, ...]:
@@ -197,19 +199,33 @@ def choose_bands(dataset: Dataset) -> Cleaned:
 def clean_dataset(dataset: Dataset, max_pixels: int | None = None) -> Cleaned:
     """Choose the bands, and fit the preprocessing steps, with a pass for each that needs one."""
     chosen = choose_bands(dataset)
-    reader = chosen.reader
+    reader, sample = chosen.reader, chosen.sample
     if max_pixels is not None and max_pixels < chosen.valid_pixels:
         reader = replace(reader, quotas=_quotas(dataset, reader, max_pixels))
     for name in dataset.config.preprocess:
+        if name in DENOISING_STEPS:
+            reader, sample = _with_denoiser(dataset, reader, sample, auto=name == "auto")
+            continue
         step = Step(name)
         if name in FITTED_STEPS:
             parts = dataset.map(partial(_moments, reader), f"Fitting {name}")
             step = Step.fit(name, reduce(add, (part for _, part in parts)))
         preparation = replace(reader.preparation, steps=(*reader.preparation.steps, step))
         reader = replace(reader, preparation=preparation)
-    return replace(
-        chosen, reader=replace(reader, preparation=reader.preparation.pivoted(chosen.sample))
-    )
+    reader = replace(reader, preparation=reader.preparation.pivoted(sample))
+    return replace(chosen, reader=reader, sample=sample)
+
+
+def _with_denoiser(
+    dataset: Dataset, reader: BlockReader, sample: Array, auto: bool
+) -> tuple[BlockReader, Array]:
+    """Return a reader that denoises after the steps so far, and a sample of what it reads."""
+    preparation = replace(reader.preparation, steps=(), earlier_steps=reader.preparation.steps)
+    read = replace(reader, preparation=preparation).to_denoise
+    sample = preparation.before_denoising(sample)
+    denoiser, averager, sample = fit_denoiser(dataset, read, sample, preparation.bands, auto)
+    preparation = replace(preparation, denoiser=denoiser)
+    return replace(reader, preparation=preparation, averager=averager), sample
 
 
 def _common_bands(dataset: Dataset, config: Config) -> BandChoice:
@@ -248,7 +264,7 @@ def _with_bands(found: CubeStatistics, bands: BandChoice, config: Config) -> Cle
         negative_is_fill=found.negative_is_fill,
     )  # fmt: skip
     reader = BlockReader(preparation, BandMatch(bands.used), seed=config.seed)
-    return Cleaned(reader, found.moments.count, sample, found.counts)
+    return Cleaned(reader, found.moments.count, sample, found.counts, thinned(sample, 256).copy())
 
 
 def _warn_of_flat_pixels(sample: Array, config: InputConfig) -> None:

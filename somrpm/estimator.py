@@ -42,8 +42,8 @@ class SOMRPM:
 
     Parameters
     ----------
-    size, epochs, topology, training, neighborhood, sigma_max, sigma_min, sigma_decay, lr_max, \
-lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
+    size, epochs, topology, training, neighborhood, sigma_max, sigma_min, sigma_decay, rare, \
+lr_max, lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
         The `som.*` settings. None takes the value from `config`, or else the default.
     seed : int, optional
         The seed of every random choice, likewise.
@@ -61,8 +61,9 @@ lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
 
     Attributes
     ----------
-    weights_ : array of shape (neurons, used bands)
-        In preprocessed units. Neuron ``row * size + col`` is at that place on the grid.
+    weights_ : array of shape (neurons, features)
+        In preprocessed units: the features of `auto`, or else the used bands.
+        Neuron ``row * size + col`` is at that place on the grid.
     hits_ : array of shape (neurons,)
         How many training pixels have each neuron as their BMU.
     colors_ : uint8 array of shape (neurons, 3)
@@ -81,8 +82,8 @@ lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
     >>> import numpy as np, somrpm
     >>> cube = np.random.default_rng(0).random((20, 30, 8))
     >>> model = somrpm.SOMRPM(size=4, epochs=5).fit(cube)
-    >>> model.weights_.shape, model.predict(cube).shape
-    ((16, 8), (20, 30))
+    >>> model.colors_.shape, model.predict(cube).shape
+    ((16, 3), (20, 30))
     """
 
     size: int | None = None
@@ -93,6 +94,7 @@ lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
     sigma_max: float | None = None
     sigma_min: float | None = None
     sigma_decay: str | None = None
+    rare: float | None = None
     lr_max: float | None = None
     lr_min: float | None = None
     lr_decay: str | None = None

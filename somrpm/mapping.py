@@ -13,6 +13,7 @@ from somrpm.adapting import adapt, check_gaps
 from somrpm.color import Palette
 from somrpm.color.scores import Scores, score_picture
 from somrpm.color.shading import Shading, fit_shading
+from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.scene import Block, BlockReader, Scene
 from somrpm.model import Model
@@ -57,6 +58,7 @@ class MapStatistics:
 
     hits: Array
     sums: Array  # of each neuron's pixels, as the SOM sees them; zeros except in training
+    measured: Array  # the sums of their spectra, in physical units; zeros unless asked for
     counts: PixelCounts
     largest: LargestDistances
     quality: Quality = field(default_factory=Quality)
@@ -91,7 +93,6 @@ class RenderedBlock(NamedTuple):
     valid: Array
     layers: dict[str, Array]  # of the valid pixels
     sample: tuple[Array, Array, Array]  # keys for the reservoir, pixels, and places in the block
-    neuron_sums: tuple[Array, Array] | None  # the neurons that were hit, and their pixels' sums
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,6 @@ class BlockRenderer:
     centers: Array  # of the shading, in the coordinates of `Preparation.pixels`
     shading: Shading | None
     false_color_bands: Array
-    wants_spectra: bool
 
     def render(
         self, block: Block, found: ValidPixels, spikes: Array, pixels: Array, bmus: Bmus
@@ -115,30 +115,23 @@ class BlockRenderer:
         drawn, keys = self.reservoir_keys.draw(block.number, len(pixels))
         drawn, keys = drawn[~spikes[drawn]], keys[~spikes[drawn]]
         sample = keys, pixels[drawn], np.flatnonzero(found.valid)[drawn]
-        sums = None
-        if self.wants_spectra:
-            sums = sums_of_present(without(found.values, spikes), without(bmus.bmu, spikes))
-        return RenderedBlock(found.valid, layers, sample, sums)
+        return RenderedBlock(found.valid, layers, sample)
 
 
 class Renderer:
     """Gathers the per-pixel results of a dataset's one scene, block by block."""
 
     def __init__(
-        self, dataset: Dataset, preparation: Preparation, weights: Array, shading: Shading | None,
-        allocate: Allocate,
+        self, dataset: Dataset, preparation: Preparation, weights: Array, spectra: Array,
+        shading: Shading | None, allocate: Allocate,
     ) -> None:  # fmt: skip
-        self._scene, self._sums, output = (
-            dataset.scene,
-            np.zeros(weights.shape),
-            dataset.config.output,
-        )
+        """The false colors are the bands that vary most among `spectra`."""
+        self._scene, output = dataset.scene, dataset.config.output
         self._sample = Reservoir(sample_size(weights.shape[1]), dataset.config.seed)
-        shown = _false_color_bands(preparation, weights) if output.report else np.empty(0, int)
+        shown = _false_color_bands(preparation, spectra) if output.report else np.empty(0, int)
         self.blocks = BlockRenderer(
-            self._sample.reservoir_keys, weights - preparation.origin, shading, shown,
-            output.report or output.neurons,
-        )  # fmt: skip
+            self._sample.reservoir_keys, weights - preparation.origin, shading, shown
+        )
         optional = {"shaded": shading is not None, "false_color": output.report}
         self._layers = {
             name: allocate(self._scene.shape + layer.channels, layer.dtype)
@@ -149,7 +142,9 @@ class Renderer:
     @staticmethod
     def of(model: Model, dataset: Dataset, shade: bool, allocate: Allocate) -> Renderer:
         shading = fit_shading(model.som.means, model.palettes[0]) if shade else None
-        return Renderer(dataset, model.preparation, model.som.means, shading, allocate)
+        som = model.som
+        spectra = som.means if som.spectra is None else som.spectra
+        return Renderer(dataset, model.preparation, som.means, spectra, shading, allocate)
 
     def add(self, block: Block, rendered: RenderedBlock) -> None:
         for name, values in rendered.layers.items():
@@ -162,12 +157,10 @@ class Renderer:
         _, rows, cols = self._scene.shape
         keys, pixels, places = rendered.sample
         self._sample.add(keys, pixels, places + (block.z * rows + block.rows.start) * cols)
-        if rendered.neuron_sums is not None:
-            self._sums[rendered.neuron_sums[0]] += rendered.neuron_sums[1]
 
     def finished(self, statistics: MapStatistics) -> MappedScene:
         layers, hits = self._layers, statistics.hits
-        spectra = self._sums / np.where(hits > 0, hits, np.nan)[:, None]
+        spectra = statistics.measured / np.where(hits > 0, hits, np.nan)[:, None]
         return MappedScene(
             self._scene.cube.path.name, self._scene.georeference, layers["bmu"], layers["distance"],
             layers.get("shaded"), layers.get("false_color"), self.blocks.false_color_bands,
@@ -190,7 +183,8 @@ class _MappedBlock(NamedTuple):
     valid: int
     quality: Quality
     counts: PixelCounts
-    sums: tuple[Array, Array] | None
+    sums: tuple[Array, Array] | None  # the neurons that were hit, and their pixels' sums
+    measured: tuple[Array, Array] | None
     rendered: RenderedBlock | None
 
 
@@ -200,12 +194,14 @@ class Mapper:
     grid: Grid
     search: BmuSearch
     training: bool = False  # then it also sums each neuron's pixels
+    measuring: bool = False  # then it also sums their measured spectra
 
     def map(self, dataset: Dataset, renderer: Renderer | None = None) -> MapStatistics:
-        shape = self.grid.neurons, len(self.reader.preparation.bands.used)
+        neurons, preparation = self.grid.neurons, self.reader.preparation
         totals = MapStatistics(
-            np.zeros(shape[0], np.int64),
-            np.zeros(shape),
+            np.zeros(neurons, np.int64),
+            np.zeros((neurons, preparation.dimensions)),
+            np.zeros((neurons, len(preparation.bands.used))),
             PixelCounts.empty(dataset.scenes[0].cube.bands),
             LargestDistances(sum(scene.pixels for scene in dataset.scenes)),
         )
@@ -216,8 +212,9 @@ class Mapper:
             totals.quality.add(mapped.quality)
             totals.counts.add(mapped.counts)
             totals.valid += mapped.valid
-            if mapped.sums is not None:
-                totals.sums[mapped.sums[0]] += mapped.sums[1]
+            for total, part in ((totals.sums, mapped.sums), (totals.measured, mapped.measured)):
+                if part is not None:
+                    total[part[0]] += part[1]
             if renderer and mapped.rendered:
                 renderer.add(block, mapped.rendered)
         return totals
@@ -230,15 +227,21 @@ class Mapper:
     def _map_block(
         self, renderer: BlockRenderer | None, scene: Scene, block: Block
     ) -> _MappedBlock:
-        found, spikes = self.reader.read(scene, block)
-        pixels = self.reader.preparation.pixels(found.values)
+        found, spikes, pixels = self.reader.pixels(scene, block)
         with stage("render" if self.training else "som"):
             bmus = self.search.find(pixels)
             usual = Bmus(*(without(part, spikes) for part in bmus))
             rendered = renderer.render(block, found, spikes, pixels, bmus) if renderer else None
         sums = sums_of_present(without(pixels, spikes), usual.bmu) if self.training else None
+        measured = None
+        if self.measuring:
+            measured = sums_of_present(without(found.values, spikes), usual.bmu)
         quality = Quality.of(usual, self.grid)
-        return _MappedBlock(usual, len(pixels), quality, found.counts, sums, rendered)
+        return _MappedBlock(usual, len(pixels), quality, found.counts, sums, measured, rendered)
+
+
+def shows_spectra(config: Config) -> bool:
+    return config.output.report or config.output.neurons
 
 
 @stage("read")
@@ -248,7 +251,7 @@ def map_scene(model: Model, dataset: Dataset) -> MappedScene:
     reader, sample = adapt(preparation, dataset)
     weights = model.som.weights - preparation.origin
     search = dataset.backend.bmu_search(weights, preparation.pixels(sample), scene.pixels)
-    mapper = Mapper(reader, model.som.grid, search)
+    mapper = Mapper(reader, model.som.grid, search, measuring=shows_spectra(config))
     renderer = Renderer.of(model, dataset, config.color.shading, dataset.allocator())
     statistics = mapper.map(dataset, renderer)
     check_gaps(reader, scene, statistics.counts, config)

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from somrpm._typing import Array
-from somrpm.color import Palette
+from somrpm.color import Evidence, Palette
 from somrpm.config.schema import Config
 from somrpm.errors import InputError
 from somrpm.io.archive import Archive, open_archive, write_archive
@@ -26,7 +26,7 @@ from somrpm.preprocessing.preparation import (
 from somrpm.rpm.layout import Layout
 from somrpm.som.grid import Grid
 
-MODEL_SECTIONS = ("seed", "bands", "preprocess", "savgol", "som", "rpm", "color")
+MODEL_SECTIONS = ("seed", "bands", "preprocess", "denoise", "savgol", "som", "rpm", "color")
 
 
 def model_config(config: Config) -> Config:
@@ -38,7 +38,7 @@ def model_config(config: Config) -> Config:
 @dataclass(frozen=True)
 class TrainedSom:
     grid: Grid
-    weights: Array  # (neurons, used bands) float64, in preprocessed units
+    weights: Array  # (neurons, used bands or features) float64, in preprocessed units
     hits: Array  # training pixels of each neuron
     means: Array  # of those pixels, so not blurred by smoothing; the weights if there are none
     quantization_error: float
@@ -46,6 +46,17 @@ class TrainedSom:
     quantization_curve: Array  # after each epoch, on a fixed sample
     topographic_curve: Array
     novel_distance: float  # 99.9% of the training pixels lay no further from their neuron
+    spectra: Array | None = None  # where the weights are features: each neuron's measured mean
+
+    @property
+    def planes(self) -> Array:
+        """Return (neurons, used bands), for component planes."""
+        return self.weights if self.spectra is None else self.spectra
+
+
+def evidence(preparation: Preparation, som: TrainedSom) -> Evidence:
+    features = preparation.features
+    return Evidence(features.noise, som.means[:, 0]) if features else Evidence()
 
 
 @dataclass(frozen=True)
@@ -89,6 +100,8 @@ def write_model(path: Path, model: Model) -> None:
         "palettes_rgb": np.stack([palette.rgb for palette in model.palettes]),
         "palettes_lab": np.stack([palette.lab for palette in model.palettes]),
     }
+    if som.spectra is not None:
+        arrays["spectra"] = som.spectra
     for index, layout in enumerate(model.layouts):
         arrays |= {
             f"flat_energy_{index}": layout.flat_energy,
@@ -103,9 +116,12 @@ def read_model(path: Path) -> Model:
             raise InputError(f"{path} holds a {archive.kind}, not a SOM. Train one first.")
         text = archive.description(_Description)
         config = msgspec.convert(text.config, Config)
+        if "rare" not in text.config.get("som", {}):  # format version 1 moved no neurons
+            config = replace(config, som=replace(config.som, rare=0))
         preparation = unpack_preparation(text.preparation, archive)
         grid = Grid.of(config.som)
-        shape = grid.neurons, len(preparation.bands.used)
+        shape = grid.neurons, preparation.dimensions
+        in_bands = grid.neurons, len(preparation.bands.used)
         som = TrainedSom(
             grid,
             np.ascontiguousarray(archive.array("weights", shape), float),
@@ -116,6 +132,7 @@ def read_model(path: Path) -> Model:
             archive.array("quantization_curve", (config.som.epochs,)),
             archive.array("topographic_curve", (config.som.epochs,)),
             text.novel_distance,
+            archive.array("spectra", in_bands) if preparation.features else None,
         )
         layouts = _layouts(archive, config.rpm.rigidities, grid.neurons)
         palettes = _palettes(archive, text.palettes, grid.neurons)

@@ -1,6 +1,7 @@
 """From cleaned cubes to a model: train the SOM, lay its neurons out, and color them."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,11 +19,12 @@ from somrpm.cleaning import Cleaned
 from somrpm.color.palette import fit_palettes
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
-from somrpm.engine.scene import BlockReader
+from somrpm.engine.scene import Block, BlockReader, Scene
 from somrpm.errors import ConfigError, InputError
-from somrpm.mapping import MappedScene, Mapper, MapStatistics, Renderer
-from somrpm.model import Model, TrainedSom, model_config
+from somrpm.mapping import MappedScene, Mapper, MapStatistics, Renderer, shows_spectra
+from somrpm.model import Model, TrainedSom, evidence, model_config
 from somrpm.preprocessing.preparation import LARGEST, Preparation
+from somrpm.preprocessing.statistics import SCORED_PAIRS, Extremes, sample_size, thinned
 from somrpm.rpm.distances import check_metric
 from somrpm.rpm.layout import Layout, lay_out
 from somrpm.som.batch import train_batch
@@ -30,10 +32,15 @@ from somrpm.som.grid import Grid
 from somrpm.som.init import initial_weights
 from somrpm.som.online import IndexedPixels, train_online
 from somrpm.som.quality import Curves
+from somrpm.som.rare import move_to_rare
+from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.codebook import MOST_TERMS
 from somrpm.som.search.planner import Planner
 
 log = logging.getLogger(__name__)
+
+WORST_PIXELS = 1024
+EVEN_DELTA_E = 10
 
 
 @dataclass(frozen=True)
@@ -91,13 +98,18 @@ def train_som(
     with stage("read"):
         sample = preparation.pixels(cleaned.sample)
         progress = _run_epochs(dataset, cleaned.reader, sample, checkpoint)
-    weights = progress.weights + preparation.origin
+    weights = _with_rare(dataset, cleaned, sample, progress.weights) + preparation.origin
+    in_bands = preparation.features is None
     with stage("render"):
         search = dataset.backend.bmu_search(
             weights - preparation.origin, sample, cleaned.valid_pixels
         )
-        mapper = Mapper(cleaned.reader, grid, search, training=True)
-        renderer = Renderer(dataset, preparation, weights, None, allocate) if allocate else None
+        mapper = Mapper(
+            cleaned.reader, grid, search, True, not in_bands or shows_spectra(dataset.config)
+        )
+        renderer, spectra = None, weights if in_bands else cleaned.spectra
+        if allocate:
+            renderer = Renderer(dataset, preparation, weights, spectra, None, allocate)
         statistics = mapper.map(dataset, renderer)
     mapper.log_left_out(statistics)
     quality, hits, errors = statistics.quality, statistics.hits[:, None], progress.errors.T.copy()
@@ -106,8 +118,47 @@ def train_som(
         grid, weights, statistics.hits, np.where(hits > 0, means, weights),
         quality.quantization_error, quality.topographic_error, errors[0], errors[1],
         statistics.largest.novel_distance(quality.pixels),
+        None if in_bands else _measured_spectra(weights, statistics),
     )  # fmt: skip
     return Trained(som, mapper, statistics, renderer)
+
+
+def _measured_spectra(weights: Array, statistics: MapStatistics) -> Array:
+    """A neuron without pixels takes the spectrum of the nearest one that has some."""
+    occupied = np.flatnonzero(statistics.hits)
+    sources, known = np.arange(len(weights)), weights[occupied]
+    for neuron in np.flatnonzero(statistics.hits == 0):
+        sources[neuron] = occupied[((known - weights[neuron]) ** 2).sum(axis=1).argmin()]
+    return statistics.measured[sources] / statistics.hits[sources, None]
+
+
+@stage("som")
+def _with_rare(dataset: Dataset, cleaned: Cleaned, sample: Array, weights: Array) -> Array:
+    """Make a pass for the pixels that fit their neurons worst, and move some neurons there."""
+    if not (most := math.ceil(dataset.config.som.rare * len(weights))):
+        return weights
+    search = dataset.backend.bmu_search(weights, sample, cleaned.valid_pixels)
+    usual = float(np.quantile(search.find(thinned(sample, 8192)).distance, 0.99))
+    size = min(WORST_PIXELS, sample_size(weights.shape[1]))
+    hits, worst = np.zeros(len(weights), np.int64), Extremes(size)
+    work = partial(_worst_fitted, cleaned.reader, search, usual, size)
+    for _, (bmu, distances, pixels) in dataset.map(work, "Seeking rare pixels"):
+        hits += np.bincount(bmu, minlength=len(hits))
+        worst.add(distances, pixels)
+    if not len(worst.scores):
+        return weights
+    own = search.find(weights.astype(np.float32))
+    partners = np.where(own.bmu == np.arange(len(weights)), own.second, own.bmu)
+    return move_to_rare(weights, hits, partners, worst.rows, worst.scores, usual, most)
+
+
+def _worst_fitted(
+    reader: BlockReader, search: BmuSearch, usual: float, size: int, scene: Scene, block: Block
+) -> tuple[Array, Array, Array]:
+    pixels, worst = reader.preparation.pixels(reader.training_values(scene, block)), Extremes(size)
+    bmus = search.find(pixels)
+    worst.add(bmus.distance[bmus.distance > usual], pixels[bmus.distance > usual])
+    return bmus.bmu, worst.scores, worst.rows
 
 
 @stage("rpm")
@@ -121,7 +172,19 @@ def lay_out_som(som: TrainedSom, config: Config) -> tuple[Layout, ...]:
 def color_som(
     preparation: Preparation, som: TrainedSom, layouts: tuple[Layout, ...], config: Config
 ) -> Model:
-    palettes = fit_palettes(som.means, som.hits, layouts, config)
+    palettes = fit_palettes(som.means, som.hits, layouts, config, evidence(preparation, som))
+    first, second = np.random.default_rng(0).choice(
+        len(som.hits), (2, SCORED_PAIRS), p=som.hits / som.hits.sum()
+    )
+    contrast = np.linalg.norm(palettes[0].lab[first] - palettes[0].lab[second], axis=1).mean()
+    if contrast < EVEN_DELTA_E and (
+        not preparation.denoiser or preparation.denoiser.choices.signal
+    ):
+        log.warning(
+            "The picture is nearly even (mean deltaE %.0f): most pixels differ little, beside the "
+            "noise or a few extreme ones. If those are faults, set input.nodata or a mask.",
+            contrast,
+        )
     return Model(model_config(config), preparation, som, layouts, palettes)
 
 
@@ -152,7 +215,8 @@ def _run_epochs(
         weights, done = start.weights, len(start.errors)
         curves = Curves(measured, start.errors)
         size = f"{grid.size} x {grid.size}"
-        log.info("Training %s neurons on %s pixels of %d bands", size, f"{count:,}", shape[1])
+        unit = "features" if reader.preparation.features else "bands"
+        log.info("Training %s neurons on %s pixels of %d %s", size, f"{count:,}", shape[1], unit)
         if config.training == "online":
             epochs = train_online(cast(IndexedPixels, pixels), weights, config, seed, done)
         else:
@@ -182,7 +246,8 @@ def _given_weights(path: Path, grid: Grid, shape: tuple[int, int]) -> Array:
     ):
         raise InputError(
             f"som.init_weights: {path} holds {given.dtype} of shape {given.shape}, but this "
-            f"map needs numbers of shape {shape}: neurons x the bands left after cleaning."
+            f"map needs numbers of shape {shape}: neurons x the bands left after cleaning, or "
+            "x the features of `auto`. To give bands, set preprocess=[]."
         )
     weights = np.array(given, np.float64, order="C").reshape(shape)
     if not (np.abs(weights) < LARGEST).all():

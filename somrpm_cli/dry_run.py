@@ -8,11 +8,14 @@ import numpy as np
 
 from somrpm.adapting import adapt, open_for
 from somrpm.cleaning import choose_bands
+from somrpm.config.schema import DENOISING_STEPS
 from somrpm.engine.dataset import Backend, Dataset
 from somrpm.engine.memory import MIB, MemoryPlan
 from somrpm.engine.scene import Scene, open_scenes
 from somrpm.mapping import LAYERS
 from somrpm.model import Model
+from somrpm.preprocessing.directions import MOST_DIRECTIONS
+from somrpm.preprocessing.rare import MOST_RARE
 from somrpm.reduction.classifier import Classifier
 from somrpm.reduction.mapping import plan_features
 from somrpm.som.search.epochs import projection_bytes
@@ -32,9 +35,12 @@ def plan_training(job: Job, cubes: Sequence[Path], pictures: bool) -> Facts:
     pixels = min(chosen.valid_pixels, config.som.max_pixels or chosen.valid_pixels)
     sample = chosen.sample.astype(np.float32)
     held = choose_storage(sample).of(sample).nbytes / len(sample) * pixels
-    if {"snv", "savgol"} & set(config.preprocess):  # these leave no zeros
-        held = 4 * sample.shape[1] * pixels
-    held += projection_bytes(held, pixels, sample.shape[1])
+    width = sample.shape[1]
+    if "auto" in config.preprocess:  # at most; the cube decides how many features there are
+        width = min(width, MOST_DIRECTIONS) + MOST_RARE + 2
+    if {"snv", "savgol", *DENOISING_STEPS} & set(config.preprocess):  # these leave no zeros
+        held = 4 * width * pixels
+    held += projection_bytes(held, pixels, width)
     held = max(held, PICTURE_BYTES * dataset.scenes[0].pixels * pictures)
     return {
         "valid_pixels": chosen.valid_pixels,

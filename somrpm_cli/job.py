@@ -18,7 +18,7 @@ from somrpm import __version__
 from somrpm._runtime.files import read_text
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.progress import stage, start_stopwatch
-from somrpm.config.schema import APPLYING, Config, ReductionConfig
+from somrpm.config.schema import APPLYING, DENOISING_STEPS, Config, ReductionConfig
 from somrpm.config.text import (
     Changes,
     changed,
@@ -56,7 +56,16 @@ def _keys(section: str, names: str) -> tuple[str, ...]:
 SOM = ("som.", "rpm.", "color.")
 SOM_OUTPUTS = _keys("output", "similarity bmu distance neurons figures")
 SCORING = _keys("reduction", "test_label_field train_fraction split repeats block_size neighbors")
-ALL_BUT_INPUT = ("seed", "bands.", "preprocess", "savgol.", *SOM, "output.", "reduction.")
+ALL_BUT_INPUT = (
+    "seed",
+    "bands.",
+    "preprocess",
+    "denoise.",
+    "savgol.",
+    *SOM,
+    "output.",
+    "reduction.",
+)
 SCOPES = {
     "config": Scope(()),
     "info": Scope(ALL_BUT_INPUT),
@@ -161,11 +170,19 @@ class Invocation:
     def config(self) -> Config:
         config = self.config_with(())
         self.warn_of_unused(SCOPES[_command_name()])
+        if _command_name() != "info" and set(config.preprocess).isdisjoint(DENOISING_STEPS):
+            self.warn_of_unused(Scope(("denoise.",)))
         return config
 
     def config_with(self, assignments: Sequence[str]) -> Config:
         """These assignments win over --set, as that wins over the file."""
-        return changed(Config(), self._in_file | self._assigned | changes_in_options(assignments))
+        changes = self._in_file | self._assigned | changes_in_options(assignments)
+        if _command_name() not in ("reduce", "classify"):
+            return changed(Config(), changes)
+        # These filter only when asked, and make their own features from spectra.
+        config = changed(Config(preprocess=()), changes)
+        steps = ["denoise" if name == "auto" else name for name in config.preprocess]
+        return changed(config, {"preprocess": steps})
 
     def config_over(self, stored: Config, scope: Scope) -> Config:
         """Change a model's or a run's configuration, as far as this command can.

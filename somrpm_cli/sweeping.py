@@ -130,7 +130,7 @@ def _training_key(job: Job) -> Hashable:
 
 def _cleaning_key(job: Job) -> Hashable:
     config = job.config
-    steps = config.preprocess, config.savgol
+    steps = config.preprocess, config.denoise, config.savgol
     return config.seed, repr(config.input), config.bands, steps, config.som.max_pixels
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.color import Palette
-from somrpm.color.solid import solid_palette
+from somrpm.color import Evidence, Palette
+from somrpm.color.solid import mended_palette, solid_palette
 from somrpm.color.space import to_bytes, to_lab, to_srgb
 from somrpm.config.schema import Config, PaletteName
 from somrpm.rpm.layout import Layout, ring_points
@@ -25,21 +25,29 @@ def rgb_palette(layout: Layout) -> Palette:
 
 
 RING_PALETTES = {"torus": torus_palette, "rgb": rgb_palette}
+FROM_RING = ("mended", *RING_PALETTES)  # these differ from one rigidity to the next
+MENDED_EXPONENT = 0.6
 
 
 def fit_palette(
-    name: PaletteName, weights: Array, hits: Array, layout: Layout, config: Config
-) -> Palette:
+    name: PaletteName, weights: Array, hits: Array, layout: Layout, config: Config,
+    evidence: Evidence = Evidence(),  # noqa: B008  (it is immutable)
+) -> Palette:  # fmt: skip
     if name in RING_PALETTES:
         return RING_PALETTES[name](layout)
-    return solid_palette(name, weights, hits, config.rpm.metric, config.color.exponent)
+    metric, exponent = config.rpm.metric, config.color.exponent
+    if name == "mended":
+        ring = torus_palette(layout)
+        return mended_palette(ring, weights, hits, metric, exponent or MENDED_EXPONENT, evidence)
+    return solid_palette(name, weights, hits, metric, exponent or 1.0, evidence)
 
 
 def fit_palettes(
-    weights: Array, hits: Array, layouts: tuple[Layout, ...], config: Config
+    weights: Array, hits: Array, layouts: tuple[Layout, ...], config: Config, evidence: Evidence
 ) -> tuple[Palette, ...]:
     """Return one palette for each layout, after the main one if that does not use the ring."""
     name = config.color.palette
-    if name in RING_PALETTES:
-        return tuple(map(RING_PALETTES[name], layouts))
-    return fit_palette(name, weights, hits, layouts[0], config), *map(torus_palette, layouts)
+    if name in FROM_RING:
+        return tuple(fit_palette(name, weights, hits, each, config, evidence) for each in layouts)
+    main = fit_palette(name, weights, hits, layouts[0], config, evidence)
+    return main, *map(torus_palette, layouts)

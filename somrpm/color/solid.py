@@ -5,7 +5,8 @@ They minimize a stress. A neuron's free variables are three angles, and its line
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from somrpm._runtime.jit import summing_kernel
 from somrpm._runtime.simd import vector_exp, vector_log
 from somrpm._typing import Array
-from somrpm.color import Palette
+from somrpm.color import Evidence, Palette
 from somrpm.color.lbfgs import minimize
 from somrpm.color.shading import fit_shading
 from somrpm.color.space import (
@@ -21,9 +22,11 @@ from somrpm.color.space import (
     TOE_SLOPE,
     TOE_START,
     XYZ_FROM_LINEAR,
+    lab_to_bytes,
     linear_to_srgb,
     to_bytes,
     to_lab,
+    to_linear,
 )
 from somrpm.rpm.distances import drop_repeats, pair_distances
 
@@ -211,35 +214,31 @@ LEAST_SHARE, LEAST_LIMIT = 0.25, 25
 RELIEF = 0.04
 TRIAL_STEPS, FINAL_STEPS = 60, 300
 MOST_FITTED_NEURONS = 576
+NOISE_GATE = 1.5  # distances below this many times the noise shrink
+NOISE_CONTRAST, EVIDENCE_POWER = 6, 2.5  # the mean deltaE of mere noise, and how it grows
+LEAST_CONTRAST = 3
+
+MENDED_CONTRAST, MENDED_NEAR, MENDED_MASS = 52, 15, 0.25
+MENDED_STEPS = (100, 200)  # before and after turning
+RING_CONTRAST = 60
+GAMUT_CENTER = np.array([58, 5, 8])
+BRIGHTER = np.array([0.89, 0, 0.456])  # from dark blue to pale yellow, the gamut's longest way up
 
 
-def solid_palette(name: str, weights: Array, hits: Array, metric: str, exponent: float) -> Palette:
+def solid_palette(
+    name: str, weights: Array, hits: Array, metric: str, exponent: float,
+    evidence: Evidence = Evidence(),  # noqa: B008  (it is immutable)
+) -> Palette:  # fmt: skip
+    """Return the fit from the most promising of the audience's starts."""
     if len(weights) > MOST_FITTED_NEURONS:
-        return _through_landmarks(name, weights, hits, metric, exponent)
+        return _through_landmarks(
+            weights, hits, lambda some, pooled: solid_palette(
+                name, weights[some], pooled, metric, exponent, evidence
+            ),
+        )  # fmt: skip
     audience = AUDIENCES[name]
-    neurons = np.arange(len(weights))
-    distances = pair_distances(weights, metric).between(neurons[:, None], neurons) ** exponent
-    shares = hits / max(1, hits.sum())
-    distances *= audience.contrast / (shares @ distances @ shares or distances.mean() or 1)
-    srgb = _fit_colors(distances, hits, audience)
-    return Palette(name, None, to_bytes(srgb), to_lab(srgb))
-
-
-def _fit_colors(distances: Array, hits: Array, audience: Audience) -> Array:
-    """Return sRGB, from the most promising of the audience's starts."""
-    beyond = np.maximum(distances - audience.knee, 0)
-    wanted = np.minimum(distances, audience.knee) + KNEE_SOFTNESS * np.log1p(beyond / KNEE_SOFTNESS)
-    mass = np.sqrt(hits + 1.0)
-    weight = np.outer(mass, mass) / (distances + NEAR) ** 2
-    np.fill_diagonal(weight, 0)
-    weight /= weight.sum() / 2
-    occupied = hits > 0
-    least = np.minimum(LEAST_SHARE * distances, LEAST_LIMIT) * np.outer(occupied, occupied)
-    crowding = CROWDING / max(1, occupied.sum() * (occupied.sum() - 1) / 2)
-    stress = Stress(wanted, weight, least, crowding, audience.views, audience.shares)
-
-    # A color's curvature grows with the weight of its pairs.
-    scales = np.tile(1 / np.sqrt(len(hits) * weight.sum(1) + 0.2), 3) * len(hits) * 1e-4
+    distances, _ = _distances(weights, hits, metric, exponent, audience.contrast, evidence.noise)
+    wanted, stress, scales = _stress(distances, hits, np.sqrt(hits + 1.0), NEAR, audience)
     # The scores are squeezed into the gamut, short of its faces, where an angle has no slope.
     starts = 0.95 * np.arcsin(np.tanh(_leading_scores(wanted, hits) @ audience.starts))
     trials = (minimize(stress, start.T.ravel(), scales, TRIAL_STEPS) for start in starts)
@@ -249,8 +248,76 @@ def _fit_colors(distances: Array, hits: Array, audience: Audience) -> Array:
         return trial[0] - RELIEF * math.sqrt(np.cov(lightness, aweights=hits + 1, ddof=0))
 
     _, best = min(trials, key=cost)
-    _, best = minimize(stress, best, scales, FINAL_STEPS)
-    return _to_srgb(best)
+    srgb = _to_srgb(minimize(stress, best, scales, FINAL_STEPS)[1])
+    return Palette(name, None, to_bytes(srgb), to_lab(srgb))
+
+
+def mended_palette(
+    ring: Palette, weights: Array, hits: Array, metric: str, exponent: float, evidence: Evidence
+) -> Palette:
+    """Let the ring's colors leave it, which closes its tears. Brighter neurons become lighter."""
+    levels = evidence.brightness
+    if len(weights) > MOST_FITTED_NEURONS:
+        return _through_landmarks(
+            weights, hits, lambda some, pooled: mended_palette(
+                replace(ring, lab=ring.lab[some]), weights[some], pooled, metric, exponent,
+                Evidence(evidence.noise, None if levels is None else levels[some]),
+            ),
+        )  # fmt: skip
+    distances, contrast = _distances(
+        weights, hits, metric, exponent, MENDED_CONTRAST, evidence.noise
+    )
+    mass = (hits + 1.0) ** MENDED_MASS
+    _, stress, scales = _stress(distances, hits, mass, MENDED_NEAR, AUDIENCES["solid"])
+    shares = mass / mass.sum()
+    lab = (ring.lab - shares @ ring.lab) * (contrast / RING_CONTRAST)
+    srgb = _to_srgb(minimize(stress, _angles(lab + GAMUT_CENTER), scales, MENDED_STEPS[0])[1])
+    lab = to_lab(srgb) - shares @ to_lab(srgb)
+    if levels is not None and (way := (shares * (levels - shares @ levels)) @ lab).any():
+        mirror = way / np.linalg.norm(way) - BRIGHTER
+        lab -= 2 * np.outer(lab @ mirror, mirror) / (mirror @ mirror)
+    srgb = _to_srgb(minimize(stress, _angles(lab + GAMUT_CENTER), scales, MENDED_STEPS[1])[1])
+    return Palette("mended", ring.rigidity, to_bytes(srgb), to_lab(srgb))
+
+
+def _distances(
+    weights: Array, hits: Array, metric: str, exponent: float, contrast: float, noise: float
+) -> tuple[Array, float]:
+    """Return the neurons' distances in deltaE, and their mean, which follows the evidence."""
+    neurons, shares = np.arange(len(weights)), hits / max(1, hits.sum())
+    distances = pair_distances(weights, metric).between(neurons[:, None], neurons)
+    if noise:
+        plain = pair_distances(weights, "euclidean")
+        in_noise = plain.between(neurons[:, None], neurons) * (plain.unit / noise)
+        supported = NOISE_CONTRAST * float(shares @ in_noise @ shares) ** EVIDENCE_POWER
+        contrast = min(contrast, max(supported, LEAST_CONTRAST))
+        distances = distances * in_noise / np.hypot(in_noise, NOISE_GATE)
+    distances = distances**exponent
+    return distances * (contrast / (shares @ distances @ shares or distances.mean() or 1)), contrast
+
+
+def _stress(
+    distances: Array, hits: Array, mass: Array, near: float, audience: Audience
+) -> tuple[Array, Stress, Array]:
+    """Return the deltaE wanted, the stress, and a guess at each angle's inverse curvature."""
+    beyond = np.maximum(distances - audience.knee, 0)
+    wanted = np.minimum(distances, audience.knee) + KNEE_SOFTNESS * np.log1p(beyond / KNEE_SOFTNESS)
+    weight = np.outer(mass, mass) / (distances + near) ** 2
+    np.fill_diagonal(weight, 0)
+    weight /= weight.sum() / 2
+    occupied = hits > 0
+    least = np.minimum(LEAST_SHARE * distances, LEAST_LIMIT) * np.outer(occupied, occupied)
+    crowding = CROWDING / max(1, occupied.sum() * (occupied.sum() - 1) / 2)
+    # A color's curvature grows with the weight of its pairs.
+    scales = np.tile(1 / np.sqrt(len(hits) * weight.sum(1) + 0.2), 3) * len(hits) * 1e-4
+    return wanted, Stress(wanted, weight, least, crowding, audience.views, audience.shares), scales
+
+
+def _angles(lab: Array) -> Array:
+    """Return the variables of colors, which are first brought well inside the gamut."""
+    linear = to_linear(lab_to_bytes(lab.T.copy()) / 255).clip(0.01, 0.99)
+    level = (np.sqrt(TOE**2 + 4 * (1 - TOE) * linear) - TOE) / (2 * (1 - TOE))
+    return np.arcsin(2 * level - 1).T.ravel()
 
 
 def _to_srgb(angles: Array) -> Array:
@@ -270,7 +337,7 @@ def _leading_scores(distances: Array, hits: Array) -> Array:
 
 
 def _through_landmarks(
-    name: str, weights: Array, hits: Array, metric: str, exponent: float
+    weights: Array, hits: Array, fit: Callable[[Array, Array], Palette]
 ) -> Palette:
     """Fit neurons that are far apart, which include the rare ones, and shade the rest from them."""
     centered = weights - weights.mean(0)
@@ -285,7 +352,7 @@ def _through_landmarks(
         nearest[squares < gaps] = slot
         gaps = np.minimum(gaps, squares)
     pooled_hits = np.bincount(nearest, hits, MOST_FITTED_NEURONS)
-    fitted = solid_palette(name, weights[landmarks], pooled_hits, metric, exponent)
+    fitted = fit(landmarks, pooled_hits)
     shading = fit_shading(centered[landmarks], fitted)
     rgb = shading.colors(centered.astype(np.float32, order="C"), nearest, centered[landmarks])
-    return Palette(name, None, rgb, to_lab(rgb))
+    return replace(fitted, rgb=rgb, lab=to_lab(rgb))

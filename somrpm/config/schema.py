@@ -152,6 +152,30 @@ class SavgolConfig(Section, frozen=True):
             raise ConfigError("savgol.window must be odd, with derivative <= order < window.")
 
 
+NoiseKind = Literal["counts", "optical", "multiplicative"]
+
+
+class DenoiseConfig(Section, frozen=True):
+    """The `auto` and `denoise` steps. Each choice left at auto is worked out from the cube."""
+
+    noise: Annotated[Literal["auto"] | NoiseKind, about("its kind")] = "auto"
+    directions: Annotated[
+        Literal["auto"] | Annotated[int, Meta(ge=1, le=32)],
+        about("how many spectral directions to keep, besides those of rare materials"),
+    ] = "auto"
+    radius: Annotated[
+        Literal["auto"] | Annotated[int, Meta(ge=0, le=12)],
+        about("in pixels, within which like neighbours are averaged; 0 averages nothing"),
+    ] = "auto"
+    brightness: Annotated[
+        Literal["auto", "ignore"] | Annotated[float, Meta(ge=0, le=100)],
+        about("its weight beside the spectrum's shape; ignore is for shade and flight lines"),
+    ] = "auto"
+    water_vapor: Annotated[
+        Literal["auto", "ignore", "keep"], about("whether those bands count towards the colours")
+    ] = "auto"
+
+
 Decay = Literal["cosine", "linear"]
 
 
@@ -160,7 +184,7 @@ class SomConfig(Section, frozen=True):
 
     size: Annotated[
         int, about("neurons a side; even on a hexagonal grid", ge=2, le=MAX_SOM_SIZE)
-    ] = 16
+    ] = 20
     epochs: Annotated[int, about("passes over the pixels", ge=1, le=1_000_000)] = 100
     topology: Annotated[Literal["hexagonal", "square"], about("of the toroidal grid")] = "hexagonal"
     training: Annotated[
@@ -170,8 +194,12 @@ class SomConfig(Section, frozen=True):
         Literal["gaussian", "triangle"], about("how a neuron's pull fades over the grid")
     ] = "gaussian"
     sigma_max: Annotated[float, about("first radius, as a fraction of size", ge=1e-6, le=10)] = 0.2
-    sigma_min: Annotated[float, about("last radius, as a fraction of size", ge=1e-6, le=10)] = 0.05
+    sigma_min: Annotated[float, about("last radius, as a fraction of size", ge=1e-6, le=10)] = 0.012
     sigma_decay: Annotated[Decay, about("from the first radius to the last")] = "cosine"
+    rare: Annotated[
+        float,
+        about("share of the neurons that may move to rare pixels after training", ge=0, le=0.25),
+    ] = 0.06
     lr_max: Annotated[float, about("first learning rate; online only", gt=0, le=1)] = 0.5
     lr_min: Annotated[float, about("last learning rate; online only", ge=0, le=1)] = 0.01
     lr_decay: Annotated[Decay, about("from the first rate to the last")] = "cosine"
@@ -213,7 +241,7 @@ class RpmConfig(Section, frozen=True):
     rate_decay: Annotated[float, about("factor on the step size at each iteration", gt=0, le=1)] = (
         0.9999
     )
-    max_iterations: Annotated[int, about("of each stage", ge=1, le=1_000_000)] = 10_000
+    max_iterations: Annotated[int, about("of each stage", ge=1, le=1_000_000)] = 60
     rotations: Annotated[
         int,
         about(
@@ -227,21 +255,19 @@ class RpmConfig(Section, frozen=True):
         return tuple(dict.fromkeys(listed))
 
 
-PaletteName = Literal["torus", "rgb", "solid", "colorblind"]
+PaletteName = Literal["mended", "torus", "rgb", "solid", "colorblind"]
 
 
 class ColorConfig(Section, frozen=True):
     """The neurons' colours."""
 
     palette: Annotated[
-        PaletteName, about("torus is the published look; solid keeps true distances")
-    ] = "torus"
+        PaletteName, about("mended lets the ring's colours relax; torus is the published look")
+    ] = "mended"
     exponent: Annotated[
-        float,
-        about(
-            "on distances, for solid and colorblind; below 1 favours fine differences", gt=0, le=4
-        ),
-    ] = 1.0
+        Annotated[float, Meta(gt=0, le=4)] | None,
+        about("on distances: below 1 favours fine ones; null is 0.6 for mended, else 1"),
+    ] = None
     shading: Annotated[bool, about("vary the colour within a neuron")] = False
 
 
@@ -303,9 +329,10 @@ class ReductionConfig(Section, frozen=True):
 
 
 StepName = Literal[
-    "tic", "l2", "snv", "sqrt", "log", "savgol",
+    "auto", "denoise", "tic", "l2", "snv", "sqrt", "log", "savgol",
     "poisson", "keenan", "standardize", "pareto", "minmax",
 ]  # fmt: skip
+DENOISING_STEPS = ("auto", "denoise")
 
 
 class Config(Section, frozen=True):
@@ -313,14 +340,26 @@ class Config(Section, frozen=True):
     input: InputConfig = InputConfig()
     bands: BandsConfig = BandsConfig()
     preprocess: Annotated[
-        tuple[StepName, ...], about("steps in order, such as [tic, sqrt]", max_length=32)
-    ] = ()
+        tuple[StepName, ...],
+        about("steps in order; reduce and classify start from []", max_length=32),
+    ] = ("auto",)
+    denoise: DenoiseConfig = DenoiseConfig()
     savgol: SavgolConfig = SavgolConfig()
     som: SomConfig = SomConfig()
     rpm: RpmConfig = RpmConfig()
     color: ColorConfig = ColorConfig()
     output: OutputConfig = OutputConfig()
     reduction: ReductionConfig = ReductionConfig()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(name in DENOISING_STEPS for name in self.preprocess) > 1:
+            raise ConfigError("preprocess takes one auto or one denoise; auto includes denoise.")
+        if "auto" in self.preprocess[:-1]:
+            raise ConfigError(
+                "auto must be the last step of preprocess, as it gives features and not spectra. "
+                "Put the other steps first, or use denoise."
+            )
 
 
 # The settings, by how their keys begin, that may change when a stored model is applied.

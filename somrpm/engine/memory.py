@@ -10,10 +10,14 @@ from numpy.typing import DTypeLike
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.scratch import HUGE_PAGE, Scratch
 from somrpm._typing import Array
-from somrpm.config.schema import Config
+from somrpm.config.schema import DENOISING_STEPS, Config
+from somrpm.engine.averaging import held_results
 from somrpm.engine.scene import Scene
 from somrpm.errors import MemoryLimitError
 from somrpm.io.readers import open_cube
+from somrpm.preprocessing.directions import SEARCHED
+from somrpm.preprocessing.rare import MOST_RARE
+from somrpm.preprocessing.smoothing import WIDE_RADIUS, radii_up_to
 from somrpm.preprocessing.statistics import sample_size
 
 MIB = 1 << 20
@@ -23,6 +27,8 @@ BLOCK_COPIES = 5  # of a float32 block: being read and preprocessed, and waiting
 COPIES_IN_LINE = 3  # more for each of several threads: loaded blocks on the way to their shard
 SAMPLE_COPIES = 3
 WEIGHT_COPIES = 12
+DENOISING_SAMPLES = 3  # neighboring pixels, and the halves of tiles
+WINDOW_COPIES = 6  # of a block with its margin
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class MemoryPlan:
     threads: int  # as many of those asked for as fit
     working: int  # what those threads take, without the pixels
     spare: int  # for pixels; what does not fit here goes to the scratch file
+    averaged: int = 0  # part of `working`: for denoised pixels, which later passes use again
 
 
 def plan_memory(
@@ -45,13 +52,35 @@ def plan_memory(
     if config.som.training == "online":
         shared += 4 * sum(scene.pixels for scene in scenes)  # the shuffled order
     per_thread = 2 * weights + max(map(_block_bytes, scenes))
+    averaged = 0
+    if set(config.preprocess) & set(DENOISING_STEPS):
+        pixel = 4 * (min(bands, SEARCHED) + MOST_RARE + 4)
+        averaged = pixel * sum(scene.pixels for scene in scenes)
+        held, working = np.max(
+            [_averaging_pixels(each, config) for each in scenes], axis=0
+        ).tolist()
+        shared += pixel * held + DENOISING_SAMPLES * sample
+        per_thread += pixel * working
     least = shared + per_thread
     if resources.memory < least:
         raise too_little(resources.memory, least, f"{neurons} neurons and {bands} bands")
     per_thread += COPIES_IN_LINE * 4 * max(map(_block_values, scenes))
     threads = min(resources.threads, max((resources.memory - shared) // per_thread, 1))
     working = shared + threads * per_thread if threads > 1 else least
-    return MemoryPlan(least, threads, working, resources.memory - working)
+    averaged = min(averaged, (resources.memory - working) // 3)
+    working += averaged
+    return MemoryPlan(least, threads, working, resources.memory - working, averaged)
+
+
+def _averaging_pixels(scene: Scene, config: Config) -> tuple[int, int]:
+    """Return how many pixels' channels are held for their neighbors, and by each thread."""
+    radius = WIDE_RADIUS if config.denoise.radius == "auto" else config.denoise.radius
+    radii, (_, rows, cols), step = radii_up_to(radius), scene.shape, scene.block_rows
+    shared, more = (held_results(radii, step, threads) * step for threads in (0, 1))
+    window = (step + 2 * radius) * (cols + 2 * radius)
+    return min(shared, (len(radii) + 1) * scene.shape[0] * rows) * cols, (
+        (more - shared) * cols + WINDOW_COPIES * window
+    )
 
 
 def plan_without_cube(bands: int, config: Config, resources: Resources) -> MemoryPlan:

@@ -14,6 +14,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.config.schema import BandsConfig, InputConfig
 from somrpm.cube import Cube, Georeference, SpectralAxis
+from somrpm.engine.averaging import Averager
 from somrpm.errors import InputError
 from somrpm.io.readers import CubeLike, open_cubes, open_plane, open_reference
 from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
@@ -318,6 +319,23 @@ class BlockReader:
     match: BandMatch
     quotas: Array | None = None  # with som.max_pixels: how many pixels of each block train
     seed: int = 0
+    averager: Averager | None = None  # it goes with the preparation's denoiser
+
+    def averaging(self) -> BlockReader:
+        """Return this reader, set up for a stored denoiser if there is one."""
+        if (denoiser := self.preparation.denoiser) is None:
+            return self
+        return replace(self, averager=Averager(self.to_denoise, denoiser.smoother))
+
+    def to_denoise(self, scene: Scene, z: int, rows: slice) -> tuple[Array, Array, Array]:
+        found, spikes = self.read(scene, Block(0, 0, z, rows))
+        return found.valid, self.preparation.before_denoising(found.values), spikes
+
+    def pixels(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array, Array]:
+        """Return what `read` does, and those pixels as the SOM sees them."""
+        found, spikes = self.read(scene, block)
+        values = found.values if self.averager is None else self.averager.block(scene, block).table
+        return found, spikes, self.preparation.pixels(values)
 
     def read(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array]:
         """Return the valid pixels in physical units, and which of them are spikes."""
@@ -342,8 +360,13 @@ class BlockReader:
         return alike_neighbors(plane)[valid] >= (3 if min(rows, cols) > 1 else 1)
 
     def training_values(self, scene: Scene, block: Block) -> Array:
-        found, spikes = self.read(scene, block)
-        values = without(found.values, spikes)
+        """Return what `Preparation.pixels` takes, for the pixels that train."""
+        if self.averager is None:
+            found, spikes = self.read(scene, block)
+            values = without(found.values, spikes)
+        else:
+            _, spikes, table = self.averager.block(scene, block)
+            values = without(table, spikes)
         if self.quotas is None:
             return values
         random = np.random.default_rng([self.seed, block.number, 1])

@@ -129,10 +129,10 @@ def brightness(sample: Array, shares: list[float]) -> Array:
 
 
 def check_scale(preparation: Preparation, sample: Array) -> None:
-    for step in preparation.steps:
-        if step.name in SCALE_FREE_STEPS:
+    for name in preparation.step_names:
+        if name in SCALE_FREE_STEPS:
             return
-        if step.name not in SCALE_KEEPING_STEPS:
+        if name not in SCALE_KEEPING_STEPS:
             break
     (level,), (low, usual, high) = brightness(sample, [0.5]), preparation.brightness
     if level > OTHER_SCALE * high or level < low / OTHER_SCALE:

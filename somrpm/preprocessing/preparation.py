@@ -1,5 +1,6 @@
 """All that training learnt about turning a cube's values into the pixels that the SOM sees."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,11 +8,14 @@ import numpy as np
 from msgspec import Struct
 
 from somrpm._typing import Array
-from somrpm.config.schema import SavgolConfig, StepName
+from somrpm.config.schema import DENOISING_STEPS, SavgolConfig, StepName
 from somrpm.cube import SpectralAxis
 from somrpm.io.archive import Archive
 from somrpm.preprocessing.bands import BandChoice
+from somrpm.preprocessing.denoiser import Denoiser, DenoiserText, pack_denoiser, unpack_denoiser
+from somrpm.preprocessing.features import Features
 from somrpm.preprocessing.noise import SpikeRule
+from somrpm.preprocessing.smoothing import unaveraged
 from somrpm.preprocessing.statistics import thinned
 from somrpm.preprocessing.steps import FITTED_STEPS, Step, apply_step, rescale
 
@@ -36,11 +40,28 @@ class Preparation:
     steps: tuple[Step, ...] = ()
     pivot: Array | None = None  # subtracted before the last, affine steps
     negative_is_fill: bool = False
+    # With a denoiser, `steps` are those after it, and `pixels` takes a table of averaged pixels.
+    earlier_steps: tuple[Step, ...] = ()
+    denoiser: Denoiser | None = None
+
+    @property
+    def step_names(self) -> tuple[StepName, ...]:
+        middle = [self.denoiser.name] if self.denoiser else []
+        return *(s.name for s in self.earlier_steps), *middle, *(s.name for s in self.steps)
+
+    @property
+    def features(self) -> Features | None:
+        return self.denoiser.features if self.denoiser else None
+
+    @property
+    def dimensions(self) -> int:
+        """Return how many values the SOM sees of a pixel: its features, or else its bands."""
+        return len(self.features or self.bands.used)
 
     @cached_property
     def _ending(self) -> tuple[int, Array, Array]:
         """Merge the last, affine steps. Return the count of the others, the scale and the shift."""
-        count, bands = len(self.steps), len(self.spikes.median)
+        count, bands = len(self.steps), self.dimensions
         scale, shift = np.ones(bands), np.zeros(bands)
         while count and (step := self.steps[count - 1]).is_affine:
             assert step.scale is not None and step.shift is not None
@@ -55,14 +76,27 @@ class Preparation:
 
     def preprocessed(self, values: Array, steps: int | None = None) -> Array:
         """Apply the first `steps`, or all, keeping the values' type."""
+        values = self.denoiser.result(values) if self.denoiser else values
+        return self._apply(self.steps[:steps], values)
+
+    def before_denoising(self, values: Array) -> Array:
+        return self._apply(self.earlier_steps, values)
+
+    def without_neighbors(self, values: Array) -> Array:
+        """Return what `pixels` takes, for scattered pixels in physical units."""
+        if self.denoiser is None:
+            return values
+        return unaveraged(self.denoiser.smoother.channels(self.before_denoising(values)))
+
+    def _apply(self, steps: Sequence[Step], values: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
-            for step in self.steps[:steps]:
+            for step in steps:
                 values = apply_step(step, values, self.savgol, self.bands.runs)
         return values
 
     def pixels(self, values: Array) -> Array:
         if values.dtype == np.float32 and not self.steps and self.pivot is None:
-            return values
+            return self.preprocessed(values)
         count, scale, _ = self._ending
         values = self.preprocessed(values, count)
         pixels = np.empty(values.shape, np.float32)
@@ -73,7 +107,7 @@ class Preparation:
     def pivoted(self, sample: Array) -> Preparation:
         """Choose a pivot for the bands that lie far from zero."""
         count = self._ending[0]
-        if count and sample.dtype == np.float32:  # the steps have rounded already
+        if self.denoiser or (count and sample.dtype == np.float32):  # it is rounded already
             return self
         few = self.preprocessed(thinned(sample, 1024), count)
         far = np.abs(few[0]) > FAR_OFFSET * few.std(axis=0, dtype=np.float64)
@@ -89,21 +123,24 @@ class PreparationText(Struct):
     steps: tuple[StepName, ...]
     savgol: SavgolConfig
     negative_is_fill: bool = False  # archives without it took such pixels as data
+    denoiser: DenoiserText | None = None
 
 
 def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[str, Array]]:
-    bands, axis = preparation.bands, preparation.bands.axis
+    bands, axis, denoiser = preparation.bands, preparation.bands.axis, preparation.denoiser
+    denoiser_text, arrays = pack_denoiser(denoiser) if denoiser else (None, {})
     text = PreparationText(
         bands.reasons,
         bands.names,
         axis.unit if axis else None,
         preparation.zero_is_fill,
         preparation.calibrations,
-        tuple(step.name for step in preparation.steps),
+        preparation.step_names,
         preparation.savgol,
         preparation.negative_is_fill,
+        denoiser_text,
     )
-    arrays = {
+    arrays |= {
         "used_bands": bands.used,
         "band_positions": None if axis is None else axis.values,
         "band_widths": None if axis is None else axis.widths,
@@ -112,7 +149,7 @@ def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[st
         "brightness": preparation.brightness,
         "pivot": preparation.pivot,
     }
-    for index, step in enumerate(preparation.steps):
+    for index, step in enumerate(preparation.earlier_steps + preparation.steps):
         arrays |= {f"step_{index}_shift": step.shift, f"step_{index}_scale": step.scale}
     return text, {name: array for name, array in arrays.items() if array is not None}
 
@@ -129,8 +166,11 @@ def unpack_preparation(text: PreparationText, archive: Archive) -> Preparation:
         Step(name, *(archive.array(f"step_{index}_{part}", used) for part in ("shift", "scale")))
         if name in FITTED_STEPS
         else Step(name)
-        for index, name in enumerate(text.steps)
+        for index, name in enumerate(name for name in text.steps if name not in DENOISING_STEPS)
     )
+    earlier = next((at for at, name in enumerate(text.steps) if name in DENOISING_STEPS), 0)
+    if (text.denoiser is None) != (len(steps) == len(text.steps)):
+        raise ValueError("its steps and its denoising disagree")
     return Preparation(
         BandChoice(text.band_reasons, axis, text.band_names),
         text.zero_is_fill,
@@ -140,7 +180,9 @@ def unpack_preparation(text: PreparationText, archive: Archive) -> Preparation:
         ),
         archive.array("brightness", (3,), finite=False),
         text.savgol,
-        steps,
+        steps[earlier:],
         archive.optional("pivot", used),
         text.negative_is_fill,
+        steps[:earlier],
+        unpack_denoiser(text.denoiser, archive, *used) if text.denoiser else None,
     )

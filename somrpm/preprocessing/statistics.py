@@ -153,6 +153,23 @@ class Reservoir:
             self._held = self._size
 
 
+class Extremes:
+    """The rows with the highest scores, highest first. Of equal ones, the earlier stay."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self.scores, self.rows = size, np.empty(0), np.empty((0, 0))
+
+    def add(self, scores: Array, rows: Array) -> None:
+        least = self.scores[-1] if len(self.scores) == self._size else -np.inf
+        if len(scores) > self._size:
+            least = max(least, np.partition(scores, -self._size)[-self._size])
+        scores, rows = scores[scores >= least], rows[scores >= least]
+        if len(self.scores):
+            scores, rows = np.append(self.scores, scores), np.concatenate([self.rows, rows])
+        order = np.argsort(-scores, kind="stable")[: self._size]
+        self.scores, self.rows = scores[order], rows[order]
+
+
 SCORED_PAIRS = 20_000
 
 

@@ -72,8 +72,8 @@ def _project(
     plane = np.full(shape, np.nan, np.float32)
     if wanted is not None and not len(places_in(wanted, scene, block, RADIUS)):
         return plane, PixelCounts.empty(scene.cube.bands)
-    found, _ = reader.read(scene, block)
-    plane[found.valid] = projection(reader.preparation.pixels(found.values))
+    found, _, pixels = reader.pixels(scene, block)
+    plane[found.valid] = projection(pixels)
     return plane, found.counts
 
 
@@ -133,8 +133,9 @@ def plan_features(
 
     def need(threads: int) -> int:
         unlimited = replace(resources, threads=threads, memory=1 << 62)
-        reading = plan_memory([scene], config, unlimited).working
-        return reading + shared + threads * (fit + scoring + WINDOWS * window)
+        reading = plan_memory([scene], config, unlimited)  # denoised pixels go to the scratch file
+        own = shared + threads * (fit + scoring + WINDOWS * window)
+        return reading.working - reading.averaged + own
 
     memory = resources.memory
     if memory < need(1):

@@ -91,7 +91,7 @@ def read_training_set(dataset: Dataset, labels: Labels | None, allocate: Allocat
     config, cleaned = dataset.config, clean_dataset(dataset)
     log_invalid(cleaned.counts, cleaned.reader.match.bands)
     load_libraries(config.reduction.method)
-    reader, bands = cleaned.reader, cleaned.sample.shape[1]
+    reader, bands = cleaned.reader, cleaned.reader.preparation.dimensions
     needs_differences = config.reduction.smooth or "mnf" in config.reduction.method
     wanted = labels.places if labels else np.empty(0, int)
     pixels, count, usable = allocate((len(wanted), bands), np.float32), 0, []
@@ -147,8 +147,7 @@ def _gather(
     drawn = np.empty(0), none
     if reservoir_keys is None and not len(places):
         return np.empty(0, bool), none, drawn
-    found, spikes = reader.read(scene, block)
-    pixels = reader.preparation.pixels(found.values)
+    found, spikes, pixels = reader.pixels(scene, block)
     index = usable_rows(found.valid, spikes)
     if reservoir_keys is not None:
         left, right = side_by_side(index)

@@ -168,6 +168,7 @@ def _describe_preparation(preparation: Preparation) -> Facts:
         **preparation.bands.summary(),
         "axis": axis and axis.values.tolist(),
         "axis_unit": axis and axis.unit,
-        "preprocess": [step.name for step in preparation.steps],
+        "preprocess": list(preparation.step_names),
+        "denoise": preparation.denoiser and preparation.denoiser.choices.summary(),
         "needs": [f"input.{name}" for name in preparation.calibrations],
     }

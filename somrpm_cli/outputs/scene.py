@@ -79,18 +79,20 @@ class SceneFolder(OutputFolder):
 
 
 def scene_metrics(job: Job, model: Model, scene: MappedScene) -> Facts:
-    totals, palette = scene.statistics, model.palettes[0]
+    totals, palette, denoiser = scene.statistics, model.palettes[0], model.preparation.denoiser
     novel = scene.pixels_beyond(model.som.novel_distance)
     return job.metrics() | {
         "pixels": {
             "total": scene.bmu.size,
             "valid": totals.valid,
             "invalid": totals.counts.invalid,
+            "filled": totals.counts.repaired,
             "spikes": totals.spikes,
             "novel": novel,
             "novel_share": novel / totals.valid,
         },
         "bands": band_metrics(model.preparation.bands),
+        "denoise": denoiser and denoiser.choices.summary(),
         "som": {
             "quantization_error": totals.quality.quantization_error,
             "topographic_error": totals.quality.topographic_error,

@@ -53,16 +53,19 @@ def u_matrix(model: Model) -> Array:
 @for_last_model
 def band_variances(model: Model) -> Array:
     """Return how much each used band varies over the map, with neurons weighted by their hits."""
-    weights, shares = model.som.weights, model.som.hits / model.som.hits.sum()
-    mean = shares @ weights
-    return shares @ (weights - mean) ** 2
+    return _variances(model.som.planes, model.som.hits)
+
+
+def _variances(rows: Array, hits: Array) -> Array:
+    shares = hits / hits.sum()
+    return shares @ (rows - shares @ rows) ** 2
 
 
 def telling_bands(model: Model, count: int) -> list[int]:
     """Pick the most informative used bands, with neurons weighted by their hits."""
     shares = model.som.hits / model.som.hits.sum()
     candidates = np.argsort(-band_variances(model), kind="stable")[:CANDIDATE_BANDS]
-    planes = model.som.weights[:, candidates]
+    planes = model.som.planes[:, candidates]
     centered = (planes - shares @ planes) * np.sqrt(shares)[:, None]
     return candidates[telling_columns(centered, count)].tolist()
 
@@ -84,7 +87,7 @@ class Yardstick:
 def yardstick(model: Model) -> Yardstick:
     """Return what counts as far: the RMS distance between two BMUs, or else the noise."""
     weights, noise = model.som.weights, model.som.quantization_error
-    spread = math.sqrt(2 * band_variances(model).sum())
+    spread = math.sqrt(2 * _variances(weights, model.som.hits).sum())
     different = max(spread, noise) or 1.0
     features = weights
     if len(weights) * weights.size > MOST_PRODUCTS and weights.shape[1] > PROJECTED_BANDS:

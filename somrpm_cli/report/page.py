@@ -71,6 +71,7 @@ def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_fo
         som=model.config.som,
         alike_delta_e=ALIKE_DELTA_E,
         notices=notices(picture, data["spectra"]),
+        choices=model.preparation.denoiser and model.preparation.denoiser.choices,
         explained=explained_metrics(metrics),
         dropped=dropped_bands(bands),
         config=render_config(msgspec.convert(metrics["config"], Config)),

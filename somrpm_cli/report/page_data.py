@@ -10,10 +10,10 @@ import numpy as np
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.color import Palette
-from somrpm.color.palette import RING_PALETTES, fit_palette
+from somrpm.color.palette import FROM_RING, RING_PALETTES, fit_palette
 from somrpm.config.schema import PaletteName
-from somrpm.model import Model
-from somrpm.rpm.layout import ring_points
+from somrpm.model import Model, evidence
+from somrpm.rpm.layout import Layout, ring_points
 from somrpm.scene_map import SceneMap
 from somrpm_cli.report.neuron_maps import band_variances, for_last_model, telling_bands, u_matrix
 
@@ -172,14 +172,18 @@ def all_palettes(model: Model) -> list[Palette]:
     som, stored = model.som, {(palette.name, palette.rigidity) for palette in model.palettes}
     wanted = []
     for name in get_args(PaletteName):
-        if name in RING_PALETTES:
+        if name in RING_PALETTES or (name in FROM_RING and som.grid.neurons <= MOST_NEURONS_TO_FIT):
             wanted += [
                 (name, each) for each in model.layouts if (name, each.rigidity) not in stored
             ]
         elif (name, None) not in stored and som.grid.neurons <= MOST_NEURONS_TO_FIT:
             wanted.append((name, model.layouts[0]))
-    more = (fit_palette(name, som.means, som.hits, layout, model.config) for name, layout in wanted)
-    return [*model.palettes, *more]
+    known = evidence(model.preparation, som)
+
+    def fit(pair: tuple[PaletteName, Layout]) -> Palette:
+        return fit_palette(pair[0], som.means, som.hits, pair[1], model.config, known)
+
+    return [*model.palettes, *map_in_order(fit, wanted)]
 
 
 def _curve(values: Array, first: int) -> dict[str, Any]:
@@ -210,7 +214,7 @@ def model_data(model: Model) -> dict[str, Any]:
         "ring": pack(ring_points(model.layouts[0].places)),
         "uMatrix": pack(u_matrix(model)),
         "planes": [
-            {"title": bands.label(bands.used[band]), "values": pack(model.som.weights[:, band])}
+            {"title": bands.label(bands.used[band]), "values": pack(model.som.planes[:, band])}
             for band in telling_bands(model, COMPONENT_PLANES)
         ],
         "curves": _curves(model),

@@ -1,0 +1,246 @@
+"""The passes that fit `auto` and `denoise`: the noise, the directions, and the features' scales."""
+
+import logging
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.config.schema import DenoiseConfig
+from somrpm.engine.averaging import Averager, Read
+from somrpm.engine.dataset import Dataset
+from somrpm.engine.memory import Budget
+from somrpm.engine.scene import Block, Scene
+from somrpm.errors import ConfigError
+from somrpm.preprocessing.bands import BandChoice, band_numbers
+from somrpm.preprocessing.denoiser import Choices, Denoiser
+from somrpm.preprocessing.directions import Signal, find_signal
+from somrpm.preprocessing.features import fit_features
+from somrpm.preprocessing.noise import side_by_side, usable_rows, without
+from somrpm.preprocessing.noise_model import (
+    NoiseModel,
+    fit_noise_model,
+    noise_kind,
+    residual_variances,
+    water_vapor_bands,
+)
+from somrpm.preprocessing.rare import Outliers, Rare, outlier_detector, rare_directions
+from somrpm.preprocessing.smoothing import (
+    RADIUS,
+    WIDE_RADIUS,
+    Averaged,
+    Smoother,
+    Window,
+    radii_up_to,
+)
+from somrpm.preprocessing.statistics import (
+    Extremes,
+    Reservoir,
+    ReservoirKeys,
+    group_sums,
+    sample_size,
+    thinned,
+)
+
+log = logging.getLogger(__name__)
+
+TILE = 4  # pixels a side
+OUTLIERS = 128
+LOADING_PIXELS = 4096
+
+
+class Denoising(NamedTuple):
+    denoiser: Denoiser
+    averager: Averager
+    sample: Array  # a table of averaged pixels
+
+
+def fit_denoiser(
+    dataset: Dataset, read: Read, sample: Array, bands: BandChoice, auto: bool
+) -> Denoising:
+    """`sample` holds pixels as `read` gives them. Without `auto`, no features are fitted."""
+    config = dataset.config.denoise
+    noise, pairs = _fit_noise(dataset, read, sample, bands, auto)
+
+    def tile_halves() -> list[Array]:
+        work = partial(_tile_halves, read, noise)
+        halves = _sampled(dataset, work, sample_size(sample.shape[1]), "Seeking signal")
+        return [half - half.mean(axis=0) for half in halves] if len(halves[0]) else halves
+
+    count = None if config.directions == "auto" else config.directions
+    signal = find_signal(noise, sample, pairs, tile_halves, count)
+    rare = _find_rare(dataset, read, noise, signal, sample)
+    directions = np.hstack([signal.directions, rare.directions])
+    few, common = thinned(sample, LOADING_PIXELS), signal.directions.shape[1]
+    scores = noise.project(few, directions)[:, :-1].astype(float)
+    window = _window(noise, signal, scores[:, :common], directions.shape[1], config)
+    smoother = Smoother(noise, directions, window)
+    averager = Averager(read, smoother, Budget(dataset.plan.averaged).allocate)
+    size = sample_size(directions.shape[1] if auto else sample.shape[1])
+    (averaged,) = _sampled(dataset, partial(_averaged, averager), size, "Averaging")
+
+    loadings = np.linalg.pinv(scores, 1e-6) @ noise.residuals(few)
+    features, brightness = None, float(config.brightness != "ignore")
+    if auto:
+        given = {"auto": None, "ignore": 0.0}.get(str(config.brightness), config.brightness)
+        features, brightness = fit_features(
+            Averaged.of(averaged), smoother, signal, rare.founders,
+            loadings[:common] * noise.deviations, given,  # type: ignore[arg-type]
+        )  # fmt: skip
+    ignored = bands.used[noise.scale == 0]
+    choices = Choices(
+        noise.kind,
+        signal.in_shape or (signal.in_brightness and brightness > 0) or len(rare.founders) > 0,
+        count or common * signal.in_shape, len(rare.founders), max(window.radii, default=0),
+        round(brightness, 2), band_numbers(ignored) if len(ignored) else "",
+    )  # fmt: skip
+    log.info("%s", choices.sentence())
+    if not choices.signal:
+        log.warning("Nothing rose above the noise: no part of the cube differs from the rest.")
+    return Denoising(Denoiser(smoother, loadings, features, choices), averager, averaged)
+
+
+def _fit_noise(
+    dataset: Dataset, read: Read, sample: Array, bands: BandChoice, auto: bool
+) -> tuple[NoiseModel, tuple[Array, Array]]:
+    config, variances = dataset.config.denoise, residual_variances(sample)
+    kind = noise_kind(sample, variances) if config.noise == "auto" else config.noise
+    means = sample.mean(axis=0, dtype=float)
+    if kind != "optical" and (means.min() < -0.01 * means.max() or means.sum() <= 0):
+        raise ConfigError(
+            f"denoise.noise={kind} needs positive intensities, and some bands are negative on "
+            "average. Use optical, or leave out the step of `preprocess` that centres them."
+        )
+    ignored = np.zeros(len(means), bool)
+    if config.water_vapor == "ignore" or (config.water_vapor == "auto" and auto):
+        told = config.water_vapor == "ignore"
+        ignored = water_vapor_bands(bands.used_axis, means, np.sqrt(variances), told)
+    size = sample_size(len(means)) // 2
+    first, second = _sampled(dataset, partial(_pairs, read), size, "Measuring noise")
+    return fit_noise_model(kind, sample, variances, (first, second), ignored), (first, second)
+
+
+def _find_rare(
+    dataset: Dataset, read: Read, noise: NoiseModel, signal: Signal, sample: Array
+) -> Rare:
+    pixels = sum(scene.pixels for scene in dataset.scenes)
+    detector, outliers = outlier_detector(noise, signal, sample, pixels), Extremes(OUTLIERS)
+    for _, found in dataset.map(partial(_outliers, read, detector), "Seeking rare materials"):
+        outliers.add(*found)
+    return rare_directions(detector, outliers.rows)
+
+
+class _Tolerance(NamedTuple):
+    limits: tuple[float, float]  # in deviations of chi-squared above its mean
+    least_variance: float
+    lone_tolerance: float
+    brightness: float
+
+
+# Counts get narrow limits, to keep faint edges, and much tolerance for their long tails.
+TOLERANCES = {
+    "counts": _Tolerance((-1.0, 1.25), 0.0, 10.0, 0.25),
+    "optical": _Tolerance((0.0, 2.5), 0.15, 2.0, 0.8),
+    "multiplicative": _Tolerance((0.0, 2.5), 0.05, 4.0, 0.0),
+}
+FEW_COUNTS = 2.5  # a pixel: they take the wide radius
+LITTLE_NOISE = 0.02  # of the scores' spread
+COUNTS_FOR_BRIGHTNESS = 60
+DARK = 0.3
+
+
+def _window(
+    noise: NoiseModel, signal: Signal, scores: Array, directions: int, config: DenoiseConfig
+) -> Window:
+    counts, tolerance = noise.kind == "counts", TOLERANCES[noise.kind]
+    total, ignore = float(noise.mean @ noise.mean) or 1.0, config.brightness == "ignore"
+    radius = config.radius
+    if radius == "auto":
+        if signal.in_shape:
+            clear = float(scores.var(axis=0).mean()) * LITTLE_NOISE**2 > 1
+        else:
+            clear = signal.in_brightness and signal.brightness_noise < 1e-4
+        wide = counts and total < FEW_COUNTS
+        radius = 0 if clear or not signal.related else WIDE_RADIUS if wide else RADIUS
+    radii = radii_up_to(radius)
+    enough = [counts and total * math.pi * (r + 0.5) ** 2 > COUNTS_FOR_BRIGHTNESS for r in radii]
+    dark = min(max(1 / total, 0.02), 1.0) if counts else min(total**-0.5, DARK) if ignore else DARK
+    gain = 0.0
+    if noise.residual_follows_brightness and signal.brightness_noise and not ignore:
+        gain = tolerance.brightness / signal.brightness_noise
+    freedom = directions + bool(gain)
+    low, high = (freedom + limit * math.sqrt(2 * freedom) for limit in tolerance.limits)
+    return Window(
+        radii, enough.index(True) + 1 if any(enough) else len(radii), (low, high + 3),
+        tolerance.least_variance, tolerance.lone_tolerance, dark, float(gain),
+    )  # fmt: skip
+
+
+def _sampled(
+    dataset: Dataset, draw: Callable[..., tuple[Array, ...]], size: int, doing: str
+) -> list[Array]:
+    """Make a pass in which `draw` gives a block's keys and rows for a reservoir sample."""
+    reservoir = Reservoir(size, dataset.config.seed)
+    for _, part in dataset.map(partial(draw, reservoir.reservoir_keys), doing):
+        reservoir.add(*part)
+    return reservoir.columns()
+
+
+def _pairs(read: Read, keys: ReservoirKeys, scene: Scene, block: Block) -> tuple[Array, ...]:
+    valid, values, spikes = read(scene, block.z, block.rows)
+    rows = usable_rows(valid, spikes)
+    along, across = side_by_side(rows), side_by_side(rows.T)
+    first, second = np.append(along[0], across[0]), np.append(along[1], across[1])
+    drawn, own = keys.draw(block.number, len(first))
+    return own, values[first[drawn]], values[second[drawn]]
+
+
+def _tiles(valid: Array, spikes: Array) -> tuple[Array, Array]:
+    """Return each usable pixel's tile, and its color on a chessboard. Low blocks get wide tiles."""
+    row, col = (without(each, spikes) for each in np.nonzero(valid))
+    width = TILE * TILE // min(TILE, len(valid))
+    return row // TILE * math.ceil(valid.shape[1] / width) + col // width, (row + col) % 2
+
+
+def _tile_halves(
+    read: Read, noise: NoiseModel, keys: ReservoirKeys, scene: Scene, block: Block
+) -> tuple[Array, ...]:
+    """Draw tiles, and give the mean residual of each half, scaled to unit noise."""
+    valid, values, spikes = read(scene, block.z, block.rows)
+    tiles, colors = _tiles(valid, spikes)
+    groups, count = 2 * tiles + colors, 2 * int(tiles.max(initial=0)) + 2
+    sizes = np.bincount(groups, minlength=count)
+    means = group_sums(without(values, spikes), groups, count) / np.maximum(sizes, 1)[:, None]
+    variances = noise.brightness(means) if noise.kind == "counts" else np.ones(count)
+    whole = 2 * np.flatnonzero((sizes * variances > 0).reshape(-1, 2).all(axis=1))
+    drawn, own = keys.draw(block.number, len(whole))
+    halves = (
+        noise.residuals(means[half]) * np.sqrt(sizes[half] / variances[half])[:, None]
+        for half in (whole[drawn], whole[drawn] + 1)
+    )
+    return own, *(half.astype(np.float32) for half in halves)
+
+
+def _outliers(read: Read, detector: Outliers, scene: Scene, block: Block) -> tuple[Array, Array]:
+    """With few counts, a grain shows only in the sum of its pixels. So tiles are scored too."""
+    valid, values, spikes = read(scene, block.z, block.rows)
+    groups, found = [without(values, spikes)], Extremes(OUTLIERS)
+    if detector.noise.kind == "counts":
+        tiles, _ = _tiles(valid, spikes)
+        sums = group_sums(groups[0], tiles, int(tiles.max(initial=0)) + 1)
+        groups.append(sums.astype(values.dtype))
+    for spectra in groups:
+        scores = detector.scores(spectra)
+        found.add(scores[scores > detector.least], spectra[scores > detector.least])
+    return found.scores, found.rows
+
+
+def _averaged(
+    averager: Averager, keys: ReservoirKeys, scene: Scene, block: Block
+) -> tuple[Array, ...]:
+    _, spikes, table = averager.block(scene, block)
+    drawn, own = keys.draw(block.number, len(table))
+    return own[~spikes[drawn]], table[drawn[~spikes[drawn]]]

@@ -1,0 +1,140 @@
+"""Which directions of a cube's spectra hold signal, and how large the noise is along them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.preprocessing.noise_model import NoiseModel
+
+MOST_DIRECTIONS = 24
+SEARCHED = 32  # principal components, among which the directions are sought
+MOST_EXACT_BANDS = 512
+SUBSPACE, POWER_STEPS = 96, 4
+LEAST_PIXELS = 50  # fewer cannot tell noise from signal
+BEYOND_CHANCE = 1.35
+DOUBTFUL = 0.8  # once there is signal, such a direction costs little, and may hold a thin feature
+LEAST_RATIO = 1.5  # of a direction's variance to its noise
+LARGEST_JUMP = 4  # of the scores, for one count in a band that is nearly always empty
+EDGE_SHARE = 0.1  # of the pairs of neighbors: they lie across an edge, and tell nothing of noise
+SMOOTH, TEXTURED = 0.12, 0.35  # shares of the variance that lie between neighbors
+LEAST_CORRELATION = 0.05
+
+
+class Signal(NamedTuple):
+    directions: Array  # (bands, at least one), each with about unit noise
+    in_shape: bool  # if not, the directions only hold noise
+    in_brightness: bool
+    related: bool  # neighbors are alike, so that averaging can help
+    brightness_noise: float
+    components: Array  # the residuals' principal ones, and their variances
+    variances: Array
+
+
+def find_signal(
+    noise: NoiseModel, sample: Array, pairs: tuple[Array, Array],
+    tile_halves: Callable[[], list[Array]], count: int | None,
+) -> Signal:  # fmt: skip
+    """`pairs` are neighboring pixels. `tile_halves` takes a pass, and gives pairs of residuals.
+
+    `count` is the user's number of directions.
+    """
+    counts, brightness = noise.kind == "counts", noise.brightness(sample)
+    level_noise = float(1 / (np.linalg.norm(noise.mean) or 1))
+    residuals = noise.residuals(sample).astype(np.float32, copy=False)
+    if counts:
+        residuals /= np.sqrt(np.maximum(brightness, 0) + level_noise**2)[:, None]
+    variances, components = _eigenpairs(residuals, residuals)
+    variances, components = np.maximum(variances[:SEARCHED], 0), components[:, :SEARCHED]
+    if len(sample) < LEAST_PIXELS:
+        count = count or max(int(np.count_nonzero(variances > 1e-6 * variances[0])), 1)
+        return Signal(components[:, :count], True, True, False, 0.0, components, variances)
+
+    first, second = (noise.project(part, components).astype(float) for part in pairs)
+    alike = _correlations(first, second)
+    related = alike > max(LEAST_CORRELATION, 5 / np.sqrt(max(len(first), 1)))
+    # The largest variance that unit noise shows in such a sample (Marchenko and Pastur).
+    chance = BEYOND_CHANCE * (1 + np.sqrt(sample.shape[1] / len(sample))) ** 2
+    covariance = np.eye(len(variances))
+    # In fields, what differs between neighbors is as good as noise. In a town it is not.
+    share = np.clip((TEXTURED - 1 + alike[:-1][:3].max()) / (TEXTURED - SMOOTH), 0, 1)
+    if share and related[:-1].any() and not counts:
+        differences = first - second
+        covariance += share * (_neighbor_noise(differences[:, :-1]) - covariance)
+        between = np.quantile(np.abs(differences[:, -1]), 0.68) / np.sqrt(2)
+        level_noise += share * max(between - level_noise, 0)
+    ratios, axes = _noise_fraction(variances, covariance)
+    directions = components @ axes
+    # Counts that arrive together are a little wider than Poisson's in some directions.
+    found = int(np.count_nonzero(ratios > max(LEAST_RATIO, chance) * (1.5 if counts else 1)))
+    neighbors_alike = bool(related[:-1][:3].any()) if found else True
+    if counts or not found:
+        shared, agreeing = _shared_directions(*tile_halves())
+        if agreeing:
+            directions, found, neighbors_alike = shared, agreeing, True
+    directions = directions[:, : count or min(max(found, 1), MOST_DIRECTIONS)]
+    if counts:
+        jumps = np.linalg.norm(directions, axis=1) / np.where(noise.mean > 0, noise.mean, np.inf)
+        directions = directions / np.maximum(jumps / LARGEST_JUMP, 1)[:, None]
+    varies = bool(related[-1] or brightness.var() > 2 * LEAST_RATIO * level_noise**2)
+    if varies and not found:
+        neighbors_alike = bool(related[-1])
+    return Signal(
+        directions, bool(found), varies, neighbors_alike, level_noise, components, variances
+    )
+
+
+def _eigenpairs(first: Array, second: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues, falling, and the vectors of the rows' symmetric mean product.
+
+    For many bands, these are only the ones furthest from zero, by subspace iteration.
+    """
+    count, bands = first.shape
+    basis = None
+    if bands > MOST_EXACT_BANDS:
+        basis = np.random.default_rng(0).standard_normal((bands, SUBSPACE)).astype(first.dtype)
+        for _ in range(POWER_STEPS):
+            basis = np.linalg.qr(first.T @ (second @ basis) + second.T @ (first @ basis))[0]
+        first, second = first @ basis, second @ basis
+    product = (first.T @ second).astype(float) / max(count, 1)
+    values, vectors = np.linalg.eigh((product + product.T) / 2)
+    return values[::-1], (vectors if basis is None else basis @ vectors)[:, ::-1]
+
+
+def _shared_directions(first: Array, second: Array) -> tuple[Array, int]:
+    """Order directions by how the halves of tiles agree in them, and count those beyond chance.
+
+    The halves share no noise, and no signal gives a negative eigenvalue. So the lowest is chance.
+    """
+    values, vectors = _eigenpairs(first, second)
+    chance = max(-values[-1], 3 / np.sqrt(max(len(first), 1)))
+    if values[0] <= BEYOND_CHANCE * chance:
+        return vectors, 0
+    return vectors, int(np.count_nonzero(values > DOUBTFUL * chance))
+
+
+def _correlations(first: Array, second: Array) -> Array:
+    if not len(first):
+        return np.zeros(first.shape[1])
+    variances = np.concatenate([first, second]).var(axis=0)
+    between = ((first - second) ** 2).mean(axis=0) / 2
+    return 1 - np.divide(between, variances, out=np.ones(len(between)), where=variances > 0)
+
+
+def _neighbor_noise(differences: Array) -> Array:
+    """Return the noise covariance, from the pairs of neighbors that lie across no edge."""
+    kept = differences
+    for _ in range(2):
+        inverse = np.linalg.pinv(kept.T @ kept, hermitian=True)
+        squares = ((differences @ inverse) * differences).sum(axis=1)
+        kept = differences[squares <= np.quantile(squares, 1 - EDGE_SHARE)]
+    return kept.T @ kept / (2 * len(kept))
+
+
+def _noise_fraction(variances: Array, covariance: Array) -> tuple[Array, Array]:
+    """Return MNF's ratios of variance to noise, falling, and its axes (Green and others, 1988)."""
+    levels, axes = np.linalg.eigh(covariance)
+    whitening = axes / np.sqrt(np.maximum(levels, 1))
+    ratios, rotation = np.linalg.eigh(whitening.T * variances @ whitening)
+    return ratios[::-1], (whitening @ rotation)[:, ::-1]

@@ -1,0 +1,152 @@
+"""The space in which `auto` has the SOM trained: shape, brightness, and what marks rare pixels.
+
+Its unit is the spread of the shapes, or three times the noise if that is more.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.preprocessing.directions import Signal
+from somrpm.preprocessing.smoothing import Averaged, Smoother
+
+FAR = 2.5  # further out, distances are compressed, so that no outlier takes all the colors
+RARE_DISTANCE = 2.5  # at which the pixel that gave a rare direction lies
+COMMON_SHARE, CLEARANCE = 0.99, 1.3  # a rare score must exceed most pixels' by this factor
+UNUSUAL_SHARE = 0.1
+NOISE_UNITS = 3
+LEAST_SHRINKAGE = 0.3
+WITHOUT_SIGNAL = 0.05  # the weight of shape or brightness where only the other holds signal
+BRIGHTNESS = 0.3
+COUNTS_BRIGHTNESS = (0.25, 0.8)
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features are brightness, the common directions, the rare ones, and unusualness."""
+
+    center: Array  # of the root of brightness, and then of the shapes
+    matrix: Array  # from brightness and the common shapes to their features
+    thresholds: Array  # along the rare directions
+    gains: Array  # from the excess over those to the features
+    whitening: Array  # (shapes, shapes): it takes unusual shapes beyond length 1
+    unusual: float  # the weight of that length's logarithm
+    noise: float  # the distance that noise puts between two pixels
+
+    def __len__(self) -> int:
+        return len(self.center) + 1
+
+    def of(self, pixels: Averaged, smoother: Smoother) -> Array:
+        centered = _root_and_shapes(pixels, smoother) - self.center
+        common = len(self.matrix)
+        lengths = np.linalg.norm(centered[:, 1:] @ self.whitening, axis=1, keepdims=True)
+        features = np.hstack([
+            centered[:, :common] @ self.matrix,
+            np.maximum(centered[:, common:] - self.thresholds, 0) * self.gains,
+            self.unusual * np.log(np.maximum(lengths, 1)),
+        ])  # fmt: skip
+        far = np.maximum(np.linalg.norm(features, axis=1, keepdims=True) / FAR, 1)
+        return (features * ((1 + np.log(far)) / far)).astype(np.float32)
+
+
+def _root_and_shapes(pixels: Averaged, smoother: Smoother) -> Array:
+    shapes = pixels.scores / smoother.divisor(pixels.brightness.astype(float))[:, None]
+    return np.column_stack([np.sqrt(np.maximum(pixels.shown_brightness, 0)), shapes])
+
+
+class Balance(NamedTuple):
+    """How the directions are weighed against each other."""
+
+    evening: float  # a direction is scaled by its variance to minus this power
+    measured: float  # the share of the squared distance that is taken in the cube's own units
+    unusual: float
+
+
+BALANCES = {
+    "counts": Balance(0.05, 0.0, 0.0),
+    "optical": Balance(0.15, 0.25, 1.5),
+    "multiplicative": Balance(0.15, 0.0, 0.0),
+}
+
+
+def fit_features(
+    sample: Averaged, smoother: Smoother, signal: Signal, founders: Array, loadings: Array,
+    brightness: float | None,
+) -> tuple[Features, float]:  # fmt: skip
+    """Return the features, and the weight of brightness, which the user may have given.
+
+    `founders` are the spectra that gave the rare directions, and `loadings` what each common
+    direction adds to a spectrum.
+    """
+    noise, common = smoother.noise, 1 + signal.directions.shape[1]
+    balance, divisor = BALANCES[noise.kind], smoother.divisor(sample.brightness.astype(float))
+    centered = _root_and_shapes(sample, smoother)
+    centered -= (center := centered.mean(axis=0))
+    shapes, root_spread = centered[:, 1:common], centered[:, 0].std()
+    weighted = shapes * divisor[:, None] if noise.kind == "counts" else shapes
+    covariance = weighted.T @ shapes / (divisor.sum() if noise.kind == "counts" else len(shapes))
+    left = float(np.median(sample.variance / divisor**2)) if signal.brightness_noise else 0.0
+
+    if brightness is None:
+        brightness = _brightness_weight(smoother, signal, root_spread, np.trace(covariance))
+    matrix = np.zeros((common, common))
+    matrix[0, 0] = brightness / (root_spread or np.inf)
+    matrix[1:, 1:] = _shape_matrix(covariance, left, loadings, balance)
+    if signal.in_brightness and brightness and not signal.in_shape:
+        matrix[1:] *= WITHOUT_SIGNAL * brightness
+    root_noise = matrix[0, 0] * signal.brightness_noise / 2
+    noise_distance = np.sqrt(2 * left * (np.sum(matrix[1:] ** 2) + root_noise**2))
+    if not (signal.in_shape or (signal.in_brightness and brightness)):
+        noise_distance = np.sqrt(2 * (centered[:, :common] @ matrix).var(axis=0).sum())
+    unit = max(1, NOISE_UNITS * noise_distance)
+
+    thresholds = CLEARANCE * np.quantile(np.abs(centered[:, common:]), COMMON_SHARE, axis=0)
+    channels = smoother.channels(founders)
+    own = np.diag(channels[:, common - 1 : -1]) / smoother.divisor(channels[:, -1])
+    gains = RARE_DISTANCE / np.maximum(np.maximum(own - thresholds, thresholds), 1e-9)
+    unusual = balance.unusual / unit if signal.in_shape else 0.0
+    features = Features(
+        center, matrix / unit, thresholds, gains, _whitening(centered[:, 1:], left), float(unusual),
+        float(noise_distance / unit),
+    )  # fmt: skip
+    return features, float(brightness)
+
+
+def _brightness_weight(
+    smoother: Smoother, signal: Signal, root_spread: float, shape_variance: float
+) -> float:
+    """For counts it follows how much more the totals tell than the shapes, as in a cell wall."""
+    noise = smoother.noise
+    if not noise.has_brightness or (noise.kind == "multiplicative" and signal.in_shape):
+        return 0.0
+    if not signal.in_brightness:
+        return WITHOUT_SIGNAL
+    if not signal.in_shape:
+        return 1.0
+    if noise.kind != "counts":
+        return BRIGHTNESS
+    telling = 2 * root_spread * np.linalg.norm(noise.mean) / np.sqrt(shape_variance or np.inf)
+    return float(np.clip(0.4 * telling, *COUNTS_BRIGHTNESS))
+
+
+def _shape_matrix(covariance: Array, left: float, loadings: Array, balance: Balance) -> Array:
+    """Return what gives the shapes a spread of 1. Directions with much noise `left` shrink."""
+    variances, axes = np.linalg.eigh(covariance)
+    variances = np.maximum(variances, 1e-12 * variances.max() or 1)
+    gains = variances**-balance.evening * np.maximum(1 - left / variances, LEAST_SHRINKAGE)
+    evened, measured = (axes * gains**2) @ axes.T, loadings @ loadings.T
+    metric = sum(
+        share * part / (np.sum(part * covariance) or np.inf)
+        for share, part in ((1 - balance.measured, evened), (balance.measured, measured))
+    )
+    squares, axes = np.linalg.eigh(metric)
+    return (axes * np.sqrt(np.maximum(squares, 0)))[:, ::-1]
+
+
+def _whitening(shapes: Array, left: float) -> Array:
+    variances, axes = np.linalg.eigh(shapes.T @ shapes / len(shapes))
+    whitening = axes / np.sqrt(np.maximum(variances, max(left, 1e-9 * variances.max()) or 1))
+    lengths = np.linalg.norm(shapes @ whitening, axis=1)
+    return whitening / max(np.quantile(lengths, 1 - UNUSUAL_SHARE), 1)

@@ -1,0 +1,199 @@
+"""What kind of noise a cube has, and how large it is in each band."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.config.schema import NoiseKind
+from somrpm.cube import SpectralAxis
+
+SPARSE_ZEROS = 0.3
+POISSON_RATIOS = (0.7, 1.5)  # of variance to mean
+LEAST_RELATIVE_NOISE = 0.05
+PROPORTIONAL_SLOPE = 0.8  # of log noise on log level; photon noise gives 0.5
+LEAST_BANDS_TO_TELL = 8
+REGRESSION_BANDS = 128
+PIXELS_A_BAND = 4
+LEAST_NOISE = 1e-4  # of a band's deviation: less is rounding
+
+
+def residual_variances(sample: Array) -> Array:
+    """Return what the other bands cannot predict of each band (Roger and Arnold, 1996).
+
+    Many bands are split into interleaved groups, each of which still spans the whole spectrum.
+    """
+    count, bands = sample.shape
+    groups = -(-bands // max(1, min(REGRESSION_BANDS, count // PIXELS_A_BAND)))
+    variances = np.empty(bands)
+    for first in range(groups):
+        centered = sample[:, first::groups].astype(float)
+        centered -= centered.mean(axis=0)
+        lengths = np.linalg.norm(centered, axis=0)
+        centered /= np.where(lengths > 0, lengths, 1)
+        correlation = centered.T @ centered + LEAST_NOISE**2 * np.eye(len(lengths))
+        freedom = max(count - len(lengths), 1)
+        variances[first::groups] = lengths**2 / np.diag(np.linalg.inv(correlation)) / freedom
+    return variances
+
+
+def noise_kind(sample: Array, variances: Array) -> NoiseKind:
+    """`variances` are the sample's `residual_variances`."""
+    if sample.min() < 0:
+        return "optical"
+    if (sample == 0).mean() > SPARSE_ZEROS:
+        return "counts"
+    means = sample.mean(axis=0, dtype=float)
+    means, variances = means[variances > 0], variances[variances > 0]
+    if len(means) < LEAST_BANDS_TO_TELL:
+        return "optical"
+    whole = np.array_equal(sample, np.rint(sample))
+    if whole and POISSON_RATIOS[0] < np.median(variances / means) < POISSON_RATIOS[1]:
+        return "counts"
+    levels, noises = np.log(means), np.log(variances) / 2
+    if np.median(noises - levels) > np.log(LEAST_RELATIVE_NOISE) and levels.std() > 0.3:
+        slope = np.cov(levels, noises)[0, 1] / levels.var(ddof=1)
+        if slope > PROPORTIONAL_SLOPE:
+            return "multiplicative"
+    return "optical"
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    """Puts spectra in units of their noise, and splits them into a brightness and a residual.
+
+    Brightness is 1 on average. A residual is what the mean spectrum at that brightness leaves.
+    """
+
+    kind: NoiseKind
+    scale: Array  # 1 / noise of each band, or 0 if the band is ignored
+    mean: Array  # in units of noise
+    to_brightness: Array  # a spectrum times this is its brightness; zeros if it has none
+    floor: Array | None = None  # for multiplicative noise: it is added before the logarithm
+
+    @property
+    def has_brightness(self) -> bool:
+        """Centered or logarithmic data have none."""
+        return bool(self.to_brightness.any())
+
+    @property
+    def residual_follows_brightness(self) -> bool:
+        return self.has_brightness and self.floor is None
+
+    @property
+    def deviations(self) -> Array:
+        return np.divide(1, self.scale, out=np.zeros(len(self.scale)), where=self.scale > 0)
+
+    def brightness(self, values: Array) -> Array:
+        if not self.has_brightness:
+            return np.ones(len(values), values.dtype)
+        return values @ self.to_brightness.astype(values.dtype)
+
+    def residuals(self, values: Array) -> Array:
+        scale, mean = self.scale.astype(values.dtype), self.mean.astype(values.dtype)
+        brightness = self.brightness(values)[:, None]
+        if self.floor is not None:
+            return _logarithms(values, brightness, self.floor) * scale - mean
+        residuals = values * scale
+        residuals -= brightness * mean
+        return residuals
+
+    def project(self, values: Array, directions: Array) -> Array:
+        """Return the residuals' scores along the directions, and last the brightness."""
+        if not self.residual_follows_brightness:
+            scores = self.residuals(values) @ directions.astype(values.dtype)
+            return np.column_stack([scores, self.brightness(values)])
+        joined = self.scale[:, None] * directions
+        joined -= np.outer(self.to_brightness, self.mean @ directions)
+        return values @ np.column_stack([joined, self.to_brightness]).astype(values.dtype)
+
+    def spectra(self, residuals: Array, brightness: Array) -> Array:
+        """Undo the split. An ignored band comes back as 0."""
+        noise = self.deviations
+        if self.floor is None:
+            return (residuals + brightness[:, None] * self.mean) * noise
+        return (np.exp((residuals + self.mean) * noise) - self.floor) * brightness[:, None]
+
+
+def _logarithms(values: Array, brightness: Array, floor: Array) -> Array:
+    shares = np.maximum(values, 0) / np.where(brightness > 0, brightness, np.inf)
+    return np.log(shares + floor.astype(values.dtype))
+
+
+FLOOR_SHARE = 0.1  # of a band's mean
+MOST_UNLIT = 0.1  # of the pixels: with more below zero, the cube has no brightness
+
+
+def fit_noise_model(
+    kind: NoiseKind, sample: Array, variances: Array, pairs: tuple[Array, Array], ignored: Array
+) -> NoiseModel:
+    """`variances` are the sample's `residual_variances`, and `pairs` are neighboring pixels."""
+    means, floor, (first, second) = sample.mean(axis=0, dtype=float), None, pairs
+    to_brightness = ~ignored / (means[~ignored].sum() or np.inf)
+    if kind == "counts":
+        means = np.maximum(means, 0) + means[means > 0].min(initial=1) * (means <= 0)
+        variances = means * _gain(pairs, means, to_brightness)
+    else:
+        if kind == "multiplicative":
+            floor = FLOOR_SHARE * np.maximum(means, means[means > 0].min(initial=1))
+            sample, first, second = (
+                _logarithms(part, (part @ to_brightness)[:, None], floor)
+                for part in (sample, first, second)
+            )
+            means, variances = sample.mean(axis=0), residual_variances(sample)
+        if len(first) >= len(sample) / 4:  # their differences bound the noise from above
+            between = np.square(first - second, dtype=float).mean(axis=0) / 2
+            variances = np.minimum(variances, np.where(between > 0, between, np.inf))
+        # A band that the sample shows as even may still vary in a rare material.
+        usual = np.median(variances[variances > 0]) if variances.any() else 1
+        variances = np.where(variances > 0, variances, usual)
+    scale = ~ignored / np.sqrt(variances)
+    if kind == "optical":
+        to_brightness = means * scale**2 / (np.sum((means * scale) ** 2) or np.inf)
+        brightness = sample @ to_brightness
+        if (brightness < 0).mean() > MOST_UNLIT or (means < 0).mean() > 2 * MOST_UNLIT:
+            to_brightness = np.zeros(len(means))
+    return NoiseModel(kind, scale, means * scale, to_brightness, floor)
+
+
+def _gain(pairs: tuple[Array, Array], means: Array, to_brightness: Array) -> float:
+    """Return the value of one count, which is not 1 in scaled or averaged data."""
+    differences = pairs[0] - pairs[1]
+    differences = differences - np.outer(differences @ to_brightness, means).astype(np.float32)
+    if not differences.any():
+        return float(means.mean())
+    ratios = np.square(differences, dtype=float).mean(axis=0) / (2 * means)
+    return float(np.median(ratios[ratios > 1e-3 * ratios.mean()]))
+
+
+# In nm: where air passes almost no light, and how far the correction for it stays unreliable.
+WATER_CORES = ((1360, 1400), (1830, 1910))
+WATER_WINDOWS = ((1330, 1480), (1780, 1990), (2440, 2700))
+CLEAR_WINDOWS = ((1230, 1300), (1550, 1720))
+OPAQUE = 0.15  # of the level in the clear windows
+NOISIER = 5  # times their relative noise
+
+
+def water_vapor_bands(axis: SpectralAxis | None, means: Array, noises: Array, told: bool) -> Array:
+    """Return which bands lie in water vapor, if we are `told` or see that the light crossed air.
+
+    It has if the core of a window was left out, or is dark or noisy. In a laboratory it is neither.
+    """
+    places = None if axis is None else axis.nanometres
+    if places is None:
+        return np.zeros(len(means), bool)
+
+    def within(*ranges: tuple[int, int]) -> Array:
+        return np.any([(low <= places) & (places <= high) for low, high in ranges], axis=0)
+
+    clear, through_air = within(*CLEAR_WINDOWS) & (means > 0), told
+    for low, high in WATER_CORES if clear.any() else ():
+        core = within((low, high))
+        if not core.any():
+            through_air |= places.min() < low and high < places.max()
+            continue
+        level, noise = np.median(means[core]), np.median(noises[core])
+        usual = np.median(noises[clear] / means[clear])
+        through_air |= level < OPAQUE * means[clear].min() or noise > NOISIER * usual * level
+    inside = within(*WATER_WINDOWS)
+    return inside & (through_air and not inside.all())

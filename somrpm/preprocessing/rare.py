@@ -1,0 +1,130 @@
+"""Find the rare materials, which are too few to show in a covariance, and a direction for each."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm._runtime.jit import bare_kernel
+from somrpm._typing import Array
+from somrpm.preprocessing.directions import Signal
+from somrpm.preprocessing.noise_model import NoiseModel
+from somrpm.preprocessing.statistics import thinned
+
+MOST_RARE = 6
+MARKED = 0.6  # an outlier needs no direction if another gives it this share of its own score
+DEVIATIONS = 8  # of the scores, by which an optical outlier exceeds the median
+CHANCE_DEVIANCE = 8.0  # of one band: less is not counted
+LEAST_EXPECTED = 0.3  # of the mean spectrum, as a few directions can predict less than nothing
+LARGEST_JUMP = 2.0  # of a score, for one count
+LEAST_BANDS = 3  # of an optical outlier: in fewer, it is a fault of the detector
+
+
+@dataclass(frozen=True)
+class CountOutliers:
+    """Scores spectra by the counts that the common directions do not explain."""
+
+    noise: NoiseModel
+    directions: Array  # about orthonormal
+    least: float
+
+    def scores(self, values: Array) -> Array:
+        return self._weigh(values, np.empty((0, 0)))
+
+    def filters(self, values: Array) -> Array:
+        """Weigh each surprising band by its log-likelihood ratio."""
+        self._weigh(values, ratios := np.zeros(values.shape))
+        filters = ratios * self.noise.mean
+        filters -= filters @ self.directions @ self.directions.T
+        lengths = np.maximum(np.linalg.norm(filters, axis=1), ratios.max(axis=1) / LARGEST_JUMP)
+        return filters / lengths[:, None]
+
+    def _weigh(self, values: Array, ratios: Array) -> Array:
+        noise, scores = self.noise, np.zeros(len(values))
+        projected = noise.project(values, self.directions).astype(float)
+        directions = np.ascontiguousarray(self.directions)
+        to_counts = noise.scale * noise.mean
+        _add_deviances(values, to_counts, noise.mean, directions, projected, scores, ratios)
+        return scores
+
+
+@bare_kernel
+def _add_deviances(
+    values: Array, to_counts: Array, roots: Array, directions: Array, projected: Array,
+    scores: Array, ratios: Array,
+) -> None:  # fmt: skip
+    for pixel in range(len(values)):
+        brightness = projected[pixel, -1]
+        for band in range(len(roots)):
+            seen, usual = values[pixel, band] * to_counts[band], brightness * roots[band] ** 2
+            if seen < 1.5 or seen < usual:
+                continue
+            expected = usual
+            for k in range(directions.shape[1]):
+                expected += roots[band] * directions[band, k] * projected[pixel, k]
+            expected = max(expected, LEAST_EXPECTED * usual)
+            if seen > expected and (seen - expected) ** 2 > CHANCE_DEVIANCE * expected:
+                ratio = math.log(seen / expected)
+                excess = 2 * (seen * ratio - seen + expected) - CHANCE_DEVIANCE
+                if excess > 0:
+                    scores[pixel] += excess
+                    if len(ratios):
+                        ratios[pixel, band] = ratio
+
+
+@dataclass(frozen=True)
+class OpticalOutliers:
+    """Scores spectra by their Mahalanobis distance, as the RX detector does (Reed and Yu, 1990)."""
+
+    noise: NoiseModel
+    components: Array  # beyond these, the variance is that of noise
+    variances: Array
+    least: float = math.inf
+
+    def scores(self, values: Array) -> Array:
+        whitened = self._whiten(self.noise.residuals(values), 0.5)
+        squares = np.square(whitened, out=whitened)
+        scores = squares.sum(axis=1)
+        if squares.shape[1] > 4 * LEAST_BANDS:
+            far = np.flatnonzero(scores > self.least)
+            scores[far] -= np.sort(squares[far])[:, 1 - LEAST_BANDS :].sum(axis=1)
+        return scores / np.maximum(self.noise.brightness(values), 1)
+
+    def filters(self, values: Array) -> Array:
+        residuals = self.noise.residuals(values.astype(float))
+        filters = self._whiten(residuals, 1)
+        return filters / np.sqrt((filters * residuals).sum(axis=1, keepdims=True))
+
+    def _whiten(self, residuals: Array, power: float) -> Array:
+        components = self.components.astype(residuals.dtype)
+        shrinking = (1 - np.maximum(self.variances, 1) ** -power).astype(residuals.dtype)
+        return residuals - (residuals @ components * shrinking) @ components.T
+
+
+type Outliers = CountOutliers | OpticalOutliers
+
+
+def outlier_detector(noise: NoiseModel, signal: Signal, sample: Array, pixels: int) -> Outliers:
+    """Return a detector whose `least` score lies beyond chance."""
+    if noise.kind == "counts":
+        return CountOutliers(noise, signal.directions, 2 * math.log(pixels * sample.shape[1]))
+    detector = OpticalOutliers(noise, signal.components, signal.variances)
+    low, high = np.quantile(detector.scores(thinned(sample, 4096)), [0.5, 0.84])
+    return replace(detector, least=float(low + DEVIATIONS * (high - low + 2)))
+
+
+class Rare(NamedTuple):
+    directions: Array  # (bands, rare)
+    founders: Array  # (rare, bands): the outliers that gave them
+
+
+def rare_directions(detector: Outliers, outliers: Array) -> Rare:
+    """Give the outliers, strongest first, a direction each, unless an earlier one marks them."""
+    filters, residuals = detector.filters(outliers), detector.noise.residuals(outliers)
+    own = (residuals * filters).sum(axis=1)
+    chosen, left = list[int](), own > 0
+    while left.any() and len(chosen) < MOST_RARE:
+        chosen.append(first := int(left.argmax()))
+        left &= residuals @ filters[first] < MARKED * own
+    return Rare(filters[chosen].T, outliers[chosen])
