@@ -143,13 +143,14 @@ class _Tolerance(NamedTuple):
 # Counts get narrow limits, to keep faint edges, and much tolerance for their long tails.
 TOLERANCES = {
     "counts": _Tolerance((-1.0, 1.25), 0.0, 10.0, 0.25),
-    "optical": _Tolerance((0.0, 2.5), 0.15, 2.0, 0.8),
+    "optical": _Tolerance((0.0, 2.5), 0.2, 2.0, 0.8),
     "multiplicative": _Tolerance((0.0, 2.5), 0.05, 4.0, 0.0),
 }
 FEW_COUNTS = 2.5  # a pixel: they take the wide radius
 LITTLE_NOISE = 0.02  # of the scores' spread
 COUNTS_FOR_BRIGHTNESS = 60
-DARK = 0.3
+DARK = 0.4
+LEAST_FREEDOM = 6
 
 
 def _window(
@@ -173,6 +174,8 @@ def _window(
         gain = tolerance.brightness / signal.brightness_noise
     freedom = directions + bool(gain)
     low, high = (freedom + limit * math.sqrt(2 * freedom) for limit in tolerance.limits)
+    if freedom < LEAST_FREEDOM:  # chi-squared then has a long tail, which would stay as dots
+        high += 2 * (LEAST_FREEDOM - freedom)
     return Window(
         radii, enough.index(True) + 1 if any(enough) else len(radii), (low, high + 3),
         tolerance.least_variance, tolerance.lone_tolerance, dark, float(gain),

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,7 @@ from somrpm.rpm.distances import drop_repeats, pair_distances
 WANTED, WEIGHT, LEAST = range(3)  # the tables of a pair's terms, laid out as in PairDistances
 TOE = 0.15  # the share of `brightness` that is linear, so that its slope never vanishes
 TINY = np.float32(1e-6)
+COMFORTABLE = (35, 82)
 
 
 def brightness(sines: Array) -> Array:
@@ -51,8 +53,13 @@ class Stress:
         crowding: float,
         views: Array,
         shares: Array,
+        glare: Array | None = None,
     ) -> None:
-        """Take three symmetric matrices, and for each view a matrix on linear RGB and a share."""
+        """Take three symmetric matrices, and for each view a matrix on linear RGB and a share.
+
+        `glare` is each neuron's penalty for a lightness beyond COMFORTABLE, where hues fade.
+        """
+        self.glare = glare
         neurons = len(wanted)
         own = np.arange(neurons)[:, None]
         partners = (own + 1 + np.arange(neurons // 2)) % neurons
@@ -71,6 +78,11 @@ class Stress:
         for view, share in zip(self.views, self.shares, strict=True):
             _see(linear, view, self.work, self.slopes)
             value += share * _add_pulls(self.terms, self.crowding, self.work)
+            if self.glare is not None:
+                lightness = self.work[0, : len(self.glare)]
+                excess = lightness - lightness.clip(*COMFORTABLE)
+                value += share * float(self.glare @ excess**2)
+                self.work[3, : len(excess)] += self.glare * excess
             _pull_back(self.work, self.slopes, view, share, gradient)
         return value, gradient.ravel() * ((1 + (1 - TOE) * sines) / 2 * np.cos(single))
 
@@ -206,21 +218,31 @@ AUDIENCES = {
         starts=_mirrored([LIGHTER, YELLOWER, UNUSED], [YELLOWER, LIGHTER, UNUSED]),
     ),
 }
+
+
+class Emphasis(NamedTuple):
+    mass: float  # a neuron counts as its hits to this power
+    near: float  # errors count relative to a pair's distance plus this
+    least_share: float  # of its distance, by which a pair's colors should differ at least
+    least_limit: float  # or by this deltaE, if that is less
+
+
+SOLID, MENDED = Emphasis(0.5, 30, 0.25, 25), Emphasis(0.25, 8, 0.55, 20)
 KNEE_SOFTNESS = 20
-NEAR = 30  # errors count relative to a pair's distance plus this
 CROWDING = 300  # the penalty for giving distant neurons similar colors, however few their pixels
-LEAST_SHARE, LEAST_LIMIT = 0.25, 25
 # The eye sees fine detail through lightness. Among starts that fit alike, this favours its spread.
 RELIEF = 0.04
 TRIAL_STEPS, FINAL_STEPS = 60, 300
 MOST_FITTED_NEURONS = 576
 NOISE_GATE = 1.5  # distances below this many times the noise shrink
-NOISE_CONTRAST, EVIDENCE_POWER = 6, 2.5  # the mean deltaE of mere noise, and how it grows
+NOISE_CONTRAST, EVIDENCE_POWER = 7, 2.5  # the mean deltaE of mere noise, and how it grows
 LEAST_CONTRAST = 3
 
-MENDED_CONTRAST, MENDED_NEAR, MENDED_MASS = 52, 15, 0.25
+MENDED_CONTRAST = 52
 MENDED_STEPS = (100, 200)  # before and after turning
 RING_CONTRAST = 60
+GLARE = 0.15
+STRAIGHT = 0.15  # of the mean distance: below it the power fades, or a gradient would ripple
 GAMUT_CENTER = np.array([58, 5, 8])
 BRIGHTER = np.array([0.89, 0, 0.456])  # from dark blue to pale yellow, the gamut's longest way up
 
@@ -238,7 +260,7 @@ def solid_palette(
         )  # fmt: skip
     audience = AUDIENCES[name]
     distances, _ = _distances(weights, hits, metric, exponent, audience.contrast, evidence.noise)
-    wanted, stress, scales = _stress(distances, hits, np.sqrt(hits + 1.0), NEAR, audience)
+    wanted, stress, scales = _stress(distances, hits, SOLID, audience)
     # The scores are squeezed into the gamut, short of its faces, where an angle has no slope.
     starts = 0.95 * np.arcsin(np.tanh(_leading_scores(wanted, hits) @ audience.starts))
     trials = (minimize(stress, start.T.ravel(), scales, TRIAL_STEPS) for start in starts)
@@ -265,11 +287,11 @@ def mended_palette(
             ),
         )  # fmt: skip
     distances, contrast = _distances(
-        weights, hits, metric, exponent, MENDED_CONTRAST, evidence.noise
+        weights, hits, metric, exponent, MENDED_CONTRAST, evidence.noise, STRAIGHT
     )
-    mass = (hits + 1.0) ** MENDED_MASS
-    _, stress, scales = _stress(distances, hits, mass, MENDED_NEAR, AUDIENCES["solid"])
-    shares = mass / mass.sum()
+    mass = (hits + 1.0) ** MENDED.mass
+    _, stress, scales = _stress(distances, hits, MENDED, AUDIENCES["solid"])
+    shares, stress.glare = mass / mass.sum(), GLARE * hits / max(hits.sum(), 1)
     lab = (ring.lab - shares @ ring.lab) * (contrast / RING_CONTRAST)
     srgb = _to_srgb(minimize(stress, _angles(lab + GAMUT_CENTER), scales, MENDED_STEPS[0])[1])
     lab = to_lab(srgb) - shares @ to_lab(srgb)
@@ -281,7 +303,8 @@ def mended_palette(
 
 
 def _distances(
-    weights: Array, hits: Array, metric: str, exponent: float, contrast: float, noise: float
+    weights: Array, hits: Array, metric: str, exponent: float, contrast: float, noise: float,
+    straight: float = 0.0,
 ) -> tuple[Array, float]:
     """Return the neurons' distances in deltaE, and their mean, which follows the evidence."""
     neurons, shares = np.arange(len(weights)), hits / max(1, hits.sum())
@@ -292,21 +315,24 @@ def _distances(
         supported = NOISE_CONTRAST * float(shares @ in_noise @ shares) ** EVIDENCE_POWER
         contrast = min(contrast, max(supported, LEAST_CONTRAST))
         distances = distances * in_noise / np.hypot(in_noise, NOISE_GATE)
-    distances = distances**exponent
+    near = straight * (shares @ distances @ shares)
+    distances = (distances + near) ** exponent - near**exponent
     return distances * (contrast / (shares @ distances @ shares or distances.mean() or 1)), contrast
 
 
 def _stress(
-    distances: Array, hits: Array, mass: Array, near: float, audience: Audience
+    distances: Array, hits: Array, emphasis: Emphasis, audience: Audience
 ) -> tuple[Array, Stress, Array]:
     """Return the deltaE wanted, the stress, and a guess at each angle's inverse curvature."""
     beyond = np.maximum(distances - audience.knee, 0)
     wanted = np.minimum(distances, audience.knee) + KNEE_SOFTNESS * np.log1p(beyond / KNEE_SOFTNESS)
-    weight = np.outer(mass, mass) / (distances + near) ** 2
+    mass = (hits + 1.0) ** emphasis.mass
+    weight = np.outer(mass, mass) / (distances + emphasis.near) ** 2
     np.fill_diagonal(weight, 0)
     weight /= weight.sum() / 2
     occupied = hits > 0
-    least = np.minimum(LEAST_SHARE * distances, LEAST_LIMIT) * np.outer(occupied, occupied)
+    least = np.minimum(emphasis.least_share * distances, emphasis.least_limit)
+    least *= np.outer(occupied, occupied)
     crowding = CROWDING / max(1, occupied.sum() * (occupied.sum() - 1) / 2)
     # A color's curvature grows with the weight of its pairs.
     scales = np.tile(1 / np.sqrt(len(hits) * weight.sum(1) + 0.2), 3) * len(hits) * 1e-4

@@ -18,7 +18,7 @@ DOUBTFUL = 0.8  # once there is signal, such a direction costs little, and may h
 LEAST_RATIO = 1.5  # of a direction's variance to its noise
 LARGEST_JUMP = 4  # of the scores, for one count in a band that is nearly always empty
 EDGE_SHARE = 0.1  # of the pairs of neighbors: they lie across an edge, and tell nothing of noise
-SMOOTH, TEXTURED = 0.12, 0.35  # shares of the variance that lie between neighbors
+FIELDS, TOWN = 0.2, 0.55  # the usual distance between neighbors, over that between any two pixels
 LEAST_CORRELATION = 0.05
 
 
@@ -27,6 +27,7 @@ class Signal(NamedTuple):
     in_shape: bool  # if not, the directions only hold noise
     in_brightness: bool
     related: bool  # neighbors are alike, so that averaging can help
+    evenness: float  # how far the differences between neighbors count as noise
     brightness_noise: float
     components: Array  # the residuals' principal ones, and their variances
     variances: Array
@@ -49,17 +50,17 @@ def find_signal(
     variances, components = np.maximum(variances[:SEARCHED], 0), components[:, :SEARCHED]
     if len(sample) < LEAST_PIXELS:
         count = count or max(int(np.count_nonzero(variances > 1e-6 * variances[0])), 1)
-        return Signal(components[:, :count], True, True, False, 0.0, components, variances)
+        return Signal(components[:, :count], True, True, False, 0.0, 0.0, components, variances)
 
     first, second = (noise.project(part, components).astype(float) for part in pairs)
-    alike = _correlations(first, second)
-    related = alike > max(LEAST_CORRELATION, 5 / np.sqrt(max(len(first), 1)))
+    by_chance = 5 / np.sqrt(max(len(first), 1))
+    related = _correlations(first, second) > max(LEAST_CORRELATION, by_chance)
     # The largest variance that unit noise shows in such a sample (Marchenko and Pastur).
     chance = BEYOND_CHANCE * (1 + np.sqrt(sample.shape[1] / len(sample))) ** 2
     covariance = np.eye(len(variances))
     # In fields, what differs between neighbors is as good as noise. In a town it is not.
-    share = np.clip((TEXTURED - 1 + alike[:-1][:3].max()) / (TEXTURED - SMOOTH), 0, 1)
-    if share and related[:-1].any() and not counts:
+    share = 0.0 if counts else _evenness(first[:, :-1], second[:, :-1], variances)
+    if share and related[:-1].any():
         differences = first - second
         covariance += share * (_neighbor_noise(differences[:, :-1]) - covariance)
         between = np.quantile(np.abs(differences[:, -1]), 0.68) / np.sqrt(2)
@@ -81,7 +82,7 @@ def find_signal(
     if varies and not found:
         neighbors_alike = bool(related[-1])
     return Signal(
-        directions, bool(found), varies, neighbors_alike, level_noise, components, variances
+        directions, bool(found), varies, neighbors_alike, share, level_noise, components, variances
     )
 
 
@@ -120,6 +121,18 @@ def _correlations(first: Array, second: Array) -> Array:
     variances = np.concatenate([first, second]).var(axis=0)
     between = ((first - second) ** 2).mean(axis=0) / 2
     return 1 - np.divide(between, variances, out=np.ones(len(between)), where=variances > 0)
+
+
+def _evenness(first: Array, second: Array, variances: Array) -> float:
+    """Return 1 where neighbors are far more alike than any two pixels, falling to 0 for a town."""
+    if len(first) < LEAST_PIXELS:
+        return 0.0
+    weights = np.maximum(variances[:8], 1) ** -0.15
+    near, far = (
+        np.median(np.linalg.norm((first - other)[:, :8] * weights, axis=1))
+        for other in (second, np.random.default_rng(0).permutation(second))
+    )
+    return float(np.clip((TOWN - near / far) / (TOWN - FIELDS), 0, 1) ** 2) if far else 0.0
 
 
 def _neighbor_noise(differences: Array) -> Array:

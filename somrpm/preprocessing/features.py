@@ -12,14 +12,15 @@ from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
 from somrpm.preprocessing.smoothing import Averaged, Smoother
 
-FAR = 2.5  # further out, distances are compressed, so that no outlier takes all the colors
+FAR = 1.3  # further out, distances are compressed, so that no outlier takes all the colors
 RARE_DISTANCE = 2.5  # at which the pixel that gave a rare direction lies
 COMMON_SHARE, CLEARANCE = 0.99, 1.3  # a rare score must exceed most pixels' by this factor
 UNUSUAL_SHARE = 0.1
 NOISE_UNITS = 3
 LEAST_SHRINKAGE = 0.3
 WITHOUT_SIGNAL = 0.05  # the weight of shape or brightness where only the other holds signal
-BRIGHTNESS = 0.3
+MORE_EVENING = 0.15
+BRIGHTNESS = (0.3, 0.15)  # in a town, and in fields
 COUNTS_BRIGHTNESS = (0.25, 0.8)
 
 
@@ -42,13 +43,18 @@ class Features:
         centered = _root_and_shapes(pixels, smoother) - self.center
         common = len(self.matrix)
         lengths = np.linalg.norm(centered[:, 1:] @ self.whitening, axis=1, keepdims=True)
-        features = np.hstack([
-            centered[:, :common] @ self.matrix,
-            np.maximum(centered[:, common:] - self.thresholds, 0) * self.gains,
+        rare = np.maximum(centered[:, common:] - self.thresholds, 0) * self.gains
+        parts = (
+            _compressed(centered[:, :common] @ self.matrix, FAR),
+            _compressed(rare, RARE_DISTANCE),
             self.unusual * np.log(np.maximum(lengths, 1)),
-        ])  # fmt: skip
-        far = np.maximum(np.linalg.norm(features, axis=1, keepdims=True) / FAR, 1)
-        return (features * ((1 + np.log(far)) / far)).astype(np.float32)
+        )
+        return np.hstack(parts, dtype=np.float32)
+
+
+def _compressed(points: Array, radius: float) -> Array:
+    far = np.maximum(np.linalg.norm(points, axis=1, keepdims=True) / radius, 1)
+    return points * ((1 + np.log(far)) / far)
 
 
 def _root_and_shapes(pixels: Averaged, smoother: Smoother) -> Array:
@@ -62,12 +68,13 @@ class Balance(NamedTuple):
     evening: float  # a direction is scaled by its variance to minus this power
     measured: float  # the share of the squared distance that is taken in the cube's own units
     unusual: float
+    understated: float  # a pixel picks neighbors with noise like its own, so that more is left
 
 
 BALANCES = {
-    "counts": Balance(0.05, 0.0, 0.0),
-    "optical": Balance(0.15, 0.25, 1.5),
-    "multiplicative": Balance(0.15, 0.0, 0.0),
+    "counts": Balance(0.05, 0.0, 0.0, 1.6),
+    "optical": Balance(0.15, 0.25, 1.5, 2.0),
+    "multiplicative": Balance(0.15, 0.0, 0.0, 1.0),
 }
 
 
@@ -88,11 +95,14 @@ def fit_features(
     weighted = shapes * divisor[:, None] if noise.kind == "counts" else shapes
     covariance = weighted.T @ shapes / (divisor.sum() if noise.kind == "counts" else len(shapes))
     left = float(np.median(sample.variance / divisor**2)) if signal.brightness_noise else 0.0
+    left *= balance.understated
 
     if brightness is None:
         brightness = _brightness_weight(smoother, signal, root_spread, np.trace(covariance))
     matrix = np.zeros((common, common))
     matrix[0, 0] = brightness / (root_spread or np.inf)
+    if noise.kind == "optical":  # texture that counts as noise has evened the directions already
+        balance = balance._replace(evening=balance.evening + MORE_EVENING * (1 - signal.evenness))
     matrix[1:, 1:] = _shape_matrix(covariance, left, loadings, balance)
     if signal.in_brightness and brightness and not signal.in_shape:
         matrix[1:] *= WITHOUT_SIGNAL * brightness
@@ -126,7 +136,7 @@ def _brightness_weight(
     if not signal.in_shape:
         return 1.0
     if noise.kind != "counts":
-        return BRIGHTNESS
+        return float(np.interp(signal.evenness, (0, 1), BRIGHTNESS))
     telling = 2 * root_spread * np.linalg.norm(noise.mean) / np.sqrt(shape_variance or np.inf)
     return float(np.clip(0.4 * telling, *COUNTS_BRIGHTNESS))
 
