@@ -14,18 +14,18 @@ log = logging.getLogger(__name__)
 @click.command("cluster")
 @options.output("DIR", "The folder for the class map and the spectra.")
 @click.option(
-    "-k", "--classes", "count", type=click.IntRange(2, 255), default=6, show_default=True,
-    metavar="K", help="How many classes.",
+    "-k", "--classes", "count", type=click.IntRange(2, 255), metavar="K",
+    help="How many classes. Default: as many as are distinct.",
 )  # fmt: skip
 @options.finished_run
-def command(output: Path, count: int, dry_run: bool, **shared: Any) -> None:
+def command(output: Path, count: int | None, dry_run: bool, **shared: Any) -> None:
     """Group a run's neurons into classes, with a map and mean spectra.
 
     \b
     Example:
-      somrpm cluster result -o classes -k 6
+      somrpm cluster result -o classes
     """
-    from somrpm.analysis.classes import group_neurons, most_classes
+    from somrpm.analysis.classes import is_blank, model_classes, most_classes
     from somrpm_cli.finished_run import reopened
     from somrpm_cli.outputs.regions import CLASS_FILES, write_classes
 
@@ -33,17 +33,24 @@ def command(output: Path, count: int, dry_run: bool, **shared: Any) -> None:
         if dry_run:
             print_facts(run.plan())
             return
-        # The model's own hits count, so that all scenes which it colored get the same classes.
         som = run.model.som
-        if count > (most := most_classes(som.weights, som.hits)):
+        if count and count > (most := most_classes(som.means, som.hits)):
             raise ConfigError(
                 f"-k {count} is too many: the model's pixels lie on only {most} distinct neurons."
             )
+        if count and is_blank(run.model):
+            log.warning("Nothing rose above the noise in training, so these classes divide noise.")
         with run.output(output, CLASS_FILES) as folder:
-            classes = group_neurons(som.weights, som.hits, count, run.job.config.seed)
+            classes = model_classes(run.model, count)
             listed = write_classes(folder, run, classes)
-            run.commit(folder, {"k": count, "explained": classes.explained, "classes": listed})
+            found = {"k": len(listed), "k_chosen": count is None, "explained": classes.explained}
+            run.commit(folder, found | {"classes": listed})
+    if len(listed) == 1:
+        log.info("Wrote %s: there is one class, as no group of pixels stands apart", output)
+        return
+    if count is None:
+        log.info("Chose %d classes; -k sets another number", len(listed))
     log.info(
         "Wrote %s: %d classes hold %.1f%% of the variance between neurons",
-        output, count, 100 * classes.explained,
+        output, len(listed), 100 * classes.explained,
     )  # fmt: skip

@@ -10,6 +10,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.analysis.classes import Classes
 from somrpm.analysis.spectra import mean_and_spread, separation
+from somrpm.color.distinct import distinct_colors
 from somrpm.io.writers import write_raster
 from somrpm.io.writers.envi import write_library
 from somrpm.io.writers.png import write_png
@@ -102,7 +103,7 @@ def write_classes(folder: OutputFolder, run: FinishedRun, classes: Classes) -> l
     """Return each class's row of classes.csv."""
     value_of = np.zeros(NO_NEURON + 1, np.uint8)  # by neuron; 0 is no data
     value_of[: len(classes.of_neuron)] = classes.of_neuron + 1
-    colors = run.model.palettes[0].rgb[classes.typical]
+    colors = distinct_colors(run.model.palettes[0].rgb[classes.typical])
     names = [f"class {value + 1}" for value in range(len(colors))]
     _write_maps(folder, run, value_of, colors, names)
     _write_class_spectra(folder, run, value_of, colors, names)

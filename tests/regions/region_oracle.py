@@ -8,6 +8,10 @@ from fractions import Fraction
 import numpy as np
 
 NO_NEURON = 65535
+PUBLISHED = {
+    "preprocess": [], "som.sigma_min": 0.05, "som.rare": 0, "rpm.max_iterations": 10000,
+    "color.palette": "torus",
+}  # fmt: skip
 
 
 def holds(kind, numbers, row, col):

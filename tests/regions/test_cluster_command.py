@@ -26,7 +26,9 @@ def stripes():
 def test_classes_are_the_materials(somrpm, run, stripes, tmp_path):
     (cube, truth), out = stripes, tmp_path / "classes"
     keys = {"wavelength": WAVELENGTHS, "wavelength_units": "nm", "map_info": PLACE}
-    folder = run(cubes.saved_envi(tmp_path, cube, **keys), {"preprocess": ["sqrt"]})
+    folder = run(
+        cubes.saved_envi(tmp_path, cube, **keys), oracle.PUBLISHED | {"preprocess": ["sqrt"]}
+    )
     assert somrpm("cluster", folder, "-o", out, "-k", 4, "--threads", 1).exit_code == 0
     with rasterio.open(out / "classes.tif") as raster:
         assert (raster.read(1) == truth).all()
@@ -43,6 +45,7 @@ def test_classes_are_the_materials(somrpm, run, stripes, tmp_path):
     assert (library.names, library.bands.centers) == (names, WAVELENGTHS.tolist())
     np.testing.assert_allclose(library.spectra, means, 1e-6)
     assert oracle.table(out / "classes.csv")["pixels"] == ["477", "360", "240", "120"]
+    assert (cubes.metrics(out)["k"], cubes.metrics(out)["k_chosen"]) == (4, False)
 
     first = cubes.contents(out)
     somrpm("cluster", folder, "-o", out, "-k", 4, "--threads", 3)
@@ -55,8 +58,9 @@ def test_another_scene_gets_the_models_classes(somrpm, run, stripes, tmp_path):
     (cube, truth), out = stripes, tmp_path / "classes"
     part = cubes.saved(tmp_path, np.stack([cube[:, 26:], cube[::-1, 26:]], axis=2))
     options = cubes.sets(cubes.PICTURE_ONLY)
-    somrpm("apply", run(cube) / "model.npz", part, "-o", tmp_path / "part", *options)
-    assert somrpm("cluster", tmp_path / "part", "-o", out, "-k", 4).exit_code == 0
+    model = run(cube, oracle.PUBLISHED) / "model.npz"
+    somrpm("apply", model, part, "-o", tmp_path / "part", *options)
+    assert somrpm("cluster", tmp_path / "part", "-o", out).exit_code == 0
     assert np.array_equal(tifffile.imread(out / "classes.tif"), [truth[:, 26:]] * 2)
     assert set(oracle.table(out / "spectra.csv")["class 1"]) == {""}
     assert spectral.envi.open(out / "spectra.hdr").names == ["class 2", "class 3", "class 4"]

@@ -1,6 +1,4 @@
-"""Shapes, growth and classes on arrays."""
-
-from itertools import product
+"""Shapes and growth on arrays."""
 
 import numpy as np
 import pytest
@@ -8,7 +6,6 @@ import region_oracle as oracle
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from somrpm.analysis.classes import group_neurons, most_classes
 from somrpm.analysis.regions import most_used, shape_of
 from somrpm.color import Palette
 from somrpm_cli.report.images import Overlay
@@ -34,31 +31,6 @@ def test_shapes_hold_what_exact_arithmetic_says(shape):
 )
 def test_most_used_stops_once_covered_and_breaks_ties_by_index(share, neurons):
     assert most_used(np.array([0, 3, 0, 4, 3]), share).tolist() == neurons
-
-
-def variance_left(weights, hits, labels):
-    return sum(
-        hits[own] @ ((weights[own] - np.average(weights[own], 0, hits[own])) ** 2).sum(axis=1)
-        for own in (labels == label for label in set(labels))
-    )
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_classes_are_the_best_of_all_groupings(seed):
-    random = np.random.default_rng(seed)
-    weights, hits = 1e6 + random.normal(size=(7, 3)), random.integers(1, 60, 7)
-    classes = group_neurons(weights, hits, 3, 0)
-    best = min(variance_left(weights, hits, np.array(each)) for each in product(range(3), repeat=7))
-    assert variance_left(weights, hits, classes.of_neuron) == pytest.approx(best)
-    assert classes.explained == pytest.approx(1 - best / variance_left(weights, hits, np.zeros(7)))
-    assert (np.diff(np.bincount(classes.of_neuron, hits)) <= 0).all()
-    assert classes.of_neuron[classes.typical].tolist() == [0, 1, 2]
-
-
-def test_empty_and_equal_neurons_make_no_class_of_their_own():
-    weights, hits = np.array([[0.0], [0], [1], [5], [1000]]), np.array([4, 4, 2, 1, 0])
-    assert most_classes(weights, hits) == 3
-    assert group_neurons(weights, hits, 3, 0).of_neuron.tolist() == [0, 0, 1, 2, 2]
 
 
 def test_a_wide_outline_does_not_depend_on_the_strips():

@@ -47,6 +47,12 @@ def volume():
 
 
 @pytest.fixture
+def run(run):
+    """These tests are about arithmetic on raw spectra. test_default_method.py has the default."""
+    return lambda cube, settings=None: run(cube, oracle.PUBLISHED | (settings or {}))
+
+
+@pytest.fixture
 def roi(somrpm, tmp_path):
     def call(folder, *options):
         result = somrpm("roi", folder, "-o", tmp_path / "roi", *options)
