@@ -2,11 +2,14 @@
 
 Seconds from float32 pixels in host memory to weights in host memory: warm, medians of three.
 It needs only NumPy, numba, SciPy and CuPy; without fastersom, it times somrpm alone.
+It exits non-zero if fastersom wins a row, or if the mean lead is below the target.
 """
 
 import statistics
+import sys
 import timeit
 from functools import partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,6 +27,7 @@ from somrpm.som.search.planner import Planner
 
 SAMPLE = Path(__file__).parents[1] / "sample_data" / "indian_pines.img"
 AVERAGED = 6  # the first rows, over which the geometric mean goes
+TARGET = 3
 
 
 def cases():
@@ -39,6 +43,10 @@ def cases():
         yield from ((name, scene, size, 100) for size in (6, 20))
     yield "airborne", airborne, 50, 100
     yield "480,000 x 34", random.random((480_000, 34), np.float32), 30, 10
+    centered = airborne - airborne.mean(axis=0)
+    components = centered @ np.linalg.svd(centered[::100], full_matrices=False)[2][:32].T
+    for count in (4, 12, 32):
+        yield f"airborne, {count} components", components[:, :count].copy(), 24, 100
 
 
 def train(pixels, size, epochs):
@@ -81,6 +89,13 @@ def seconds(run):
     return statistics.median(timeit.repeat(run, number=1, repeat=4)[1:])
 
 
+def judge(leads):
+    mean = statistics.geometric_mean(leads[:AVERAGED])
+    print(f"\nGeometric mean of the first {AVERAGED}: {mean:.1f}x (target {TARGET}x)")
+    print(f"Of all rows: {statistics.geometric_mean(leads):.1f}x; least {min(leads):.1f}x")
+    sys.exit("A target was missed." if mean < TARGET or min(leads) < 1 else 0)
+
+
 def main():
     try:
         import cupy
@@ -89,7 +104,9 @@ def main():
     except (ImportError, RuntimeError) as error:
         print(f"Skipped: no CUDA GPU or no CuPy ({error})")
         return
-    print(f"{gpu}\n\n| Scene | Map | Epochs | fastersom | somrpm | Lead |\n" + "|---" * 6 + "|")
+    peer_name = f"fastersom {version('fastersom')}" if find_spec("fastersom") else "no fastersom"
+    print(f"{gpu}, {default_threads()} threads, {peer_name}\n")
+    print("| Scene | Map | Epochs | fastersom | somrpm | Lead |\n" + "|---" * 6 + "|")
     leads = []
     for name, pixels, size, epochs in cases():
         check(pixels, *train(pixels, size, epochs))
@@ -99,9 +116,8 @@ def main():
         leads.append(peer / ours)
         figures = f"{peer:.3f} | {ours:.3f} | {leads[-1]:.1f}x"
         print(f"| {name} | {size} x {size} | {epochs} | {figures} |", flush=True)
-    print(
-        f"\nGeometric mean of the first {AVERAGED}: {np.exp(np.log(leads[:AVERAGED]).mean()):.1f}x"
-    )
+    if find_spec("fastersom"):
+        judge(leads)
 
 
 if __name__ == "__main__":

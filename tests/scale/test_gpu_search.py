@@ -199,6 +199,16 @@ def test_the_benchmark_trains_and_checks(cuda, monkeypatch):
     assert weights.shape == (16, 20)
 
 
+@pytest.mark.parametrize(
+    ("leads", "missed"), [([3.1] * 6 + [1.1], False), ([2.9] * 7, True), ([9] * 6 + [0.9], True)]
+)
+def test_the_benchmark_fails_below_its_targets(monkeypatch, leads, missed):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    with pytest.raises(SystemExit) as ended:
+        import_module("gpu").judge(leads)
+    assert bool(ended.value.code) == missed
+
+
 @emulated_only
 def test_an_epoch_takes_four_launches_and_never_waits(cuda):
     pixels, start = scene("smooth", 300, 100, 36)
