@@ -24,7 +24,7 @@ from somrpm.preprocessing.noise_model import (
     NoiseModel,
     fit_noise_model,
     noise_kind,
-    residual_variances,
+    unpredictable,
     water_vapor_bands,
 )
 from somrpm.preprocessing.rare import Outliers, Rare, outlier_detector, rare_directions
@@ -106,8 +106,8 @@ def fit_denoiser(
 def _fit_noise(
     dataset: Dataset, read: Read, sample: Array, bands: BandChoice, auto: bool
 ) -> tuple[NoiseModel, tuple[Array, Array]]:
-    config, variances = dataset.config.denoise, residual_variances(sample)
-    kind = noise_kind(sample, variances) if config.noise == "auto" else config.noise
+    config, errors = dataset.config.denoise, unpredictable(sample)
+    kind = noise_kind(sample, errors.variances) if config.noise == "auto" else config.noise
     means = sample.mean(axis=0, dtype=float)
     if kind != "optical" and (means.min() < -0.01 * means.max() or means.sum() <= 0):
         raise ConfigError(
@@ -117,10 +117,10 @@ def _fit_noise(
     ignored = np.zeros(len(means), bool)
     if config.water_vapor == "ignore" or (config.water_vapor == "auto" and auto):
         told = config.water_vapor == "ignore"
-        ignored = water_vapor_bands(bands.used_axis, means, np.sqrt(variances), told)
+        ignored = water_vapor_bands(bands.used_axis, means, np.sqrt(errors.variances), told)
     size = sample_size(len(means)) // 2
     first, second = _sampled(dataset, partial(_pairs, read), size, "Measuring noise")
-    return fit_noise_model(kind, sample, variances, (first, second), ignored), (first, second)
+    return fit_noise_model(kind, sample, errors, (first, second), ignored), (first, second)
 
 
 def _find_rare(

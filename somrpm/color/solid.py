@@ -225,11 +225,11 @@ class Emphasis(NamedTuple):
     near: float  # errors count relative to a pair's distance plus this
     least_share: float  # of its distance, by which a pair's colors should differ at least
     least_limit: float  # or by this deltaE, if that is less
+    crowding: float  # the penalty for falling short of that, however few a neuron's pixels
 
 
-SOLID, MENDED = Emphasis(0.5, 30, 0.25, 25), Emphasis(0.25, 8, 0.55, 20)
+SOLID, MENDED = Emphasis(0.5, 30, 0.25, 25, 300), Emphasis(0.25, 8, 0.55, 20, 30)
 KNEE_SOFTNESS = 20
-CROWDING = 300  # the penalty for giving distant neurons similar colors, however few their pixels
 # The eye sees fine detail through lightness. Among starts that fit alike, this favours its spread.
 RELIEF = 0.04
 TRIAL_STEPS, FINAL_STEPS = 60, 300
@@ -333,7 +333,7 @@ def _stress(
     occupied = hits > 0
     least = np.minimum(emphasis.least_share * distances, emphasis.least_limit)
     least *= np.outer(occupied, occupied)
-    crowding = CROWDING / max(1, occupied.sum() * (occupied.sum() - 1) / 2)
+    crowding = emphasis.crowding / max(1, occupied.sum() * (occupied.sum() - 1) / 2)
     # A color's curvature grows with the weight of its pairs.
     scales = np.tile(1 / np.sqrt(len(hits) * weight.sum(1) + 0.2), 3) * len(hits) * 1e-4
     return wanted, Stress(wanted, weight, least, crowding, audience.views, audience.shares), scales

@@ -18,7 +18,7 @@ DOUBTFUL = 0.8  # once there is signal, such a direction costs little, and may h
 LEAST_RATIO = 1.5  # of a direction's variance to its noise
 LARGEST_JUMP = 4  # of the scores, for one count in a band that is nearly always empty
 EDGE_SHARE = 0.1  # of the pairs of neighbors: they lie across an edge, and tell nothing of noise
-FIELDS, TOWN = 0.2, 0.55  # the usual distance between neighbors, over that between any two pixels
+FIELDS, TOWN = 0.18, 0.52  # the usual distance between neighbors, over that between any two pixels
 LEAST_CORRELATION = 0.05
 
 
@@ -43,7 +43,7 @@ def find_signal(
     """
     counts, brightness = noise.kind == "counts", noise.brightness(sample)
     level_noise = float(1 / (np.linalg.norm(noise.mean) or 1))
-    residuals = noise.residuals(sample).astype(np.float32, copy=False)
+    residuals = noise.residuals(sample)
     if counts:
         residuals /= np.sqrt(np.maximum(brightness, 0) + level_noise**2)[:, None]
     variances, components = _eigenpairs(residuals, residuals)
@@ -98,7 +98,9 @@ def _eigenpairs(first: Array, second: Array) -> tuple[Array, Array]:
         for _ in range(POWER_STEPS):
             basis = np.linalg.qr(first.T @ (second @ basis) + second.T @ (first @ basis))[0]
         first, second = first @ basis, second @ basis
-    product = (first.T @ second).astype(float) / max(count, 1)
+    # In float32, the rounding of a strong direction would pass for weak ones.
+    wide = first.astype(float, copy=False)
+    product = wide.T @ (wide if second is first else second) / max(count, 1)
     values, vectors = np.linalg.eigh((product + product.T) / 2)
     return values[::-1], (vectors if basis is None else basis @ vectors)[:, ::-1]
 
@@ -132,7 +134,7 @@ def _evenness(first: Array, second: Array, variances: Array) -> float:
         np.median(np.linalg.norm((first - other)[:, :8] * weights, axis=1))
         for other in (second, np.random.default_rng(0).permutation(second))
     )
-    return float(np.clip((TOWN - near / far) / (TOWN - FIELDS), 0, 1) ** 2) if far else 0.0
+    return float(np.clip((TOWN - near / far) / (TOWN - FIELDS), 0, 1) ** 3) if far else 0.0
 
 
 def _neighbor_noise(differences: Array) -> Array:

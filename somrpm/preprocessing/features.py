@@ -19,7 +19,7 @@ UNUSUAL_SHARE = 0.1
 NOISE_UNITS = 3
 LEAST_SHRINKAGE = 0.3
 WITHOUT_SIGNAL = 0.05  # the weight of shape or brightness where only the other holds signal
-MORE_EVENING = 0.15
+MORE_EVENING = 0.12
 BRIGHTNESS = (0.3, 0.15)  # in a town, and in fields
 COUNTS_BRIGHTNESS = (0.25, 0.8)
 
@@ -73,7 +73,7 @@ class Balance(NamedTuple):
 
 BALANCES = {
     "counts": Balance(0.05, 0.0, 0.0, 1.6),
-    "optical": Balance(0.15, 0.25, 1.5, 2.0),
+    "optical": Balance(0.15, 0.35, 1.5, 2.0),
     "multiplicative": Balance(0.15, 0.0, 0.0, 1.0),
 }
 
@@ -144,7 +144,8 @@ def _brightness_weight(
 def _shape_matrix(covariance: Array, left: float, loadings: Array, balance: Balance) -> Array:
     """Return what gives the shapes a spread of 1. Directions with much noise `left` shrink."""
     variances, axes = np.linalg.eigh(covariance)
-    variances = np.maximum(variances, 1e-12 * variances.max() or 1)
+    variances = np.maximum(variances, max(left / 4, 1e-12 * variances.max()) or 1)
+    covariance = (axes * variances) @ axes.T
     gains = variances**-balance.evening * np.maximum(1 - left / variances, LEAST_SHRINKAGE)
     evened, measured = (axes * gains**2) @ axes.T, loadings @ loadings.T
     metric = sum(

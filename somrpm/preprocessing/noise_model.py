@@ -1,6 +1,7 @@
 """What kind of noise a cube has, and how large it is in each band."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,14 +19,19 @@ PIXELS_A_BAND = 4
 LEAST_NOISE = 1e-4  # of a band's deviation: less is rounding
 
 
-def residual_variances(sample: Array) -> Array:
+class Unpredictable(NamedTuple):
+    variances: Array
+    extremes: Array  # the size that one value in a thousand exceeds
+
+
+def unpredictable(sample: Array) -> Unpredictable:
     """Return what the other bands cannot predict of each band (Roger and Arnold, 1996).
 
     Many bands are split into interleaved groups, each of which still spans the whole spectrum.
     """
     count, bands = sample.shape
     groups = -(-bands // max(1, min(REGRESSION_BANDS, count // PIXELS_A_BAND)))
-    variances = np.empty(bands)
+    variances, extremes = np.empty((2, bands))
     for first in range(groups):
         centered = sample[:, first::groups].astype(float)
         centered -= centered.mean(axis=0)
@@ -33,12 +39,16 @@ def residual_variances(sample: Array) -> Array:
         centered /= np.where(lengths > 0, lengths, 1)
         correlation = centered.T @ centered + LEAST_NOISE**2 * np.eye(len(lengths))
         freedom = max(count - len(lengths), 1)
-        variances[first::groups] = lengths**2 / np.diag(np.linalg.inv(correlation)) / freedom
-    return variances
+        inverse = np.linalg.inv(correlation)
+        variances[first::groups] = lengths**2 / np.diag(inverse) / freedom
+        errors = np.abs((inverse * (lengths / np.diag(inverse))).T @ centered.T, dtype=np.float32)
+        rank = count - 1 - max(count // 1000, 2) * (count > 2)
+        extremes[first::groups] = np.partition(errors, rank)[:, rank]
+    return Unpredictable(variances, extremes)
 
 
 def noise_kind(sample: Array, variances: Array) -> NoiseKind:
-    """`variances` are the sample's `residual_variances`."""
+    """`variances` are those of `unpredictable`."""
     if sample.min() < 0:
         return "optical"
     if (sample == 0).mean() > SPARSE_ZEROS:
@@ -120,30 +130,34 @@ def _logarithms(values: Array, brightness: Array, floor: Array) -> Array:
     return np.log(shares + floor.astype(values.dtype))
 
 
+LARGEST_ERROR = 4  # in deviations; Gaussian noise has 3.3
 FLOOR_SHARE = 0.1  # of a band's mean
 MOST_UNLIT = 0.1  # of the pixels: with more below zero, the cube has no brightness
 
 
 def fit_noise_model(
-    kind: NoiseKind, sample: Array, variances: Array, pairs: tuple[Array, Array], ignored: Array
+    kind: NoiseKind, sample: Array, errors: Unpredictable, pairs: tuple[Array, Array], ignored: Array
 ) -> NoiseModel:
-    """`variances` are the sample's `residual_variances`, and `pairs` are neighboring pixels."""
+    """`errors` are the sample's, and `pairs` are neighboring pixels."""
     means, floor, (first, second) = sample.mean(axis=0, dtype=float), None, pairs
     to_brightness = ~ignored / (means[~ignored].sum() or np.inf)
     if kind == "counts":
         means = np.maximum(means, 0) + means[means > 0].min(initial=1) * (means <= 0)
         variances = means * _gain(pairs, means, to_brightness)
     else:
+        variances = errors.variances
         if kind == "multiplicative":
             floor = FLOOR_SHARE * np.maximum(means, means[means > 0].min(initial=1))
             sample, first, second = (
                 _logarithms(part, (part @ to_brightness)[:, None], floor)
                 for part in (sample, first, second)
             )
-            means, variances = sample.mean(axis=0), residual_variances(sample)
+            means, variances = sample.mean(axis=0), unpredictable(sample).variances
         if len(first) >= len(sample) / 4:  # their differences bound the noise from above
             between = np.square(first - second, dtype=float).mean(axis=0) / 2
             variances = np.minimum(variances, np.where(between > 0, between, np.inf))
+        if kind == "optical":  # a faulty detector element must not stand out as a material
+            variances = np.maximum(variances, (errors.extremes / LARGEST_ERROR) ** 2)
         # A band that the sample shows as even may still vary in a rare material.
         usual = np.median(variances[variances > 0]) if variances.any() else 1
         variances = np.where(variances > 0, variances, usual)

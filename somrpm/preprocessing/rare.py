@@ -86,7 +86,7 @@ class OpticalOutliers:
         whitened = self._whiten(self.noise.residuals(values), 0.5)
         squares = np.square(whitened, out=whitened)
         scores = squares.sum(axis=1)
-        if squares.shape[1] > 4 * LEAST_BANDS:
+        if self.noise.kind == "optical" and squares.shape[1] > 4 * LEAST_BANDS:
             far = np.flatnonzero(scores > self.least)
             scores[far] -= np.sort(squares[far])[:, 1 - LEAST_BANDS :].sum(axis=1)
         return scores / np.maximum(self.noise.brightness(values), 1)
