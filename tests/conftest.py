@@ -23,9 +23,15 @@ def sample():
     return Path(__file__).parents[1] / "sample_data" / "indian_pines.hdr"
 
 
+@pytest.fixture(params=[cubes.PUBLISHED, cubes.DEFAULT], ids=["published", "default"])
+def pipeline(request):
+    """The settings of each method in turn, for promises that both must keep."""
+    return request.param
+
+
 @pytest.fixture
 def run(somrpm, tmp_path):
-    """Run the main job with a small map on an array or a file, and return its folder."""
+    """Run the main job with `cubes.small` on an array or a file, and return its folder."""
     numbers = itertools.count()
 
     def call(cube, settings=None, *options):

@@ -12,7 +12,14 @@ import numpy as np
 import psutil
 import rasterio
 
+from somrpm.config.schema import Config
+from somrpm.config.text import changes_in, value_of
+
+# The two methods, apart from the size of the map. Oracles know only the published one.
+PUBLISHED = {key: value for key, value in changes_in("published").items() if key != "som.size"}
+DEFAULT = {key: value_of(Config(), key) for key in PUBLISHED}
 PICTURE_ONLY = {f"output.{name}": False for name in ("figures", "report")}
+SMALL = {"som.size": 6, "som.epochs": 8} | PICTURE_ONLY
 
 
 def materials(rows=30, cols=40, bands=24, seed=0):
@@ -60,7 +67,13 @@ def sets(*groups):
 
 
 def small(settings=None):
-    return sets({"som.size": 6, "som.epochs": 8}, PICTURE_ONLY, settings or {})
+    """Return the options for a small, published map. Give DEFAULT for the default method."""
+    return sets(PUBLISHED, SMALL, settings or {})
+
+
+def with_steps(pipeline, *steps):
+    """Return a method's settings, with these steps before its own."""
+    return pipeline | {"preprocess": [*steps, *pipeline["preprocess"]]}
 
 
 def metrics(folder):

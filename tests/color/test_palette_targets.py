@@ -1,4 +1,7 @@
-"""What the palettes promise, measured on the pictures that the command writes."""
+"""What the palettes promise, measured on the pictures that the command writes.
+
+The scores compare colors with raw spectra, which is what the published method sees.
+"""
 
 import json
 from pathlib import Path
@@ -20,7 +23,9 @@ SPECTRA = np.fromfile(SAMPLE.with_suffix(".img"), "<u2").reshape(-1, 200)
 def picture(somrpm, tmp_path):
     def run(cube, *settings):
         settings += ("output.report=false", "output.figures=false")
-        options = [word for setting in settings for word in ("--set", setting)]
+        options = ["-c", "published"] + [
+            word for setting in settings for word in ("--set", setting)
+        ]
         result = somrpm("run", str(cube), "-o", str(tmp_path / "out"), *options)
         assert result.exit_code == 0, result.output
         with Image.open(tmp_path / "out" / "similarity.png") as image:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.optimize import rosen, rosen_der
 from scipy.spatial.distance import pdist, squareform
 
+from somrpm.color import Evidence
 from somrpm.color.lbfgs import minimize
 from somrpm.color.palette import fit_palette, fit_palettes
 from somrpm.color.solid import AUDIENCES, MOST_FITTED_NEURONS, Stress, brightness
@@ -55,12 +56,15 @@ def test_ring_colors_follow_their_formulas():
     ("name", "expected"),
     [
         ("rgb", [("rgb", 1), ("rgb", 0)]),
+        ("mended", [("mended", 1), ("mended", 0)]),
         ("solid", [("solid", None), ("torus", 1), ("torus", 0)]),
     ],
 )
 def test_the_main_palette_comes_first(name, expected):
     layouts = tuple(layout_of(np.zeros((4, 2)), rigidity) for rigidity in (1, 0))
-    palettes = fit_palettes(cloud(4), np.ones(4), layouts, Config(color=ColorConfig(name)))
+    palettes = fit_palettes(
+        cloud(4), np.ones(4), layouts, Config(color=ColorConfig(name)), Evidence()
+    )
     assert [(palette.name, palette.rigidity) for palette in palettes] == expected
 
 

@@ -102,19 +102,23 @@ def test_a_wrong_file_is_refused_with_its_cause(somrpm, tmp_path, text, words):
 
 
 @pytest.mark.parametrize("preset", preset_names())
-def test_every_preset_runs_on_the_sample(run, sample, preset):
-    assert cubes.metrics(run(sample, {}, "-c", preset))["pixels"]["valid"] == 145 * 145
+def test_every_preset_runs_on_the_sample(somrpm, sample, tmp_path, preset):
+    result = somrpm("run", sample, "-o", tmp_path, "-c", preset, *cubes.sets(cubes.SMALL))
+    assert result.exit_code == 0, result.stderr
+    found = cubes.metrics(tmp_path)
+    assert found["pixels"]["valid"] == 145 * 145
+    assert (found["denoise"] is None) == (preset == "published")
 
 
 def test_airborne_says_how_to_go_on_without_wavelengths(somrpm, tmp_path):
     call = "run", cubes.saved(tmp_path, cubes.materials()), "-o", tmp_path / "out", "-c", "airborne"
     refused = somrpm(*call)
     assert refused.exit_code == 2 and "bands.exclude_ranges=[]" in refused.stderr
-    assert somrpm(*call, *cubes.small({"bands.exclude_ranges": []})).exit_code == 0
+    assert somrpm(*call, *cubes.sets(cubes.SMALL, {"bands.exclude_ranges": []})).exit_code == 0
 
 
 def test_the_presets_are_those_that_help_names(somrpm):
-    assert preset_names() == ["airborne", "default", "quick", "tofsims"]
+    assert preset_names() == ["airborne", "default", "published", "quick", "tofsims"]
     assert all(name in somrpm("run", "--help").stdout for name in preset_names())
     assert resolved(somrpm, "-c", "default") == resolved(somrpm)
 
@@ -157,7 +161,11 @@ def test_the_manual_lists_todays_settings():
         (SavgolConfig, {"window": 4}, "odd"),
         (RpmConfig, {"rigidity": []}, "rpm.rigidity"),
         (InputConfig, {"keep_mask": object()}, "input.keep_mask"),
-        (Config, {"preprocess": ["root"]}, "preprocess cannot be .* choose from keenan"),
+        (
+            Config,
+            {"preprocess": ["root"]},
+            "preprocess cannot be .* choose from auto, denoise, keenan",
+        ),
         (Config, {"som": {"topology": "hex"}}, "som cannot be"),
     ],
 )

@@ -13,7 +13,7 @@ import pytest
 from somrpm._runtime import limits as runtime
 from somrpm_cli.outputs import checkpoint
 
-LONG = {"som.epochs": 3000, "som.size": 8}
+LONG = cubes.DEFAULT | {"som.epochs": 3000, "som.size": 8}
 
 
 def truncated(folder):
@@ -69,11 +69,13 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_leaves_earlier_outputs(run, somrpm, tmp_path, fault):
+def test_a_fault_leaves_earlier_outputs(run, somrpm, tmp_path, pipeline, fault):
     arguments, code, words = FAULTS[fault]
+    if pipeline is cubes.DEFAULT and fault == "start of another shape":
+        words = "(36, 5)"  # brightness, three directions between four spectra, and unusualness
     folder = run(cubes.materials())
     before = cubes.contents(folder)
-    result = somrpm("run", "-o", folder, "-q", *cubes.small(), *arguments(tmp_path))
+    result = somrpm("run", "-o", folder, "-q", *cubes.small(pipeline), *arguments(tmp_path))
     assert result.exit_code == code
     assert words in result.stderr and result.stderr.count("\n") == 1 and not result.stdout
     assert cubes.contents(folder) == before
@@ -132,7 +134,7 @@ def test_a_full_disk(run, tmp_path):
     assert cubes.contents(folder) == before
 
 
-def start_training(cube, folder, settings=LONG):
+def start_training(cube, folder, settings):
     """Return a job that is in the middle of its epochs."""
     arguments = cubes.command("run", cube, "-o", folder, "-v", *cubes.small(settings))
     hear = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
@@ -141,25 +143,34 @@ def start_training(cube, folder, settings=LONG):
     return job
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_stopped_job_resumes_to_the_same_bytes(run, somrpm, tmp_path, number):
+@pytest.mark.parametrize(
+    ("number", "settings"),
+    [(signal.SIGINT, LONG), (signal.SIGTERM, LONG), (signal.SIGHUP, LONG | cubes.PUBLISHED)],
+)
+def test_a_stopped_job_resumes_to_the_same_bytes(run, somrpm, tmp_path, number, settings):
     cube = cubes.saved(tmp_path, cubes.materials())
     folder = run(cube)
     before = cubes.contents(folder)
-    with start_training(cube, folder) as job:
+    with start_training(cube, folder, settings) as job:
         job.send_signal(number)
         assert job.wait() == 128 + number and "Traceback" not in job.stderr.read()
     after = cubes.contents(folder)
     assert after.pop(".somrpm-checkpoint.npz") and after == before
-    assert "Resuming after epoch" in somrpm("run", cube, "-o", folder, *cubes.small(LONG)).stderr
-    assert (folder / "model.npz").read_bytes() == (run(cube, LONG) / "model.npz").read_bytes()
+    assert (
+        "Resuming after epoch" in somrpm("run", cube, "-o", folder, *cubes.small(settings)).stderr
+    )
+    assert (folder / "model.npz").read_bytes() == (run(cube, settings) / "model.npz").read_bytes()
     assert cubes.contents(folder).keys() == before.keys()
 
 
 @pytest.mark.parametrize("training", ["batch", "online"])
-@pytest.mark.parametrize("change", ["nothing", "a setting", "a pixel", "the checkpoint"])
-def test_only_a_checkpoint_of_the_same_job_is_used(somrpm, tmp_path, monkeypatch, training, change):
-    values, settings = cubes.materials(), {"som.training": training}
+@pytest.mark.parametrize(
+    "change", ["nothing", "a setting", "the denoising", "a pixel", "the checkpoint"]
+)
+def test_only_a_checkpoint_of_the_same_job_is_used(
+    somrpm, tmp_path, monkeypatch, pipeline, training, change
+):
+    values, settings = cubes.materials(), pipeline | {"som.training": training}
     cube, model = cubes.saved(tmp_path, values), tmp_path / "out/model.npz"
     update = checkpoint.CheckpointFile.update
 
@@ -175,6 +186,8 @@ def test_only_a_checkpoint_of_the_same_job_is_used(somrpm, tmp_path, monkeypatch
     (saved,) = model.parent.iterdir()
     if change == "a setting":
         settings["som.sigma_min"] = 0.06
+    elif change == "the denoising":
+        settings |= {"preprocess": ["auto"], "denoise.radius": 1}
     elif change == "a pixel":
         values[3, 4, 5] += 1
         cubes.saved(tmp_path, values)

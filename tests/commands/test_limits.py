@@ -34,12 +34,13 @@ def roomy(tmp_path):
 
 @stress
 @pytest.mark.parametrize(("gigabytes", "mebibytes"), [(2, 500), (2, 800), (8, 2048)])
-def test_a_cube_larger_than_memory(roomy, gigabytes, mebibytes):
+def test_a_cube_larger_than_memory(roomy, pipeline, gigabytes, mebibytes):
     cube, scratch = cubes.large(roomy, gigabytes), roomy / "scratch"
     scratch.mkdir()
     # With no compiled kernels, since the compiler's memory counts too.
     environment = os.environ | {"TMPDIR": str(scratch), "NUMBA_CACHE_DIR": str(roomy / "cache")}
-    options = "--set", "som.epochs=20", "--memory", f"{mebibytes}M"
+    settings = cubes.sets(pipeline, {"som.size": 16, "som.epochs": 20})
+    options = *settings, "--memory", f"{mebibytes}M"
     for command in (
         ["run", cube, "-o", roomy / "run"],
         ["apply", roomy / "run/model.npz", cube, "-o", roomy / "applied"],
@@ -48,7 +49,7 @@ def test_a_cube_larger_than_memory(roomy, gigabytes, mebibytes):
     assert not list(scratch.iterdir())
     assert cubes.metrics(roomy / "applied")["pixels"]["valid"] == gigabytes * 1_250_000
     if gigabytes == 2:
-        cubes.process("train", cube, "-o", roomy / "whole.npz", *options[:2], "--memory", "8G")
+        cubes.process("train", cube, "-o", roomy / "whole.npz", *settings, "--memory", "8G")
         assert (roomy / "whole.npz").read_bytes() == (roomy / "run/model.npz").read_bytes()
 
 
@@ -56,15 +57,15 @@ def test_a_cube_larger_than_memory(roomy, gigabytes, mebibytes):
 @pytest.mark.parametrize(
     ("maker", "bands", "share"), [(cubes.materials, 200, 1.25), (cubes.counts, 900, 0.5)]
 )
-def test_memory_follows_the_pixels_when_there_is_no_limit(roomy, maker, bands, share):
+def test_memory_follows_the_pixels_when_there_is_no_limit(roomy, pipeline, maker, bands, share):
     cube = cubes.large(roomy, 0.75, maker, bands)
-    peak = peak_of("run", cube, "-o", roomy / "run", "--set", "som.size=20")
+    peak = peak_of("run", cube, "-o", roomy / "run", *cubes.sets(pipeline, {"som.size": 20}))
     assert peak < 400e6 + share * cube.stat().st_size
 
 
 @stress
 @pytest.mark.parametrize("suffix", [".npy", ".npz"])
-def test_hundreds_of_cubes_with_few_open_files(tmp_path, suffix):
+def test_hundreds_of_cubes_with_few_open_files(tmp_path, pipeline, suffix):
     paths = [tmp_path / f"{index}{suffix}" for index in range(300)]
     for index, path in enumerate(paths):
         (np.save if suffix == ".npy" else np.savez_compressed)(path, cubes.materials(seed=index))
@@ -73,13 +74,13 @@ def test_hundreds_of_cubes_with_few_open_files(tmp_path, suffix):
         ["train", *paths, "-o", tmp_path / "m.npz"],
         ["apply", tmp_path / "m.npz", *paths, "-o", tmp_path / "out/{stem}"],
     ):
-        result = cubes.process(*command, *cubes.small(), preexec_fn=few)
+        result = cubes.process(*command, *cubes.small(pipeline), preexec_fn=few)
         assert result.returncode == 0, result.stderr
     assert len((tmp_path / "out/summary.csv").read_text().splitlines()) == 301
 
 
 @stress
-def test_sixteen_jobs_on_an_empty_cache(tmp_path):
+def test_sixteen_jobs_on_an_empty_cache(tmp_path, pipeline):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     paths = [
         cubes.saved(tmp_path, cubes.materials().astype(kind), f"{kind}.npy")
@@ -87,7 +88,7 @@ def test_sixteen_jobs_on_an_empty_cache(tmp_path):
     ]
     for _ in ("cold", "from the cache that they raced to fill"):
         commands = [
-            cubes.command("run", paths[job % 2], "-o", tmp_path / str(job), *cubes.small())
+            cubes.command("run", paths[job % 2], "-o", tmp_path / str(job), *cubes.small(pipeline))
             for job in range(16)
         ]
         jobs = [subprocess.Popen(command, env=environment) for command in commands]

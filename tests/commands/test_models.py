@@ -17,12 +17,13 @@ from somrpm.io.archive import FORMAT_VERSION
 from somrpm.model import read_model, write_model
 
 NM = 400 + 10.0 * np.arange(24)
+BARE = cubes.sets(cubes.PICTURE_ONLY)
 ARCHIVES = Path(__file__).parents[1] / "archives"
 
 
 @pytest.fixture
-def trained(run, tmp_path):
-    return run(cubes.saved_envi(tmp_path, cubes.materials(), "first", wavelength=NM))
+def trained(run, tmp_path, pipeline):
+    return run(cubes.saved_envi(tmp_path, cubes.materials(), "first", wavelength=NM), pipeline)
 
 
 @pytest.fixture
@@ -36,17 +37,22 @@ def apply(somrpm, trained, tmp_path):
 
 
 @pytest.mark.parametrize("shading", [False, True])
-def test_run_is_train_then_apply(run, somrpm, tmp_path, shading):
+@pytest.mark.parametrize(
+    "steps",
+    [
+        {"preprocess": ["sqrt", "pareto"]},
+        cubes.DEFAULT,
+        cubes.DEFAULT | {"preprocess": ["sqrt", "denoise", "pareto"]},
+    ],
+    ids=["published", "default", "denoise among steps"],
+)
+def test_run_is_train_then_apply(run, somrpm, tmp_path, steps, shading):
     cube = cubes.materials()
     cube[:2], cube[9, 9, 0] = np.nan, 1e9
-    settings = {
-        "preprocess": ["sqrt", "pareto"],
-        "rpm.rigidity": [0, 0.5],
-        "color.shading": shading,
-    }
+    settings = steps | {"rpm.rigidity": [0, 0.5], "color.shading": shading}
     path, model = cubes.saved(tmp_path, cube), tmp_path / "elsewhere.npz"
     somrpm("train", path, "-o", model, *cubes.small(settings), "--threads", 1)
-    somrpm("apply", model, path, "-o", tmp_path / "applied", *cubes.sets(cubes.PICTURE_ONLY))
+    somrpm("apply", model, path, "-o", tmp_path / "applied", *BARE)
     whole = run(path, settings)
     expected, found = cubes.contents(whole), cubes.contents(tmp_path / "applied")
     assert model.read_bytes() == expected["model.npz"]
@@ -59,13 +65,13 @@ def test_run_is_train_then_apply(run, somrpm, tmp_path, shading):
         "neurons.csv",
     ):
         assert found[name] == expected[name]
-    for part in ("pixels", "bands", "som", "color"):
+    for part in ("pixels", "bands", "denoise", "som", "color"):
         assert cubes.metrics(tmp_path / "applied")[part] == cubes.metrics(whole)[part]
 
 
-def test_neurons_csv_holds_hits_and_mean_spectra_in_the_cubes_units(run):
+def test_neurons_csv_holds_hits_and_mean_spectra_in_the_cubes_units(run, pipeline):
     cube = cubes.materials()
-    folder = run(cube, {"preprocess": ["l2"]})
+    folder = run(cube, cubes.with_steps(pipeline, "l2"))
     bmu = cubes.raster(folder / "bmu.tif")
     for row in csv.DictReader((folder / "neurons.csv").read_text("utf-8-sig").splitlines()):
         own = cube[bmu == int(row["neuron"])]
@@ -74,9 +80,10 @@ def test_neurons_csv_holds_hits_and_mean_spectra_in_the_cubes_units(run):
             assert float(row["band 24"]) == pytest.approx(own[:, 23].mean(), rel=1e-5)
 
 
-def test_recolor_equals_a_run_with_those_colors(run, somrpm, tmp_path):
-    colors = {"color.palette": "rgb", "rpm.rigidity": 1}
-    first, second = run(cubes.materials()), run(cubes.materials(), colors)
+@pytest.mark.parametrize("palette", ["rgb", "mended", "solid"])
+def test_recolor_equals_a_run_with_those_colors(run, somrpm, tmp_path, pipeline, palette):
+    colors = {"color.palette": palette, "rpm.rigidity": 1}
+    first, second = run(cubes.materials(), pipeline), run(cubes.materials(), pipeline | colors)
     somrpm("recolor", first / "model.npz", "-o", tmp_path / "new.npz", *cubes.sets(colors))
     assert (tmp_path / "new.npz").read_bytes() == (second / "model.npz").read_bytes()
     refused = somrpm(
@@ -170,7 +177,7 @@ def test_apply_to_many_cubes(somrpm, trained, tmp_path):
     ):
         (tmp_path / name).mkdir()
         paths.append(cubes.saved(tmp_path / name, cube))
-    options = ["apply", trained / "model.npz", *paths, *cubes.small()]
+    options = ["apply", trained / "model.npz", *paths, *BARE]
     assert somrpm(*options, "-o", tmp_path / "all").exit_code == 2
     assert somrpm(*options, "-o", tmp_path / "all/{stem}").exit_code == 3
     first, second = (cubes.raster(tmp_path / f"all/{name}_cube/similarity.png") for name in "ab")
@@ -185,11 +192,11 @@ def test_info_describes_a_model(somrpm, trained):
     assert (facts["size"], facts["used_bands"], facts["training_pixels"]) == (6, 24, 1200)
 
 
-def test_another_binning_keeps_the_units(run, somrpm, tmp_path):
+def test_another_binning_keeps_the_units(run, somrpm, tmp_path, pipeline):
     coarse = cubes.materials().round()
-    trained = run(coarse.repeat(2, axis=0).repeat(2, axis=1), {"input.bin": 2})
+    trained = run(coarse.repeat(2, axis=0).repeat(2, axis=1), pipeline | {"input.bin": 2})
     fine = cubes.saved(tmp_path, coarse.repeat(7, axis=0).repeat(7, axis=1))
-    options = "-o", tmp_path / "out", *cubes.small({"input.bin": 7})
+    options = "-o", tmp_path / "out", *BARE, "--set", "input.bin=7"
     assert somrpm("apply", trained / "model.npz", fine, *options).exit_code == 0
     assert (tmp_path / "out/bmu.tif").read_bytes() == (trained / "bmu.tif").read_bytes()
 
@@ -208,6 +215,7 @@ def test_every_format_version_still_opens(somrpm, tmp_path, version):
         np.testing.assert_array_equal(picture[:3].reshape(3, -1).T, expected)
 
 
+@pytest.mark.parametrize("own", [cubes.PUBLISHED, cubes.DEFAULT], ids=["published", "default"])
 @settings(max_examples=12, derandomize=True, deadline=None)
 @given(
     st.lists(st.sampled_from(["tic", "log", "savgol", "keenan", "pareto", "minmax"]), max_size=3),
@@ -216,11 +224,11 @@ def test_every_format_version_still_opens(somrpm, tmp_path, version):
     st.sampled_from([0, 1e6]),
 )
 def test_an_archive_survives_a_round_trip(
-    somrpm, tmp_path_factory, steps, rigidities, names, offset
+    somrpm, tmp_path_factory, own, steps, rigidities, names, offset
 ):
     folder = tmp_path_factory.mktemp("round")
     cube = cubes.saved_envi(folder, cubes.materials(8, 9) + offset, band_names=names, wavelength=NM)
-    settings = {"preprocess": steps, "rpm.rigidity": rigidities, "som.size": 4}
+    settings = cubes.with_steps(own, *steps) | {"rpm.rigidity": rigidities, "som.size": 4}
     assert somrpm("train", cube, "-o", folder / "a.npz", *cubes.small(settings)).exit_code == 0
     write_model(folder / "b.npz", read_model(folder / "a.npz"))
     assert (folder / "a.npz").read_bytes() == (folder / "b.npz").read_bytes()
@@ -277,29 +285,27 @@ def test_a_brighter_cube_is_no_heap_of_spikes_when_preprocessing_removes_the_sca
 ):
     trained = run(cubes.materials(), {"preprocess": ["tic"]})
     bright = cubes.saved(tmp_path, cubes.materials() * 2**14, "bright.npy")
-    somrpm("apply", trained / "model.npz", bright, "-o", tmp_path / "out", *cubes.small())
+    somrpm("apply", trained / "model.npz", bright, "-o", tmp_path / "out", *BARE)
     for part in ("pixels", "som", "color"):
         assert cubes.metrics(tmp_path / "out")[part] == cubes.metrics(trained)[part]
 
 
-def test_each_cube_decides_whether_its_empty_pixels_are_data(run, somrpm, tmp_path):
+def test_each_cube_decides_whether_its_empty_pixels_are_data(run, somrpm, tmp_path, pipeline):
     low = cubes.counts()
     high = low + np.uint16(1)
     low[:10] = high[:10] = 0
     for source, target, valid in ((high, low, 1200), (low, high, 800)):
-        model = run(source) / "model.npz"
-        somrpm(
-            "apply", model, cubes.saved(tmp_path, target), "-o", tmp_path / "out", *cubes.small()
-        )
+        model = run(source, pipeline) / "model.npz"
+        somrpm("apply", model, cubes.saved(tmp_path, target), "-o", tmp_path / "out", *BARE)
         assert cubes.metrics(tmp_path / "out")["pixels"]["valid"] == valid
 
 
-def test_a_cube_named_by_header_and_by_data_trains_once(somrpm, trained, tmp_path):
-    somrpm("train", *tmp_path.glob("first.*"), "-o", tmp_path / "model.npz", *cubes.small())
+def test_a_cube_named_by_header_and_by_data_trains_once(somrpm, trained, tmp_path, pipeline):
+    somrpm("train", *tmp_path.glob("first.*"), "-o", tmp_path / "model.npz", *cubes.small(pipeline))
     assert (tmp_path / "model.npz").read_bytes() == (trained / "model.npz").read_bytes()
 
 
 def test_a_summary_of_ones_own(somrpm, trained, tmp_path):
-    options = "-o", tmp_path / "{stem}", "--summary", tmp_path / "task-3.csv", *cubes.small()
+    options = "-o", tmp_path / "{stem}", "--summary", tmp_path / "task-3.csv", *BARE
     somrpm("apply", trained / "model.npz", tmp_path / "first.hdr", *options)
     assert len((tmp_path / "task-3.csv").read_text().splitlines()) == 2

@@ -42,7 +42,13 @@ def picture_in(folder):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"color.shading": True, "preprocess": ["tic", "pareto"], "input.bin": 2}]
+    "settings",
+    [
+        cubes.PUBLISHED,
+        cubes.PUBLISHED | {"color.shading": True, "preprocess": ["tic", "pareto"], "input.bin": 2},
+        cubes.DEFAULT,
+        cubes.DEFAULT | {"color.shading": True, "input.bin": 2},
+    ],
 )
 def test_run_train_and_apply_give_the_librarys_bytes(somrpm, run, tmp_path, cube, settings):
     first, second = (
@@ -67,9 +73,15 @@ def test_run_train_and_apply_give_the_librarys_bytes(somrpm, run, tmp_path, cube
         np.testing.assert_array_equal(bmu, cubes.raster(tmp_path / "out/bmu.tif"))
 
 
-def test_predict_gives_each_pixels_nearest_neuron(model, cube):
+def test_predict_gives_each_pixels_nearest_neuron(cube):
+    model = SOMRPM(**SMALL, config="published").fit(cube)
     bmu, valid = model.predict(cube), np.isfinite(cube[..., 0])
     np.testing.assert_array_equal(bmu[valid], oracle.ranking(cube[valid], model.weights_)[:, 0])
+
+
+def test_predict_agrees_with_the_hits_and_the_picture(cube, pipeline):
+    model = SOMRPM(**SMALL, config=pipeline).fit(cube)
+    bmu, valid = model.predict(cube), np.isfinite(cube[..., 0])
     np.testing.assert_array_equal(model.hits_, np.bincount(bmu[valid], minlength=36))
     np.testing.assert_array_equal(model.transform(cube)[valid, :3], model.colors_[bmu[valid]])
     assert bmu[3, 4] == 65535 and not model.transform(cube)[3, 4].any()
@@ -100,8 +112,8 @@ def test_every_kind_of_cube_gives_the_same_model_and_picture(model, cube, tmp_pa
     np.testing.assert_array_equal(fitted.transform(given), model.transform(cube))
 
 
-def test_wavelengths_and_a_mask_act_as_they_do_from_files(run, tmp_path, cube):
-    mask, config = np.tri(30, 40, dtype=bool), {"bands.exclude_ranges": [(500, 600)]}
+def test_wavelengths_and_a_mask_act_as_they_do_from_files(run, tmp_path, cube, pipeline):
+    mask, config = np.tri(30, 40, dtype=bool), pipeline | {"bands.exclude_ranges": [(500, 600)]}
     header = cubes.saved_envi(tmp_path, cube, wavelength=NANOMETRES)
     folder = run(header, config | {"input.keep_mask": cubes.saved(tmp_path, mask, "mask.npy")})
     estimator = SOMRPM(**SMALL, config=config)
@@ -148,7 +160,7 @@ def test_two_arrays_of_one_file_are_two_cubes(tmp_path):
 def test_config_may_be_a_preset_a_file_or_a_dictionary(tmp_path):
     (tmp_path / "mine.yaml").write_text("preprocess: [poisson]\nsom: {size: 20}")
     counts, tofsims = cubes.counts(), SOMRPM(**SMALL, config="tofsims").fit(cubes.counts())
-    assert tofsims.model_.config.preprocess
+    assert tofsims.model_.config.denoise.noise == "counts"
     configs = tmp_path / "mine.yaml", {"preprocess": ("poisson",), "som": {"size": np.int64(20)}}
     one, other = (SOMRPM(**SMALL, config=config).fit(counts).weights_ for config in configs)
     assert len(one) == 36
@@ -167,7 +179,7 @@ def test_scikit_learns_conventions(model, cube, tmp_path):
     ):
         with pytest.raises(NotFittedError):
             use(fresh)
-    assert fresh.set_params(size=4).fit(cube).weights_.shape == (16, 24)
+    assert fresh.set_params(size=4, config="published").fit(cube).weights_.shape == (16, 24)
     for same in (make_pipeline(clone(model)).fit(cube), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(same.transform(cube), model.transform(cube))
 

@@ -88,12 +88,13 @@ def test_the_examples_in_the_manual(tmp_path, monkeypatch):
 
 
 @pytest.mark.stress
-def test_a_memmap_larger_than_the_memory_limit(tmp_path):
+@pytest.mark.parametrize("preset", ["published", "default"])
+def test_a_memmap_larger_than_the_memory_limit(tmp_path, preset):
     script = (
         "import sys, numpy, somrpm; cube = numpy.load(sys.argv[1], 'r');"
-        "model = somrpm.SOMRPM(epochs=10, memory='500M').fit(cube);"
+        "model = somrpm.SOMRPM(epochs=10, memory='500M', config=sys.argv[2]).fit(cube);"
         "assert model.transform(cube)[..., 3].all()"
     )
     path = cubes.large(tmp_path, 2)
-    assert cubes.peak_memory([sys.executable, "-c", script, path]) < 500 << 20
+    assert cubes.peak_memory([sys.executable, "-c", script, path, preset]) < 500 << 20
     path.unlink()

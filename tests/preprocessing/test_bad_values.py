@@ -11,9 +11,9 @@ from somrpm.cleaning import choose_bands
 from somrpm.config.schema import Config, InputConfig
 from somrpm.engine import scene as scenes
 from somrpm.engine.dataset import Backend
+from somrpm.model import read_model
 
 INVALID = 65535
-RAW = {"preprocess": []}
 
 
 def read(cube, **settings):
@@ -59,10 +59,10 @@ def belt():
     return (cube + np.random.default_rng(0).normal(0, 1e-3, cube.shape)).astype("f4"), spectra
 
 
-def test_particles_are_trained_on_and_give_their_spectra(run, somrpm, tmp_path):
+def test_particles_are_trained_on_and_give_their_spectra(run, somrpm, tmp_path, pipeline):
     cube, spectra = belt()
     cube[60, 60, 7] = 50
-    folder = run(cube, RAW | {"som.size": 12, "som.epochs": 30})
+    folder = run(cube, pipeline | {"som.size": 12, "som.epochs": 30})
     assert cubes.metrics(folder)["pixels"]["spikes"] == 1
     colors = cubes.raster(folder / "similarity.png")[:3]
     assert all((colors[:, *where] != colors[:, :1, :1]).any(axis=0).all() for where in PARTICLES)
@@ -159,9 +159,9 @@ def test_a_sentinel_is_logged_and_leaves_the_clean_picture(somrpm, run, tmp_path
     cube[:, 7, 3] = -9999
     keys = {"data_gain_values": [0.5] * 24, "data_offset_values": [100] * 24}
     path = cubes.saved_envi(tmp_path, cube, **keys)
-    log = somrpm("run", path, "-o", tmp_path / "out", *cubes.small(RAW)).stderr
+    log = somrpm("run", path, "-o", tmp_path / "out", *cubes.small()).stderr
     assert "-9999 (30 times)" in log and "30 values in 30 pixels" in log
-    expected = run(cubes.saved_envi(tmp_path, clean, "clean", **keys), RAW)
+    expected = run(cubes.saved_envi(tmp_path, clean, "clean", **keys))
     assert (neurons(tmp_path / "out") == neurons(expected)).mean() > 0.97
     for options, lowest in (([], clean.min()), (["--set", "input.nodata=false"], -9999)):
         facts = json.loads(somrpm("info", path, "--json", "--stats", *options).stdout)
@@ -207,9 +207,11 @@ def test_saturated_and_other_true_values_are_kept(cube):
 
 
 @pytest.mark.parametrize("resample", [False, True])
-def test_apply_repairs_what_training_never_saw(somrpm, run, tmp_path, resample):
+def test_apply_repairs_what_training_never_saw(somrpm, run, tmp_path, pipeline, resample):
     nm, blend = 400 + 10 * np.arange(24), cubes.materials(seed=1)
-    model = run(cubes.saved_envi(tmp_path, cubes.materials(), wavelength=nm), RAW) / "model.npz"
+    model = (
+        run(cubes.saved_envi(tmp_path, cubes.materials(), wavelength=nm), pipeline) / "model.npz"
+    )
     if resample:
         nm, blend = 397.5 + 5 * np.arange(48), blend.repeat(2, axis=2)
     broken = with_gaps(blend, 0.01)
@@ -227,7 +229,7 @@ def test_gaps_cost_no_pixel_even_if_none_is_complete(somrpm, run, tmp_path, size
     clean = cubes.materials(bands=48)
     cube = with_gaps(clean, 0.03)
     cube.reshape(1200, 48)[np.arange(1200), np.arange(1200) % 48] = np.nan
-    settings = RAW | {"input.bin": size}
+    settings = {"input.bin": size}
     path = cubes.saved(tmp_path, cube)
     log = somrpm("run", path, "-o", tmp_path / "out", *cubes.small(settings)).stderr
     assert f"{np.isnan(cube).sum():,} values in 1,200 pixels" in log
@@ -282,13 +284,13 @@ def test_a_dead_element_in_the_references_costs_no_column(tmp_path):
     assert np.abs(values - clean).max() < 0.04
 
 
-def test_repairs_do_not_depend_on_blocks_or_threads(monkeypatch, run):
+def test_repairs_do_not_depend_on_blocks_or_threads(monkeypatch, run, pipeline):
     cube = with_gaps(cubes.materials(), 0.02)
     cube[:, 7, 3] = -9999
     whole = read(cube)[0]
     monkeypatch.setattr(scenes, "BLOCK_VALUES", 1)
     np.testing.assert_array_equal(read(cube)[0], whole)
-    one, two = (run(cube, RAW, "--threads", threads) / "model.npz" for threads in (1, 2))
+    one, two = (run(cube, pipeline, "--threads", threads) / "model.npz" for threads in (1, 2))
     np.testing.assert_array_equal(cubes.weights(one), cubes.weights(two))
 
 
@@ -307,14 +309,14 @@ def swath():
     ],
     ids=["empty", "empty with gaps", "saturated", "saturated far above the rest"],
 )
-def test_flat_pixels_in_mid_scene_are_no_border(run, cube, value, spikes):
+def test_flat_pixels_in_mid_scene_are_no_border(run, pipeline, cube, value, spikes):
     flat = ~swath()
     flat[10:13, 18:22] = True
-    folder = run(np.where(flat[..., None] & (cube == cube), value, cube), RAW)
+    folder = run(np.where(flat[..., None] & (cube == cube), value, cube), pipeline)
     np.testing.assert_array_equal(neurons(folder) == INVALID, ~swath())
     pixels = cubes.metrics(folder)["pixels"]
     assert (pixels["invalid"]["border"], pixels["spikes"]) == ((~swath()).sum(), spikes)
-    assert cubes.weights(folder / "model.npz").max() < 1100
+    assert read_model(folder / "model.npz").som.planes.max() < 1100
 
 
 def test_zeros_in_mid_scene_are_fill_in_an_optical_cube():

@@ -25,13 +25,13 @@ def invalid(folder):
     return cubes.raster(folder / "bmu.tif") == INVALID
 
 
-def test_each_dropped_band_has_its_reason(run, tmp_path):
+def test_each_dropped_band_has_its_reason(run, tmp_path, pipeline):
     cube = cubes.materials()
     cube[..., 2], cube[5:, :, 4] = 7, np.nan
     cube[..., 6] = np.random.default_rng(0).normal(size=(30, 40))
     path = cubes.saved_envi(tmp_path, cube, wavelength=400 + 10 * np.arange(24), bbl=[0] + [1] * 23)
     bands = {"bands.exclude": ["10-11", 24], "bands.exclude_ranges": [[595, 610]]}
-    folder = run(path, bands | {"bands.drop_noisy": True})
+    folder = run(path, pipeline | bands | {"bands.drop_noisy": True})
     found = cubes.metrics(folder)
     reasons = {item["band"]: item["reason"] for item in found["bands"]["dropped"]}
     assert reasons == {
@@ -39,7 +39,7 @@ def test_each_dropped_band_has_its_reason(run, tmp_path):
     } | dict.fromkeys([10, 11, 21, 22, 24], "excluded")  # fmt: skip
     assert found["pixels"]["valid"] == 1200
     kept = [band for band in range(24) if band + 1 not in reasons]
-    np.testing.assert_array_equal(model(folder), model(run(cube[..., kept])))
+    np.testing.assert_array_equal(model(folder), model(run(cube[..., kept], pipeline)))
 
 
 def test_no_band_is_called_noisy_where_neighbors_are_unrelated(run):
@@ -61,11 +61,11 @@ def test_no_band_is_called_noisy_where_neighbors_are_unrelated(run):
         ("f4", -0.005),
     ],
 )
-def test_an_undeclared_border_touches_nothing(run, dtype, fill):
+def test_an_undeclared_border_touches_nothing(run, pipeline, dtype, fill):
     cube = cubes.materials().astype(dtype)
     bordered = np.pad(cube, ((20, 0), (0, 25), (0, 0)), constant_values=fill)
-    folder = run(bordered)
-    np.testing.assert_allclose(model(folder), model(run(cube)), rtol=1e-12)
+    folder = run(bordered, pipeline)
+    np.testing.assert_allclose(model(folder), model(run(cube, pipeline)), rtol=1e-12)
     assert invalid(folder).sum() == 50 * 65 - 1200
     np.testing.assert_array_equal(cubes.raster(folder / "similarity.png")[3] == 0, invalid(folder))
 
@@ -79,7 +79,7 @@ def test_empty_pixels_are_data_in_counts_or_when_told(run):
 
 
 @pytest.mark.parametrize(("dtype", "hot"), [("f4", 1e7), ("f4", 3e38), ("f8", 1e300)])
-@pytest.mark.parametrize("steps", [[], ["standardize"], ["l2"]], ids=str)
+@pytest.mark.parametrize("steps", [[], ["standardize"], ["l2"], ["auto"]], ids=str)
 def test_a_hot_pixel_is_colored_and_touches_nothing(run, dtype, hot, steps):
     cube = cubes.materials(20, 25).astype(dtype)
     without = cube.copy()
@@ -105,13 +105,18 @@ def test_a_hot_pixel_is_colored_and_touches_nothing(run, dtype, hot, steps):
     ids=["one band", "six pixels", "two pixels", "tiny values"],
 )
 @pytest.mark.parametrize("init", ["pca", "random"])
-def test_odd_cubes_give_a_useful_picture(run, cube, init):
-    folder = run(cube, {"som.size": 16, "som.epochs": 30, "som.init": init})
+def test_odd_cubes_give_a_useful_picture(run, pipeline, cube, init):
+    folder = run(cube, pipeline | {"som.size": 16, "som.epochs": 30, "som.init": init})
     assert np.isfinite(model(folder)).all()
     assert cubes.metrics(folder)["color"]["mean_delta_e"] > 25
 
 
-def test_masks(run, tmp_path):
+def test_the_type_that_holds_the_same_values_moves_no_pixel(run, pipeline):
+    single, double = (run(cubes.materials().astype(kind), pipeline) for kind in ("f4", "f8"))
+    np.testing.assert_array_equal(*(cubes.raster(each / "bmu.tif") for each in (single, double)))
+
+
+def test_masks(run, tmp_path, pipeline):
     cube = cubes.materials()
     keep, drop = np.zeros((2, 30, 40), np.uint8)
     keep[5:25], drop[:, 30:] = 3, 255
@@ -119,9 +124,9 @@ def test_masks(run, tmp_path):
         "input.keep_mask": cubes.saved(tmp_path, keep, "keep.npy"),
         "input.drop_mask": cubes.saved(tmp_path, drop, "drop.npy"),
     }
-    folder = run(cube, masks)
+    folder = run(cube, pipeline | masks)
     np.testing.assert_array_equal(invalid(folder), (keep == 0) | (drop > 0))
-    np.testing.assert_array_equal(model(folder), model(run(cube[5:25, :30])))
+    np.testing.assert_array_equal(model(folder), model(run(cube[5:25, :30], pipeline)))
 
 
 def test_a_mask_may_lie_on_the_binned_grid(run, tmp_path):
@@ -140,7 +145,7 @@ def test_a_mask_ignores_the_offset_in_a_copied_header(run, tmp_path):
 @pytest.mark.parametrize(
     "shape", [(30, 40, 24), (3, 40, 24), (24,)], ids=["frame", "lines", "spectrum"]
 )
-def test_references(run, tmp_path, shape):
+def test_references(run, tmp_path, pipeline, shape):
     random = np.random.default_rng(0)
     dark, white = random.uniform(5, 20, shape), random.uniform(1000, 1200, shape)
     settings = {
@@ -151,7 +156,9 @@ def test_references(run, tmp_path, shape):
         dark, white = dark.mean(axis=0), white.mean(axis=0)
     cube = cubes.materials()
     expected = ((cube - dark) / (white - dark)).astype(np.float32)
-    np.testing.assert_allclose(model(run(cube, settings)), model(run(expected)), rtol=1e-6)
+    np.testing.assert_allclose(
+        model(run(cube, pipeline | settings)), model(run(expected, pipeline)), rtol=1e-6
+    )
 
 
 def test_a_band_in_which_white_equals_dark_is_dropped(run, tmp_path):
@@ -161,16 +168,16 @@ def test_a_band_in_which_white_equals_dark_is_dropped(run, tmp_path):
     assert found["pixels"]["valid"] == 1200
 
 
-def test_binning_averages_valid_pixels_and_scales_the_grid(run, tmp_path):
+def test_binning_averages_valid_pixels_and_scales_the_grid(run, tmp_path, pipeline):
     cube = cubes.materials(31, 40).round()
     cube[0, 0], cube[2:4, 2:4] = -9999, -9999
     place = ["UTM", 1, 1, 5e5, 41e5, 2, 2, 33, "North", "WGS-84"]
-    folder = run(cubes.saved_envi(tmp_path, cube, map_info=place), {"input.bin": 2})
+    folder = run(cubes.saved_envi(tmp_path, cube, map_info=place), pipeline | {"input.bin": 2})
     squares = np.ma.masked_equal(
         np.pad(cube, ((0, 1), (0, 0), (0, 0)), constant_values=-9999), -9999
     )
     expected = squares.reshape(16, 2, 20, 2, 24).astype(float).mean(axis=(1, 3)).filled(np.nan)
-    np.testing.assert_array_equal(model(folder), model(run(expected.astype(np.float32))))
+    np.testing.assert_array_equal(model(folder), model(run(expected.astype(np.float32), pipeline)))
     for name in ("similarity.tif", "bmu.tif", "distance.tif"):
         with rasterio.open(folder / name) as dataset:
             assert (dataset.crs.to_epsg(), dataset.transform[:6]) == (

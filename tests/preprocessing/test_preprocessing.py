@@ -55,7 +55,14 @@ def test_apply_never_refits_statistics(run, somrpm, tmp_path):
     cube = cubes.materials()
     trained = run(cube, {"preprocess": ["standardize"]})
     corner = cubes.saved(tmp_path, cube[:9, :11], "corner.npy")
-    somrpm("apply", trained / "model.npz", corner, "-o", tmp_path / "corner", *cubes.small())
+    somrpm(
+        "apply",
+        trained / "model.npz",
+        corner,
+        "-o",
+        tmp_path / "corner",
+        *cubes.sets(cubes.PICTURE_ONLY),
+    )
     for name in ("bmu.tif", "distance.tif"):
         whole = cubes.raster(trained / name)
         np.testing.assert_array_equal(cubes.raster(tmp_path / "corner" / name), whole[:9, :11])

@@ -79,7 +79,13 @@ def test_the_examples_settings_load(somrpm):
 
 
 def test_array_job_shares_out_the_scenes(shell, somrpm, tmp_path):
-    somrpm("train", tmp_path / "scenes" / "a.hdr", "-o", tmp_path / "model.npz", *cubes.small())
+    somrpm(
+        "train",
+        tmp_path / "scenes" / "a.hdr",
+        "-o",
+        tmp_path / "model.npz",
+        *cubes.small(cubes.DEFAULT),
+    )
     (tmp_path / "scenes" / "a.img").write_bytes(b"cut short")
 
     def task(number):

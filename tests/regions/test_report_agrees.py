@@ -14,10 +14,10 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("depth", [1, 3])
-def test_the_reports_command(somrpm, run, open_report, depth):  # noqa: F811  # noqa: F811
+def test_the_reports_command(somrpm, run, open_report, pipeline, depth):  # noqa: F811
     cube = np.stack([cubes.materials(seed=z) * (1 + z / 4) for z in range(depth)], axis=2)
     cube[:4, :6] = np.nan
-    folder = run(cube.squeeze(), {"output.report": True})
+    folder = run(cube.squeeze(), pipeline | {"output.report": True})
     report = open_report(folder / "report.html")
 
     def replayed():

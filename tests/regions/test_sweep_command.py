@@ -13,20 +13,20 @@ from somrpm_cli import sweeping
 
 @pytest.fixture
 def sweep(somrpm, tmp_path):
-    def call(cube, *varied):
+    def call(cube, *varied, settings=None):
         path = cubes.saved(tmp_path, cube)
         options = [part for each in varied for part in ("--vary", each)]
-        return somrpm("sweep", path, "-o", tmp_path / "sweep", *cubes.small(), *options)
+        return somrpm("sweep", path, "-o", tmp_path / "sweep", *cubes.small(settings), *options)
 
     return call
 
 
-def assert_like_single_runs(run, cube, grid, out):
+def assert_like_single_runs(run, cube, grid, out, settings=None):
     table = oracle.table(out / "sweep.csv")
     combinations = list(product(*grid.values()))
     assert list(zip(*(table[key] for key in grid), strict=True)) == combinations
     for row, values in enumerate(combinations):
-        single = run(cube, dict(zip(grid, values, strict=True)))
+        single = run(cube, (settings or {}) | dict(zip(grid, values, strict=True)))
         assert (out / table["picture"][row]).read_bytes() == (
             single / "similarity.png"
         ).read_bytes()
@@ -66,14 +66,28 @@ def test_maps_share_the_cleaning_and_preprocessing(sweep, run, tmp_path):
     assert_like_single_runs(run, cubes.materials(), grid, tmp_path / "sweep")
 
 
-def test_a_volume_is_opened_once(sweep, run, tmp_path, monkeypatch):
+def test_each_denoising_is_fitted_once_for_all_its_maps_and_colors(sweep, run, tmp_path):
+    grid = {
+        "denoise.radius": ["0", "2"],
+        "som.size": ["4", "6"],
+        "color.palette": ["mended", "solid"],
+        "color.shading": ["true", "false"],
+    }
+    varied = (f"{key}={','.join(grid[key])}" for key in grid)
+    settings = cubes.DEFAULT | {"bands.exclude": [3]}
+    result = sweep(cubes.materials(), *varied, settings=settings)
+    assert (result.stderr.count("Dropped"), result.stderr.count("Training")) == (2, 4)
+    assert_like_single_runs(run, cubes.materials(), grid, tmp_path / "sweep", settings)
+
+
+def test_a_volume_is_opened_once(sweep, run, tmp_path, monkeypatch, pipeline):
     opened, real = [], sweeping.open_scenes
     monkeypatch.setattr(sweeping, "open_scenes", lambda *args: opened.append(1) or real(*args))
     volume = np.stack([cubes.materials(seed=z) * (1 + z) for z in range(3)], axis=2)
-    assert sweep(volume, "input.bin=2,1", "som.size=4,6").exit_code == 0
+    assert sweep(volume, "input.bin=2,1", "som.size=4,6", settings=pipeline).exit_code == 0
     assert len(opened) == 1
     grid = {"input.bin": ["2", "1"], "som.size": ["4", "6"]}
-    assert_like_single_runs(run, volume, grid, tmp_path / "sweep")
+    assert_like_single_runs(run, volume, grid, tmp_path / "sweep", pipeline)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from somrpm.color import Evidence
 from somrpm.color.palette import fit_palettes
-from somrpm.config.schema import Config, RpmConfig, SomConfig
+from somrpm.config.schema import ColorConfig, Config, RpmConfig, SomConfig
 from somrpm.cube import SpectralAxis
 from somrpm.model import Model, TrainedSom
 from somrpm.preprocessing.bands import BandChoice
@@ -14,7 +15,9 @@ from somrpm_cli.report.page import render_report
 
 
 class BandsOnly:
-    """The one part of a preparation that outputs look at."""
+    """What outputs look at in a preparation that does not denoise."""
+
+    denoiser = features = None
 
     def __init__(self, bands):
         self.bands = bands
@@ -32,10 +35,15 @@ def make_model(size=6, bands=12, *, hexagonal=True, rigidities=(0.0,), unit="nm"
     som = TrainedSom(grid, weights, hits, weights, 1.0, 0.05, falling, falling / 20, 4.0)
     layouts = tuple(Layout(p, (places + p / 3) % 1, falling * 9, falling) for p in rigidities)
     topology = "hexagonal" if hexagonal else "square"
-    config = Config(som=SomConfig(size, topology=topology), rpm=RpmConfig(rigidities))
+    config = Config(
+        preprocess=(),
+        som=SomConfig(size, topology=topology),
+        rpm=RpmConfig(rigidities),
+        color=ColorConfig("torus"),
+    )
     axis = SpectralAxis(400.0 + 10 * np.arange(bands + 1), unit) if unit else None
     choice = BandChoice(("", "constant", *[""] * (bands - 1)), axis, names)
-    palettes = fit_palettes(weights, hits, layouts, config)
+    palettes = fit_palettes(weights, hits, layouts, config, Evidence())
     return Model(config, BandsOnly(choice), som, layouts, palettes)
 
 

@@ -175,6 +175,7 @@ def test_palettes_and_views(report, model, scene):
     offered = {"torus, rigidity 0": model.palettes[0], "torus, rigidity 0.5": model.palettes[1]}
     for label, name in (
         ("rgb, rigidity 0.5", "rgb"),
+        ("mended, rigidity 0.5", "mended"),
         ("solid", "solid"),
         ("colorblind", "colorblind"),
     ):

@@ -15,16 +15,19 @@ EVERYTHING = {"output.figures": True, "output.report": True}
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
-def test_the_report_agrees_with_the_cube_and_the_other_outputs(run, open_report, tmp_path):
+def test_the_report_agrees_with_the_cube_and_the_other_outputs(
+    run, open_report, tmp_path, pipeline
+):
     cube = cubes.materials()
     header = cubes.saved_envi(
         tmp_path, cube, wavelength=1000 - 10 * np.arange(24), wavelength_units="nm"
     )
-    folder = run(header, EVERYTHING | {"bands.exclude": ["3-5"]})
+    folder = run(header, pipeline | EVERYTHING | {"bands.exclude": ["3-5"]})
     report = open_report(folder / "report.html")
     assert np.array_equal(report.colors(), Image.open(folder / "similarity.png"))
     assert report.text("#dropped td") == "3-5"
     metrics = json.loads((folder / "metrics.json").read_text())
+    assert report.page.locator("#denoise").count() == (pipeline is cubes.DEFAULT)
     assert float(report.text("#metrics .number")) == pytest.approx(
         metrics["color"]["rank_correlation"], 0.001
     )
@@ -76,8 +79,10 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("name", AWKWARD)
-def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, name):
-    folder = run(AWKWARD[name](), EVERYTHING | {"som.epochs": 1, "rpm.flat_stage": False})
+def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, pipeline, name):
+    folder = run(
+        AWKWARD[name](), pipeline | EVERYTHING | {"som.epochs": 1, "rpm.flat_stage": False}
+    )
     report = open_report(folder / "report.html")
     assert np.array_equal(report.colors(), Image.open(folder / "similarity.png"))
     for view in ("distance", "hidden"):
@@ -88,7 +93,9 @@ def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, name):
 
 
 def test_the_command_of_a_region_selects_what_the_page_shows(run, open_report, somrpm):
-    folder = run(np.stack([cubes.materials(seed=z) for z in range(3)], 2), EVERYTHING)
+    folder = run(
+        np.stack([cubes.materials(seed=z) for z in range(3)], 2), cubes.DEFAULT | EVERYTHING
+    )
     report = open_report(folder / "report.html")
     plain = report.colors()
     for tool, places in (

@@ -27,6 +27,7 @@ distributed = pytest.importorskip("distributed")
 SMALL = ["--set", "som.size=6", "--set", "som.epochs=12"]
 BARE = ["--set", "output.report=false", "--set", "output.figures=false"]
 PICTURES = ["similarity.png", "similarity.tif", "bmu.tif", "distance.tif", "neurons.csv"]
+PUBLISHED = ["-c", "published"]
 COMMAND = [sys.executable, "-m", "somrpm_cli"]
 
 
@@ -41,6 +42,11 @@ def cluster(tmp_path_factory):
 def empty_cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as started:
         yield started
+
+
+@pytest.fixture(params=["published", "default"])
+def small(request):
+    return [*SMALL, "-c", request.param]
 
 
 @pytest.fixture(scope="module")
@@ -77,12 +83,18 @@ def same_files(first, second):
     return all((first / name).read_bytes() == (second / name).read_bytes() for name in PICTURES)
 
 
-def test_run_gives_the_bytes_of_one_process(somrpm, sample, cluster, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "steps",
+    [[*PUBLISHED, "--set=preprocess=[standardize]"], [], ["--set=preprocess=[denoise,pareto]"]],
+    ids=["published", "default", "denoise among steps"],
+)
+def test_run_gives_the_bytes_of_one_process(somrpm, sample, cluster, tmp_path, monkeypatch, steps):
     monkeypatch.chdir(tmp_path)
     np.save("mask.npy", np.tri(145, dtype=np.uint8) * (np.arange(145) < 100)[:, None])
-    settings = ["input.keep_mask=mask.npy", "preprocess=[standardize]", "bands.drop_noisy=true"]
+    settings = ["input.keep_mask=mask.npy", "bands.drop_noisy=true"]
     settings += ["color.shading=true", "som.max_pixels=4000"]
     options = [os.path.relpath(sample), *SMALL, *BARE, *(f"--set={each}" for each in settings)]
+    options += steps
     assert somrpm("run", *options, "-o", "alone").exit_code == 0
     result = somrpm("run", *options, "-o", "spread", "--scheduler", cluster.file)
     assert result.exit_code == 0 and "workers: 2, with 3 threads" in result.stderr
@@ -91,7 +103,7 @@ def test_run_gives_the_bytes_of_one_process(somrpm, sample, cluster, tmp_path, m
     until(lambda: not states_left(cluster), 10)
 
 
-def test_many_sparse_scenes_share_their_mass_bins(somrpm, cluster, tmp_path):
+def test_many_sparse_scenes_share_their_mass_bins(somrpm, cluster, tmp_path, small):
     random, cubes = np.random.default_rng(0), [tmp_path / f"{n}.imzML" for n in range(3)]
     for number, cube in enumerate(cubes):
         with ImzMLWriter(str(cube), mode="processed") as writer:
@@ -101,20 +113,22 @@ def test_many_sparse_scenes_share_their_mass_bins(somrpm, cluster, tmp_path):
                     masses, random.integers(1, 9, 6), (pixel % 6 + 1, pixel // 6 + 1)
                 )
     for name, options in {"alone": [], "spread": ["--scheduler", cluster.address]}.items():
-        assert somrpm("train", *cubes, "-o", tmp_path / name, *SMALL, *options).exit_code == 0
+        assert somrpm("train", *cubes, "-o", tmp_path / name, *small, *options).exit_code == 0
     assert (tmp_path / "alone").read_bytes() == (tmp_path / "spread").read_bytes()
 
 
-def test_many_blocks_come_back_in_order(somrpm, cluster, tmp_path):
+def test_many_blocks_come_back_in_order(somrpm, cluster, tmp_path, small):
     random, cubes = np.random.default_rng(1), [tmp_path / f"{n}.npy" for n in range(90)]
     for number, cube in enumerate(cubes):
         np.save(cube, random.normal(number % 7, 1, (50, 40, 5)).astype(np.float32))
     for name, options in {"alone": [], "spread": ["--scheduler", cluster.address]}.items():
-        assert somrpm("train", *cubes, "-o", tmp_path / name, *SMALL, *options).exit_code == 0
+        assert somrpm("train", *cubes, "-o", tmp_path / name, *small, *options).exit_code == 0
     assert (tmp_path / "alone").read_bytes() == (tmp_path / "spread").read_bytes()
 
 
-def test_an_epoch_moves_only_weights_and_sums(somrpm, sample, cluster, tmp_path, monkeypatch):
+def test_an_epoch_moves_only_weights_and_sums(
+    somrpm, sample, cluster, tmp_path, monkeypatch, small
+):
     calls, marks, call = [], [], dask.WorkerPool.call
 
     def recorded(pool, worker, message):
@@ -123,7 +137,7 @@ def test_an_epoch_moves_only_weights_and_sums(somrpm, sample, cluster, tmp_path,
 
     monkeypatch.setattr(dask.WorkerPool, "call", recorded)
     after_each_epoch(monkeypatch, lambda _: marks.append(len(calls)))
-    somrpm("train", sample, "-o", tmp_path / "m.npz", *SMALL, "--scheduler", cluster.address)
+    somrpm("train", sample, "-o", tmp_path / "m.npz", *small, "--scheduler", cluster.address)
     assert np.diff(marks).tolist() == [2] * 11
     for sent, answer in calls[marks[0] : marks[-1]]:
         assert max(sent, len(answer.result())) < 1.1 * 8 * 36 * 200
@@ -263,14 +277,14 @@ def test_dask_is_imported_only_for_a_scheduler(sample, tmp_path):
 
 
 @pytest.mark.stress
-def test_a_worker_spills_and_stays_under_its_limit(somrpm, empty_cluster, tmp_path):
+def test_a_worker_spills_and_stays_under_its_limit(somrpm, empty_cluster, tmp_path, small):
     """A nanny would kill it at 95% of the limit, mapped pages included."""
     cube = np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.uint8, (1500, 1000, 200))
     random = np.random.default_rng(0)
     for row in cube:
         row[:] = random.integers(1, 99, (1000, 1)) + random.integers(0, 9, row.shape, np.uint8)
     cube.flush()
-    command = ["train", tmp_path / "big.npy", *SMALL]
+    command = ["train", tmp_path / "big.npy", *small]
     assert somrpm(*command, "-o", tmp_path / "alone").exit_code == 0
     command += ["-o", tmp_path / "spread", "--scheduler", empty_cluster.address]
     (worker,) = empty_cluster.add_workers(2, memory="900MiB")
@@ -308,14 +322,14 @@ def test_a_worker_with_another_processor(somrpm, sample, model, empty_cluster, t
     assert (tmp_path / "alone/bmu.tif").read_bytes() == (tmp_path / "spread/bmu.tif").read_bytes()
 
 
-def test_workers_repair_bad_values_alike(somrpm, cluster, tmp_path):
+def test_workers_repair_bad_values_alike(somrpm, cluster, tmp_path, small):
     random = np.random.default_rng(0)
     cube = (random.random((120, 100, 3)) @ random.random((3, 200))).astype(np.float32)
     cube[random.random(cube.shape) < 0.01], cube[:, 7, 3] = np.nan, -9999
     np.save(tmp_path / "cube.npy", cube)
     for name, options in (("alone", []), ("shared", ["--scheduler", cluster.address])):
         result = somrpm(
-            "run", tmp_path / "cube.npy", "-o", tmp_path / name, *SMALL, *BARE, *options
+            "run", tmp_path / "cube.npy", "-o", tmp_path / name, *small, *BARE, *options
         )
         assert result.exit_code == 0 and "-9999 (120 times)" in result.stderr, result.stderr
     for name in PICTURES:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import cubes
 import numpy as np
 import oracle
 import pytest
@@ -22,6 +23,7 @@ from somrpm.som.search.lower_bounds import order_neurons
 from somrpm.som.search.planner import Planner
 from somrpm.som.search.sparse import SparseRows
 
+SIGMA_MIN = cubes.PUBLISHED["som.sigma_min"]
 STRATEGIES = [
     pytest.param(storage, dimensions, id=f"{storage.__name__}-{dimensions}")
     for storage in (DenseRows, SparseRows)
@@ -182,7 +184,7 @@ def test_every_strategy_trains_to_the_same_bytes_as_the_oracle_foretells(topolog
     means = random.gamma(0.3, 2, (5, 50))[random.integers(5, size=900)]
     pixels = (random.poisson(means) * random.uniform(1, 2, 50) + offset).astype(np.float32)
     start = pixels[random.integers(30, size=36)].astype(float)  # with duplicates
-    config = SomConfig(size=6, epochs=15, topology=topology)
+    config = SomConfig(size=6, epochs=15, topology=topology, sigma_min=SIGMA_MIN)
     results = [
         trained(pixels, start, config, *strategy.values, threads)
         for strategy in STRATEGIES
@@ -247,6 +249,7 @@ def test_a_map_whose_update_is_shared_among_threads(neighborhood):
     random = np.random.default_rng(6)
     pixels = (random.normal(size=(4000, 5)) @ random.normal(size=(5, 920))).astype(np.float32)
     start, som = pixels[:144].astype(float), {"size": 12, "epochs": 2, "neighborhood": neighborhood}
+    som["sigma_min"] = SIGMA_MIN
     assert start.size > 2 * PART_VALUES
     one, three = (trained(pixels, start, SomConfig(**som), None, None, count) for count in (1, 3))
     np.testing.assert_array_equal(one, three)

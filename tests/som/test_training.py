@@ -87,30 +87,38 @@ def test_a_neuron_that_nothing_pulls_keeps_its_weights(run, tmp_path):
     [{"som.init": "random"}, {"som.training": "online"}, {"som.max_pixels": 300}],
     ids=str,
 )
-def test_the_seed_decides_every_random_choice(run, settings):
+def test_the_seed_decides_every_random_choice(run, pipeline, settings):
     cube = cubes.materials()
     first, again, other = (
-        cubes.weights(run(cube, settings | {"seed": seed}) / "model.npz") for seed in (1, 1, 2)
+        cubes.weights(run(cube, pipeline | settings | {"seed": seed}) / "model.npz")
+        for seed in (1, 1, 2)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.allclose(first, other)
 
 
-def test_max_pixels_trains_on_that_many_and_colors_all(somrpm, tmp_path):
+def test_max_pixels_trains_on_that_many_and_colors_all(somrpm, tmp_path, pipeline):
     path = cubes.saved(tmp_path, cubes.materials())
-    result = somrpm("run", path, "-o", tmp_path / "out", *cubes.small({"som.max_pixels": 321}))
+    result = somrpm(
+        "run", path, "-o", tmp_path / "out", *cubes.small(pipeline | {"som.max_pixels": 321})
+    )
     assert "on 321 pixels" in result.stderr
     assert cubes.metrics(tmp_path / "out")["pixels"]["valid"] == 1200
 
 
 @pytest.mark.parametrize(
     ("cube", "steps"),
-    [(cubes.materials(260, 250, 140), ["standardize"]), (cubes.counts(160, 150, 300), ["poisson"])],
-    ids=["dense", "sparse"],
+    [
+        (cubes.materials(260, 250, 140), {"preprocess": ["standardize"]}),
+        (cubes.counts(160, 150, 300), {"preprocess": ["poisson"]}),
+        (cubes.materials(260, 250, 140), cubes.DEFAULT),
+        (cubes.counts(160, 150, 300), cubes.DEFAULT),
+    ],
+    ids=["dense", "sparse", "dense by default", "sparse by default"],
 )
 def test_same_bytes_whatever_the_threads_and_memory(run, somrpm, tmp_path, cube, steps):
     path = cubes.saved(tmp_path, cube)
-    settings = {"preprocess": steps, "som.size": 10, "som.epochs": 14, "output.figures": True}
+    settings = steps | {"som.size": 10, "som.epochs": 14, "output.figures": True}
     refused = somrpm("run", path, "-o", tmp_path / "x", *cubes.small(settings), "--memory", "1M")
     least = refused.stderr.split("at least ")[1].split(".")[0]
     results = [
