@@ -14,7 +14,8 @@ import psutil
 
 from somrpm._runtime.limits import Resources
 from somrpm.cleaning import clean_dataset
-from somrpm.config.schema import Config, SomConfig
+from somrpm.config.schema import Config
+from somrpm.config.text import changed, changes_in
 from somrpm.engine import open_backend
 from somrpm.engine.scene import open_scenes
 from somrpm.som.search.planner import Planner
@@ -38,7 +39,7 @@ def epoch_seconds(cluster, size, bands, scheduler):
     random, cubes = np.random.default_rng(0), [folder / f"{n}.npy" for n in range(max(WORKERS))]
     for cube in cubes:
         np.save(cube, random.random((2, 4, bands), np.float32))
-    config = Config(som=SomConfig(size=size))
+    config = changed(Config(), changes_in("published") | {"som.size": size})
     with (
         open_backend(Resources(1, 4 << 30, scheduler=scheduler)) as backend,
         backend.dataset(open_scenes(cubes, config.input), config) as dataset,

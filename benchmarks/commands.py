@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from harness import (
     PEERS,
+    PUBLISHED,
     SAMPLE,
     SOMRPM,
     WORK,
@@ -30,7 +31,8 @@ fastersom.SOM(16, 16, 100, 3.2, 0.8, "sample", random_state=0, device="cpu").fit
 """
 BARE_APPLY = """
 import numpy, sys, PIL.Image
-cube, weights = numpy.load(sys.argv[1], "r"), numpy.load(sys.argv[2])["weights"].T.astype("float32")
+cube, model = numpy.load(sys.argv[1], "r"), numpy.load(sys.argv[2])
+weights = model["spectra" if "spectra" in model else "weights"].T.astype("float32")  # in bands
 for row in range(0, len(cube), 4):
     numpy.array(cube[row : row + 4], "float32").reshape(-1, cube.shape[2]) @ weights
 PIL.Image.fromarray(numpy.load(sys.argv[3])).save(sys.argv[4])
@@ -76,7 +78,7 @@ def yardsticks(options):
         )
         print_row(work, f"{first:.3g}", against, f"{second:.3g}", ratio, target)
 
-    run, cube = (SOMRPM, "run", SAMPLE, "-o", OUT), large_cube(2)
+    run, cube = (SOMRPM, "run", SAMPLE, "-o", OUT, "-c", options.preset), large_cube(2)
     row(
         "`--help`",
         wall(SOMRPM, "--help"),
@@ -91,7 +93,7 @@ def yardsticks(options):
     row(
         "The first `run`, compiling", lambda: cold(*run), "a warm one", wall(*run), "at most 10x", 1
     )
-    timed(SOMRPM, "train", scene("airborne"), "-o", MODEL)
+    timed(SOMRPM, "train", scene("airborne"), "-o", MODEL, "-c", options.preset)
     apply = (SOMRPM, "apply", MODEL, cube, "-o", OUT, *only("png"))
     timed(*apply)
     np.save(WORK / "picture.npy", np.asarray(Image.open(OUT / "similarity.png")))
@@ -110,17 +112,18 @@ def yardsticks(options):
 def memory(options):
     print_header("Cube", "`--memory`", "Peak MB", "Training (s)", "Whole `run` (s)")
     for gigabytes, limit in ((0.8, "2G"), (2, "8G"), (2, "800M"), (2, "500M"), (8, "2G")):
-        done = timed(SOMRPM, "run", large_cube(gigabytes), "-o", OUT, "--memory", limit)
+        settings = "-c", options.preset, "--memory", limit
+        done = timed(SOMRPM, "run", large_cube(gigabytes), "-o", OUT, *settings)
         seconds = f"{metrics(OUT)['seconds']['som']:.1f}", f"{done.seconds:.1f}"
         print_row(f"{gigabytes} GB", limit, f"{done.peak_megabytes:.0f}", *seconds)
 
 
 def scaling(options):
     """The seed sets the map's course, and so how many pixels change neuron: take several."""
-    print_header("Seed", "0.8 GB, in memory (s)", "8 GB, in the scratch file (s)")
+    print_header("Seed", "0.8 GB (s)", "8 GB, in 2 GB of memory (s)")
 
     def training(gigabytes, seed):
-        settings = *sets({"seed": seed}), *only(), "--memory", "2G"
+        settings = "-c", options.preset, *sets({"seed": seed}), *only(), "--memory", "2G"
         timed(SOMRPM, "run", large_cube(gigabytes), "-o", OUT, *settings)
         return metrics(OUT)["seconds"]["som"]
 
@@ -164,6 +167,7 @@ def commands(options):
             "`sweep`, 3 rigidities": ("sweep", cube, "-o", other, "--vary", "rpm.rigidity=0,0.5,1"),
             "`reduce`, `pca`": ("reduce", cube, "-o", WORK / "reduced.tif", "--method", "pca"),
             "`classify`": ("classify", cube, "-o", other, "--labels", labels),
+            "`run -c published`": ("run", cube, "-o", other, *PUBLISHED),
         } | {
             f"`run --set {sets(each)[1]}`": ("run", cube, "-o", other, *sets(each))
             for each in variants
@@ -187,6 +191,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--peers", type=Path, default=PEERS, help="the Python that has fastersom")
+    parser.add_argument("--preset", default="default", help="for all tables but `commands`")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     WORK.mkdir(exist_ok=True)

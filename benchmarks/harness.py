@@ -19,6 +19,7 @@ SAMPLE = HERE.parent / "sample_data" / "indian_pines.hdr"
 WORK = Path(tempfile.gettempdir()) / "somrpm-bench"
 SOMRPM = Path(sys.executable).with_name("somrpm")
 PEERS = HERE.parent / ".venv-peers" / "bin" / "python"
+PUBLISHED = ("-c", "published")  # raw pixels, which is what the other libraries train on
 SLOWING = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 
 

@@ -1,5 +1,7 @@
 """Score every palette, and PCA stretched to RGB, on the pictures that `somrpm run` writes.
 
+The runs take `-c published`, so that all colors stand for distances between the same spectra.
+
 python benchmarks/palettes.py                      # the sample; redraws the docs' picture
 python benchmarks/palettes.py CUBE... [--set KEY=VALUE] [--picture FILE.png]
 """
@@ -12,7 +14,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from harness import HERE, SAMPLE, SOMRPM, print_header, print_row
+from harness import HERE, PUBLISHED, SAMPLE, SOMRPM, print_header, print_row
 from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.model_selection import cross_val_score
@@ -46,7 +48,7 @@ def run(cube, settings):
     """Return the picture's RGBA, and the model."""
     settings = (*settings, "output.report=false", "output.figures=false")
     with tempfile.TemporaryDirectory() as folder:
-        command = [SOMRPM, "run", cube, "-q", "-o", folder]
+        command = [SOMRPM, "run", cube, *PUBLISHED, "-q", "-o", folder]
         subprocess.run([*command, *(f"--set={setting}" for setting in settings)], check=True)
         with Image.open(Path(folder, "similarity.png")) as image:
             return np.array(image.convert("RGBA")), read_model(Path(folder, "model.npz"))
@@ -56,7 +58,7 @@ def preprocessed(cube, settings, preparation):
     (scene,) = open_scenes([cube], changed(Config(), changes_in_options(settings)).input)
     whole = Block(0, 0, 0, slice(0, scene.shape[1]))
     found, _ = BlockReader(preparation, BandMatch(preparation.bands.used)).read(scene, whole)
-    return preparation.pixels(found.values)
+    return preparation.pixels(preparation.without_neighbors(found.values))
 
 
 def pca_colors(pixels):

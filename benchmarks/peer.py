@@ -3,7 +3,7 @@
 Usage: peer.py NAME PIXELS.npy SIZE EPOCHS THREADS ROWS
 
 The time is that of EPOCHS epochs on the first ROWS pixels, and `first` that of one epoch; the
-difference tells set-up from epochs. Imports and loading are not timed. Radii are somrpm's defaults.
+difference tells set-up from epochs. Imports and loading are not timed. Radii are as published.
 """
 
 import json

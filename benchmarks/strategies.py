@@ -16,7 +16,8 @@ from harness import print_header, print_row, scene
 from threadpoolctl import threadpool_limits
 
 from somrpm._runtime.threads import use_threads
-from somrpm.config.schema import SomConfig
+from somrpm.config.schema import Config
+from somrpm.config.text import changed, changes_in
 from somrpm.engine.shards import SHARD_BYTES
 from somrpm.som.batch import train_batch
 from somrpm.som.init import initial_weights
@@ -34,6 +35,10 @@ FORCED_DIMENSIONS = (16, 0, 32, 8, 64)
 # Counts are named with their number in a pixel, which sets the share of zeros.
 KINDS = ("airborne", "minerals", "noise", "sims-30", "sims-1000", "poisson-150")
 COLS = 250
+
+
+def published(size, epochs):
+    return changed(Config(), changes_in("published") | {"som.size": size, "som.epochs": epochs}).som
 
 
 def make_pixels(kind, count, bands, seed):
@@ -71,7 +76,7 @@ def seconds_of(pixels, start, config, threads, storage=None, dimensions=None, li
 
 def compare(pixels, size, options):
     """Return the least seconds of the choice and of the best forced strategy, and that one."""
-    config = SomConfig(size=size, epochs=options.epochs)
+    config = published(size, options.epochs)
     start = initial_weights(pixels[:: len(pixels) // 2000], config, 0)
     measure = partial(seconds_of, pixels, start, config, options.threads)
     storages = [SparseRows] * bool(density(pixels) < 0.6) + [DenseRows]
@@ -107,7 +112,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     threadpool_limits(1)
-    small, config = make_pixels("sims-150", 2000, 64, 0), SomConfig(size=4, epochs=6)
+    small, config = make_pixels("sims-150", 2000, 64, 0), published(4, 6)
     for storage, dimensions in itertools.product((DenseRows, SparseRows), (0, 8)):  # compiles
         seconds_of(small, small[:16].astype(float), config, 1, storage, dimensions)
     print_header("Kind", "Pixels", "Bands", "Non-zero", "Neurons", "Chosen (s)", "Best", "Ratio")

@@ -1,8 +1,8 @@
 """Time training beside other SOM libraries, with equal threads, and print Markdown tables.
 
-somrpm runs every epoch on every pixel; its time is `seconds.som` of the real command. fastersom and
-the bare product run --peer-epochs on every pixel, and the slow peers on some of the pixels; their
-times are scaled up, with their set-up counted once.
+somrpm runs every epoch on every raw pixel, with `-c published`; its time is `seconds.som` of the
+real command. fastersom and the bare product run --peer-epochs on every pixel, and the slow peers on
+some of the pixels; their times are scaled up, with their set-up counted once.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import numpy as np
 from harness import (
     HERE,
     PEERS,
+    PUBLISHED,
     SOMRPM,
     WORK,
     metrics,
@@ -67,7 +68,7 @@ def ours(case, cube, threads, folder="out", watched=True):
     settings = {"som.size": case.size, "som.epochs": case.epochs, "rpm.max_iterations": 1}
     settings |= {"preprocess": "[poisson]"} if case.poisson else {}
     settings |= {"som.training": "online"} if case.online else {}
-    options = "-o", WORK / folder, "--threads", threads, *only(), *sets(settings)
+    options = "-o", WORK / folder, "--threads", threads, *PUBLISHED, *only(), *sets(settings)
     done = timed(SOMRPM, "run", cube, *options, watched=watched)
     found = metrics(WORK / folder)
     return found["seconds"]["som"], done.peak_megabytes, found["som"]["quantization_error"]
