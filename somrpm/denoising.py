@@ -14,7 +14,7 @@ from somrpm.engine.averaging import Averager, Read
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.memory import Budget
 from somrpm.engine.scene import Block, Scene
-from somrpm.errors import ConfigError
+from somrpm.errors import ConfigError, InputError
 from somrpm.preprocessing.bands import BandChoice, band_numbers
 from somrpm.preprocessing.denoiser import Choices, Denoiser
 from somrpm.preprocessing.directions import Signal, find_signal
@@ -27,6 +27,7 @@ from somrpm.preprocessing.noise_model import (
     unpredictable,
     water_vapor_bands,
 )
+from somrpm.preprocessing.preparation import LARGEST, TOO_LARGE
 from somrpm.preprocessing.rare import Outliers, Rare, outlier_detector, rare_directions
 from somrpm.preprocessing.smoothing import (
     RADIUS,
@@ -62,6 +63,8 @@ def fit_denoiser(
     dataset: Dataset, read: Read, sample: Array, bands: BandChoice, auto: bool
 ) -> Denoising:
     """`sample` holds pixels as `read` gives them. Without `auto`, no features are fitted."""
+    if max(sample.max(), -sample.min()) >= LARGEST:
+        raise InputError(TOO_LARGE)
     config = dataset.config.denoise
     noise, pairs = _fit_noise(dataset, read, sample, bands, auto)
 
@@ -148,6 +151,7 @@ TOLERANCES = {
 }
 FEW_COUNTS = 2.5  # a pixel: they take the wide radius
 LITTLE_NOISE = 0.02  # of the scores' spread
+FLAWLESS = 0.002  # likewise, for the sensor's noise alone
 COUNTS_FOR_BRIGHTNESS = 60
 DARK = 0.4
 LEAST_FREEDOM = 6
@@ -162,6 +166,7 @@ def _window(
     if radius == "auto":
         if signal.in_shape:
             clear = float(scores.var(axis=0).mean()) * LITTLE_NOISE**2 > 1
+            clear |= signal.variances[: scores.shape[1]].mean() * FLAWLESS**2 > 1
         else:
             clear = signal.in_brightness and signal.brightness_noise < 1e-4
         wide = counts and total < FEW_COUNTS

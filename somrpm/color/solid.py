@@ -303,7 +303,12 @@ def mended_palette(
 
 
 def _distances(
-    weights: Array, hits: Array, metric: str, exponent: float, contrast: float, noise: float,
+    weights: Array,
+    hits: Array,
+    metric: str,
+    exponent: float,
+    contrast: float,
+    noise: float,
     straight: float = 0.0,
 ) -> tuple[Array, float]:
     """Return the neurons' distances in deltaE, and their mean, which follows the evidence."""

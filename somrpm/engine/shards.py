@@ -13,7 +13,7 @@ from somrpm._typing import Array
 from somrpm.engine.memory import MIB, Budget
 from somrpm.engine.scene import Block, BlockReader, Scene
 from somrpm.errors import InputError
-from somrpm.preprocessing.preparation import LARGEST
+from somrpm.preprocessing.preparation import LARGEST, TOO_LARGE
 from somrpm.preprocessing.statistics import value_range
 from somrpm.som.search.accumulator import scales_for
 from somrpm.som.search.sparse import SparseRows
@@ -128,10 +128,7 @@ class PixelRange:
         """Return the fixed-point scales, having checked that there is something to learn."""
         peaks = np.maximum(-self.low, self.high)
         if peaks.max() >= LARGEST:
-            raise InputError(
-                "the cube holds values too large to compute with (3e38 or more). "
-                "If they mark missing data, set input.nodata."
-            )
+            raise InputError(TOO_LARGE)
         if not (self.high > self.low + ROUNDING * peaks).any():
             raise InputError(
                 "all training pixels are identical after preprocessing, so there is nothing to "

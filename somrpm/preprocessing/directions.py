@@ -75,6 +75,9 @@ def find_signal(
         if agreeing:
             directions, found, neighbors_alike = shared, agreeing, True
     directions = directions[:, : count or min(max(found, 1), MOST_DIRECTIONS)]
+    # Rounding decides an eigenvector's sign, and the sign decides how the map starts.
+    largest = directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])]
+    directions = directions * np.where(largest < 0, -1, 1)
     if counts:
         jumps = np.linalg.norm(directions, axis=1) / np.where(noise.mean > 0, noise.mean, np.inf)
         directions = directions / np.maximum(jumps / LARGEST_JUMP, 1)[:, None]

@@ -136,7 +136,11 @@ MOST_UNLIT = 0.1  # of the pixels: with more below zero, the cube has no brightn
 
 
 def fit_noise_model(
-    kind: NoiseKind, sample: Array, errors: Unpredictable, pairs: tuple[Array, Array], ignored: Array
+    kind: NoiseKind,
+    sample: Array,
+    errors: Unpredictable,
+    pairs: tuple[Array, Array],
+    ignored: Array,
 ) -> NoiseModel:
     """`errors` are the sample's, and `pairs` are neighboring pixels."""
     means, floor, (first, second) = sample.mean(axis=0, dtype=float), None, pairs

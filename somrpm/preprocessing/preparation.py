@@ -20,6 +20,10 @@ from somrpm.preprocessing.statistics import thinned
 from somrpm.preprocessing.steps import FITTED_STEPS, Step, apply_step, rescale
 
 LARGEST = float(np.finfo(np.float32).max)
+TOO_LARGE = (
+    "the cube holds values too large to compute with (3e38 or more). "
+    "If they mark missing data, set input.nodata."
+)
 FAR_OFFSET = 256  # in standard deviations: from here on, float32 would lose digits that matter
 
 

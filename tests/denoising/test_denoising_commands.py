@@ -118,8 +118,7 @@ def test_reduce_filters_only_when_asked(job):
     cube, settings = known.counts(0, 48)[0], {"reduction.method": ["pca"], "reduction.features": 3}
 
     def roughness(name, more):
-        folder, _ = job(cube, name, settings | more, command="reduce")
-        features = cubes.raster(folder / "features.tif")
+        features = cubes.raster(job(cube, f"{name}.tif", settings | more, command="reduce")[0])
         return np.diff(features).var() / features.var()
 
     plain = roughness("plain", {})
@@ -153,7 +152,11 @@ def test_a_collapsed_picture_does_not_pass_in_silence(job):
 @pytest.mark.parametrize("seed", range(40))
 def test_any_small_cube_gets_a_picture(seed):
     random = np.random.default_rng(seed)
-    shape = [random.choice([1, 2, 3, 9, 30]), random.choice([2, 5, 40]), random.choice([1, 2, 7, 600])]
+    shape = [
+        random.choice([1, 2, 3, 9, 30]),
+        random.choice([2, 5, 40]),
+        random.choice([1, 2, 7, 600]),
+    ]
     cube = [
         random.normal(0, 1, shape), random.poisson(0.3, shape), random.random(shape) * 1e-20,
         random.integers(0, 2, shape) * 1e12, random.lognormal(0, 2, shape).astype(np.float32),
