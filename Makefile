@@ -28,6 +28,7 @@ stress: .venv/.installed-dev
 	$(BIN)/pytest -m stress
 
 bench: .venv/.installed-dev .venv-peers/.installed
+	$(BIN)/python benchmarks/legibility.py
 	$(BIN)/python benchmarks/training.py
 
 # Somoclu builds only beside NumPy and without nvcc. A peer that fails is listed as missing.
@@ -37,6 +38,7 @@ bench: .venv/.installed-dev .venv-peers/.installed
 	-.venv-peers/bin/pip install --quiet fastersom
 	-.venv-peers/bin/pip install --quiet xpysom
 	-.venv-peers/bin/pip install --quiet minisom
+	-.venv-peers/bin/pip install --quiet umap-learn
 	-PATH=/usr/bin:/bin .venv-peers/bin/pip install --quiet --no-build-isolation somoclu
 	touch $@
 

@@ -74,7 +74,7 @@ class Balance(NamedTuple):
 BALANCES = {
     "counts": Balance(0.05, 0.0, 0.0, 1.6),
     "optical": Balance(0.15, 0.35, 1.5, 2.0),
-    "multiplicative": Balance(0.15, 0.0, 0.0, 1.0),
+    "multiplicative": Balance(0.15, 0.0, 1.5, 1.6),
 }
 
 

@@ -89,7 +89,9 @@ class OpticalOutliers:
         if self.noise.kind == "optical" and squares.shape[1] > 4 * LEAST_BANDS:
             far = np.flatnonzero(scores > self.least)
             scores[far] -= np.sort(squares[far])[:, 1 - LEAST_BANDS :].sum(axis=1)
-        return scores / np.maximum(self.noise.brightness(values), 1)
+        if self.noise.residual_follows_brightness:  # bright pixels have more noise
+            scores /= np.maximum(self.noise.brightness(values), 1)
+        return scores
 
     def filters(self, values: Array) -> Array:
         residuals = self.noise.residuals(values.astype(float))

@@ -144,7 +144,7 @@ def test_settings_that_cannot_work_are_refused(somrpm, tmp_path, settings, cause
 
 def test_a_collapsed_picture_does_not_pass_in_silence(job):
     cube = cubes.materials(60, 60)
-    cube[::20, ::3] *= 3000
+    cube[::20, ::15] *= 3000
     _, log = job(cube, "collapsed", {}, "-c", "published", "-q")
     assert "nearly even" in log
 
