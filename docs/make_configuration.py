@@ -12,13 +12,15 @@ INTRODUCTION = """\
 prints the result with comments, ready to edit.
 
 ```sh
-somrpm config -c airborne --set som.size=20 > mine.yaml
+somrpm config -c airborne --set som.size=24 > mine.yaml
 ```
 
 - A file needs only the keys that it changes. An unknown or repeated key is an error.
 - Paths in a file are relative to that file; those of `--set` to the working folder.
 - Files are UTF-8, and `1e-3` is a number.
 - One file can serve all commands: each takes [its own settings](commands.md#settings) from it.
+- A list for `preprocess` means just those steps, so `[tic, sqrt]` denoises nothing.
+  [Denoising](denoising.md) explains `auto`, `denoise` and their settings.
 """
 
 
@@ -29,7 +31,8 @@ def limits(setting):
     words = [
         f"{word} {bound:,g}" for word, bound in bounds.items() if bound is not None and bound < 1e12
     ]
-    return ", ".join(f"`{choice}`" for choice in setting.choices) or " ".join(words)
+    names = ", ".join(f"`{choice}`" for choice in setting.choices)
+    return ", or ".join(filter(None, (names, " ".join(words))))
 
 
 def page():
