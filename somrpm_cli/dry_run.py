@@ -45,7 +45,7 @@ def plan_training(job: Job, cubes: Sequence[Path], pictures: bool) -> Facts:
     return {
         "valid_pixels": chosen.valid_pixels,
         **chosen.reader.preparation.bands.summary(),
-        **space_facts(dataset.scenes, dataset.plan, held),
+        **space_facts(dataset.scenes, dataset.plan, held, dataset.plan.averaged_overflow),
     }
 
 
@@ -73,13 +73,13 @@ def plan_reduction(dataset: Dataset, labelled: int, maps: int) -> Facts:
     }
 
 
-def space_facts(scenes: Sequence[Scene], plan: MemoryPlan, held: float) -> Facts:
+def space_facts(scenes: Sequence[Scene], plan: MemoryPlan, held: float, scratch: int = 0) -> Facts:
     cubes = [scene.cube for scene in scenes if scene.cube.decoded]
     decoded = sum(cube.pixels * cube.bands * cube.dtype.itemsize for cube in cubes)
     sizes = {
         "memory": plan.working + min(held, plan.spare),
         "least_memory": plan.least,
-        "scratch": decoded + max(held - plan.spare, 0),
+        "scratch": scratch + decoded + max(held - plan.spare, 0),
     }
     return {"threads": plan.threads} | {
         name: f"{math.ceil(size / MIB)}M" for name, size in sizes.items()

@@ -80,7 +80,7 @@ def intensities(seed=0, size=192):
     """Return peak areas with multiplicative noise, as MALDI gives them."""
     random = np.random.default_rng(seed)
     truth = _materials(random, size)
-    areas = _ions(random, truth, 1e4, 0.35)[..., :100] * random.lognormal(0, 0.5, (size, size, 1))
+    areas = _ions(random, truth, 1e4, 0.35) * random.lognormal(0, 0.5, (size, size, 1))
     return (areas * random.lognormal(0, 0.6, areas.shape)).astype(np.float32), truth
 
 

@@ -207,7 +207,7 @@ class SomConfig(Section, frozen=True):
     init: Annotated[Literal["pca", "random"], about("the start")] = "pca"
     init_weights: Annotated[
         FilePath | None,
-        about("a start of your own: .npy, neurons x used bands, in preprocessed units"),
+        about("a start of your own: .npy, neurons x used bands (or features), as preprocessed"),
     ] = None
     max_pixels: Annotated[Count | None, about("train on a seeded sample; null is every pixel")] = (
         None

@@ -38,6 +38,7 @@ class MemoryPlan:
     working: int  # what those threads take, without the pixels
     spare: int  # for pixels; what does not fit here goes to the scratch file
     averaged: int = 0  # part of `working`: for denoised pixels, which later passes use again
+    averaged_overflow: int = 0  # the most of those that goes to the scratch file
 
 
 def plan_memory(
@@ -67,9 +68,9 @@ def plan_memory(
     per_thread += COPIES_IN_LINE * 4 * max(map(_block_values, scenes))
     threads = min(resources.threads, max((resources.memory - shared) // per_thread, 1))
     working = shared + threads * per_thread if threads > 1 else least
-    averaged = min(averaged, (resources.memory - working) // 3)
-    working += averaged
-    return MemoryPlan(least, threads, working, resources.memory - working, averaged)
+    kept = min(averaged, (resources.memory - working) // 3)
+    working += kept
+    return MemoryPlan(least, threads, working, resources.memory - working, kept, averaged - kept)
 
 
 def _averaging_pixels(scene: Scene, config: Config) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.config.schema import NoiseKind
 from somrpm.cube import SpectralAxis
+from somrpm.preprocessing.statistics import thinned
 
 SPARSE_ZEROS = 0.3
 POISSON_RATIOS = (0.7, 1.5)  # of variance to mean
@@ -158,8 +159,7 @@ def fit_noise_model(
             )
             means, variances = sample.mean(axis=0), unpredictable(sample).variances
         if len(first) >= len(sample) / 4:  # their differences bound the noise from above
-            between = np.square(first - second, dtype=float).mean(axis=0) / 2
-            variances = np.minimum(variances, np.where(between > 0, between, np.inf))
+            variances = np.minimum(variances, _between(first - second))
         if kind == "optical":  # a faulty detector element must not stand out as a material
             variances = np.maximum(variances, (errors.extremes / LARGEST_ERROR) ** 2)
         # A band that the sample shows as even may still vary in a rare material.
@@ -172,6 +172,13 @@ def fit_noise_model(
         if (brightness < 0).mean() > MOST_UNLIT or (means < 0).mean() > 2 * MOST_UNLIT:
             to_brightness = np.zeros(len(means))
     return NoiseModel(kind, scale, means * scale, to_brightness, floor)
+
+
+def _between(differences: Array) -> Array:
+    """Return each band's noise variance by its neighbors, leaving edges out; infinite if it is 0."""
+    squares = np.square(thinned(differences, 2048), dtype=float) / 2
+    estimates = np.array([squares.mean(axis=0), 1.25 * np.quantile(squares, 0.683, axis=0)])
+    return estimates.min(axis=0, where=estimates > 0, initial=np.inf)
 
 
 def _gain(pairs: tuple[Array, Array], means: Array, to_brightness: Array) -> float:

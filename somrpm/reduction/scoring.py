@@ -50,7 +50,7 @@ def random_split(classes: Array, fraction: float, random: np.random.Generator) -
 
 def block_split(
     rows: Array, cols: Array, classes: Array, fraction: float, side: int | None,
-    random: np.random.Generator,
+    random: np.random.Generator, gap: int = GAP,
 ) -> Split | None:  # fmt: skip
     """Train in some blocks, and test well away from them. None if that leaves too little."""
     blocks = _block_numbers(rows, cols, side)
@@ -60,7 +60,7 @@ def block_split(
     np.add.at(held, (blocks, classes), 1)
     for _ in range(DRAWS):
         inside = _training_blocks(held, random)[blocks]
-        test = np.flatnonzero(~_near(rows, cols, inside))
+        test = np.flatnonzero(~_near(rows, cols, inside, gap))
         # As many pixels as a random split, in the blocks' own mix of classes: the whole scene's
         # mix would tell the classifier what to expect in the test.
         sizes = training_sizes(classes[inside], fraction * len(classes) / inside.sum())
@@ -90,15 +90,15 @@ def _training_blocks(held: Array, random: np.random.Generator) -> Array:
     return chosen
 
 
-def _near(rows: Array, cols: Array, marked: Array) -> Array:
-    """Tell which pixels lie within GAP rows and GAP columns of a marked one."""
-    width = cols.max() + GAP + 1
+def _near(rows: Array, cols: Array, marked: Array, gap: int) -> Array:
+    """Tell which pixels lie within `gap` rows and columns of a marked one."""
+    width = cols.max() + gap + 1
     keys = rows * width + cols
     marks = np.append(np.sort(keys[marked]), np.iinfo(np.int64).max)
     near = np.zeros(len(keys), bool)
-    for shift in range(-GAP, GAP + 1):
+    for shift in range(-gap, gap + 1):
         middle = keys + shift * width
-        near |= marks[np.searchsorted(marks, middle - GAP)] <= middle + GAP
+        near |= marks[np.searchsorted(marks, middle - gap)] <= middle + gap
     return near
 
 
@@ -152,7 +152,7 @@ Score = dict[str, Any]
 REASONS = {
     "random": "fewer than two classes have a pixel to train on and another to test on",
     "blocks": f"the labelled area is too small: it takes {LEAST_BLOCKS} blocks with labels, and "
-    f"{LEAST_TEST_PIXELS} test pixels of two classes more than {GAP} pixels from training ones",
+    f"{LEAST_TEST_PIXELS} test pixels of two classes more than {{}} pixels from training ones",
 }
 
 
@@ -193,9 +193,11 @@ def score_splits(training: TrainingSet, methods: list[MethodName]) -> dict[Metho
     ):
         outcomes[trial.method, trial.kind].append((matrix, len(trial.split.train), seconds))
 
+    reasons = {kind: REASONS[kind].format(_gap(training)) for kind in kinds}
+
     def summary(method: MethodName, kind: str) -> Score:
         if not outcomes[method, kind]:
-            return dict.fromkeys(SCORES) | {"reason": REASONS[kind]}
+            return dict.fromkeys(SCORES) | {"reason": reasons[kind]}
         matrices, sizes, seconds = zip(*outcomes[method, kind], strict=True)
         extras = {"train_pixels": np.mean(sizes), "seconds": round(np.median(seconds), 4)}
         return summarize(matrices, [each.id for each in training.classes]) | extras
@@ -203,12 +205,19 @@ def score_splits(training: TrainingSet, methods: list[MethodName]) -> dict[Metho
     for kind in kinds:
         if not outcomes[methods[0], kind]:
             log.warning(
-                "there is no score on %s splits, as %s", kind.removesuffix("s"), REASONS[kind]
+                "there is no score on %s splits, as %s", kind.removesuffix("s"), reasons[kind]
             )
     return {
         method: summary(method, kinds[0]) | {kind: summary(method, kind) for kind in kinds[1:]}
         for method in methods
     }
+
+
+def _gap(training: TrainingSet) -> int:
+    """Denoising widens the window that a pixel's features come from."""
+    denoiser, smooth = training.reader.preparation.denoiser, training.config.reduction.smooth
+    reach = sum(denoiser.smoother.window.radii) if denoiser else 0
+    return max(GAP, 2 * (reach + RADIUS * smooth))
 
 
 def _trials(training: TrainingSet, methods: list[MethodName], kinds: list[str]) -> Iterator[_Trial]:
@@ -219,7 +228,7 @@ def _trials(training: TrainingSet, methods: list[MethodName], kinds: list[str]) 
             random = np.random.default_rng([training.config.seed, repeat, kind == "blocks"])
             fraction, side = settings.train_fraction, settings.block_size
             if kind == "blocks":
-                split = block_split(rows, cols, members, fraction, side, random)
+                split = block_split(rows, cols, members, fraction, side, random, _gap(training))
             else:
                 split = random_split(members, fraction, random)
             if split is not None and len(np.unique(members[split.train])) > 1:
