@@ -27,7 +27,8 @@ from somrpm.color.solid import DEUTERANOPIA, PROTANOPIA
 from somrpm.color.space import linear_to_srgb, to_bytes, to_lab, to_linear
 from somrpm.config.schema import Config
 from somrpm.config.text import changed
-from somrpm.engine.scene import Block, BlockReader, open_scenes
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, open_scenes
 from somrpm.model import read_model
 from somrpm.preprocessing.matching import BandMatch
 from somrpm_cli.job import changes_in_options

@@ -12,7 +12,8 @@ from somrpm._typing import Array
 from somrpm.cleaning import calibrations, inspect_cubes, no_valid_pixel
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
-from somrpm.engine.scene import BlockReader, Scene, open_scenes
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Scene, open_scenes
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers import CubeLike
 from somrpm.preprocessing.bands import MISSING

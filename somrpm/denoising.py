@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.config.schema import DenoiseConfig
 from somrpm.engine.averaging import Averager, Read
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.memory import Budget
@@ -29,14 +28,7 @@ from somrpm.preprocessing.noise_model import (
 )
 from somrpm.preprocessing.preparation import LARGEST, TOO_LARGE
 from somrpm.preprocessing.rare import Outliers, Rare, outlier_detector, rare_directions
-from somrpm.preprocessing.smoothing import (
-    RADIUS,
-    WIDE_RADIUS,
-    Averaged,
-    Smoother,
-    Window,
-    radii_up_to,
-)
+from somrpm.preprocessing.smoothing import Averaged, Smoother
 from somrpm.preprocessing.statistics import (
     Extremes,
     Reservoir,
@@ -45,6 +37,7 @@ from somrpm.preprocessing.statistics import (
     sample_size,
     thinned,
 )
+from somrpm.preprocessing.window import choose_window
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +72,7 @@ def fit_denoiser(
     directions = np.hstack([signal.directions, rare.directions])
     few, common = thinned(sample, LOADING_PIXELS), signal.directions.shape[1]
     scores = noise.project(few, directions)[:, :-1].astype(float)
-    window = _window(noise, signal, scores[:, :common], directions.shape[1], config)
+    window = choose_window(noise, signal, scores[:, :common], directions.shape[1], config)
     smoother = Smoother(noise, directions, window)
     averager = Averager(read, smoother, Budget(dataset.plan.averaged).allocate)
     size = sample_size(directions.shape[1] if auto else sample.shape[1])
@@ -88,10 +81,10 @@ def fit_denoiser(
     loadings = np.linalg.pinv(scores, 1e-6) @ noise.residuals(few)
     features, brightness = None, float(config.brightness != "ignore")
     if auto:
-        given = {"auto": None, "ignore": 0.0}.get(str(config.brightness), config.brightness)
+        weight = 0.0 if config.brightness == "ignore" else config.brightness
         features, brightness = fit_features(
             Averaged.of(averaged), smoother, signal, rare.founders,
-            loadings[:common] * noise.deviations, given,  # type: ignore[arg-type]
+            loadings[:common] * noise.deviations, None if weight == "auto" else weight,
         )  # fmt: skip
     ignored = bands.used[noise.scale == 0]
     choices = Choices(
@@ -134,57 +127,6 @@ def _find_rare(
     for _, found in dataset.map(partial(_outliers, read, detector), "Seeking rare materials"):
         outliers.add(*found)
     return rare_directions(detector, outliers.rows)
-
-
-class _Tolerance(NamedTuple):
-    limits: tuple[float, float]  # in deviations of chi-squared above its mean
-    least_variance: float
-    lone_tolerance: float
-    brightness: float
-
-
-# Counts get narrow limits, to keep faint edges, and much tolerance for their long tails.
-TOLERANCES = {
-    "counts": _Tolerance((-1.0, 1.25), 0.0, 10.0, 0.25),
-    "optical": _Tolerance((0.0, 2.5), 0.2, 2.0, 0.8),
-    "multiplicative": _Tolerance((0.0, 2.5), 0.05, 4.0, 0.0),
-}
-FEW_COUNTS = 2.5  # a pixel: they take the wide radius
-LITTLE_NOISE = 0.02  # of the scores' spread
-FLAWLESS = 0.002  # likewise, for the sensor's noise alone
-COUNTS_FOR_BRIGHTNESS = 60
-DARK = 0.4
-LEAST_FREEDOM = 6
-
-
-def _window(
-    noise: NoiseModel, signal: Signal, scores: Array, directions: int, config: DenoiseConfig
-) -> Window:
-    counts, tolerance = noise.kind == "counts", TOLERANCES[noise.kind]
-    total, ignore = float(noise.mean @ noise.mean) or 1.0, config.brightness == "ignore"
-    radius = config.radius
-    if radius == "auto":
-        if signal.in_shape:
-            clear = float(scores.var(axis=0).mean()) * LITTLE_NOISE**2 > 1
-            clear |= signal.variances[: scores.shape[1]].mean() * FLAWLESS**2 > 1
-        else:
-            clear = signal.in_brightness and signal.brightness_noise < 1e-4
-        wide = counts and total < FEW_COUNTS
-        radius = 0 if clear or not signal.related else WIDE_RADIUS if wide else RADIUS
-    radii = radii_up_to(radius)
-    enough = [counts and total * math.pi * (r + 0.5) ** 2 > COUNTS_FOR_BRIGHTNESS for r in radii]
-    dark = min(max(1 / total, 0.02), 1.0) if counts else min(total**-0.5, DARK) if ignore else DARK
-    gain = 0.0
-    if noise.residual_follows_brightness and signal.brightness_noise and not ignore:
-        gain = tolerance.brightness / signal.brightness_noise
-    freedom = directions + bool(gain)
-    low, high = (freedom + limit * math.sqrt(2 * freedom) for limit in tolerance.limits)
-    if freedom < LEAST_FREEDOM:  # chi-squared then has a long tail, which would stay as dots
-        high += 2 * (LEAST_FREEDOM - freedom)
-    return Window(
-        radii, enough.index(True) + 1 if any(enough) else len(radii), (low, high + 3),
-        tolerance.least_variance, tolerance.lone_tolerance, dark, float(gain),
-    )  # fmt: skip
 
 
 def _sampled(

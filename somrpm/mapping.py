@@ -11,14 +11,16 @@ from somrpm._runtime.progress import stage
 from somrpm._typing import Allocate, Array
 from somrpm.adapting import adapt, check_gaps
 from somrpm.color import Palette
+from somrpm.color.adjacency import adjacency_sums
 from somrpm.color.scores import Scores, score_picture
 from somrpm.color.shading import Shading, fit_shading
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
-from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, Scene
 from somrpm.model import Model
 from somrpm.preprocessing.masking import PixelCounts, ValidPixels, log_invalid
-from somrpm.preprocessing.noise import without
+from somrpm.preprocessing.noise import usable_rows, without
 from somrpm.preprocessing.preparation import LARGEST, Preparation
 from somrpm.preprocessing.statistics import (
     Reservoir,
@@ -59,6 +61,7 @@ class MapStatistics:
     hits: Array
     sums: Array  # of each neuron's pixels, as the SOM sees them; zeros except in training
     measured: Array  # the sums of their spectra, in physical units; zeros unless asked for
+    adjacency: Array  # see `adjacency_sums`; likewise
     counts: PixelCounts
     largest: LargestDistances
     quality: Quality = field(default_factory=Quality)
@@ -185,6 +188,7 @@ class _MappedBlock(NamedTuple):
     counts: PixelCounts
     sums: tuple[Array, Array] | None  # the neurons that were hit, and their pixels' sums
     measured: tuple[Array, Array] | None
+    adjacency: tuple[Array, Array] | None
     rendered: RenderedBlock | None
 
 
@@ -195,6 +199,7 @@ class Mapper:
     search: BmuSearch
     training: bool = False  # then it also sums each neuron's pixels
     measuring: bool = False  # then it also sums their measured spectra
+    pulling: Array | None = None  # given the weights, it also sums the pulls between neighbors
 
     def map(self, dataset: Dataset, renderer: Renderer | None = None) -> MapStatistics:
         neurons, preparation = self.grid.neurons, self.reader.preparation
@@ -202,6 +207,7 @@ class Mapper:
             np.zeros(neurons, np.int64),
             np.zeros((neurons, preparation.dimensions)),
             np.zeros((neurons, len(preparation.bands.used))),
+            np.zeros((neurons, preparation.dimensions + 1)),
             PixelCounts.empty(dataset.scenes[0].cube.bands),
             LargestDistances(sum(scene.pixels for scene in dataset.scenes)),
         )
@@ -212,9 +218,9 @@ class Mapper:
             totals.quality.add(mapped.quality)
             totals.counts.add(mapped.counts)
             totals.valid += mapped.valid
-            for total, part in ((totals.sums, mapped.sums), (totals.measured, mapped.measured)):
-                if part is not None:
-                    total[part[0]] += part[1]
+            for name in ("sums", "measured", "adjacency"):
+                if (part := getattr(mapped, name)) is not None:
+                    getattr(totals, name)[part[0]] += part[1]
             if renderer and mapped.rendered:
                 renderer.add(block, mapped.rendered)
         return totals
@@ -233,11 +239,16 @@ class Mapper:
             usual = Bmus(*(without(part, spikes) for part in bmus))
             rendered = renderer.render(block, found, spikes, pixels, bmus) if renderer else None
         sums = sums_of_present(without(pixels, spikes), usual.bmu) if self.training else None
-        measured = None
+        measured = adjacency = None
+        if self.pulling is not None:
+            rows = usable_rows(found.valid, spikes)
+            adjacency = adjacency_sums(np.append(bmus.bmu, -1)[rows], self.pulling)
         if self.measuring:
             measured = sums_of_present(without(found.values, spikes), usual.bmu)
         quality = Quality.of(usual, self.grid)
-        return _MappedBlock(usual, len(pixels), quality, found.counts, sums, measured, rendered)
+        return _MappedBlock(
+            usual, len(pixels), quality, found.counts, sums, measured, adjacency, rendered
+        )
 
 
 def shows_spectra(config: Config) -> bool:

@@ -47,6 +47,7 @@ class TrainedSom:
     topographic_curve: Array
     novel_distance: float  # 99.9% of the training pixels lay no further from their neuron
     spectra: Array | None = None  # where the weights are features: each neuron's measured mean
+    pulls: Array | None = None  # see `Evidence`
 
     @property
     def planes(self) -> Array:
@@ -56,7 +57,7 @@ class TrainedSom:
 
 def evidence(preparation: Preparation, som: TrainedSom) -> Evidence:
     features = preparation.features
-    return Evidence(features.noise, som.means[:, 0]) if features else Evidence()
+    return Evidence(features.noise, som.means[:, 0], som.pulls) if features else Evidence()
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,8 @@ def write_model(path: Path, model: Model) -> None:
         "palettes_rgb": np.stack([palette.rgb for palette in model.palettes]),
         "palettes_lab": np.stack([palette.lab for palette in model.palettes]),
     }
-    if som.spectra is not None:
-        arrays["spectra"] = som.spectra
+    optional = {"spectra": som.spectra, "pulls": som.pulls}
+    arrays |= {name: array for name, array in optional.items() if array is not None}
     for index, layout in enumerate(model.layouts):
         arrays |= {
             f"flat_energy_{index}": layout.flat_energy,
@@ -133,6 +134,7 @@ def read_model(path: Path) -> Model:
             archive.array("topographic_curve", (config.som.epochs,)),
             text.novel_distance,
             archive.array("spectra", in_bands) if preparation.features else None,
+            archive.optional("pulls", shape),
         )
         layouts = _layouts(archive, config.rpm.rigidities, grid.neurons)
         palettes = _palettes(archive, text.palettes, grid.neurons)

@@ -16,10 +16,12 @@ from somrpm._runtime.progress import stage, track
 from somrpm._runtime.threads import map_in_order, submit
 from somrpm._typing import Allocate, Array
 from somrpm.cleaning import Cleaned
+from somrpm.color.adjacency import mean_pulls
 from somrpm.color.palette import fit_palettes
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
-from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, Scene
 from somrpm.errors import ConfigError, InputError
 from somrpm.mapping import MappedScene, Mapper, MapStatistics, Renderer, shows_spectra
 from somrpm.model import Model, TrainedSom, evidence, model_config
@@ -104,9 +106,9 @@ def train_som(
         search = dataset.backend.bmu_search(
             weights - preparation.origin, sample, cleaned.valid_pixels
         )
-        mapper = Mapper(
-            cleaned.reader, grid, search, True, not in_bands or shows_spectra(dataset.config)
-        )
+        measuring = not in_bands or shows_spectra(dataset.config)
+        pulling = weights if not in_bands and _has_fields(preparation) else None
+        mapper = Mapper(cleaned.reader, grid, search, True, measuring, pulling)
         renderer, spectra = None, weights if in_bands else cleaned.spectra
         if allocate:
             renderer = Renderer(dataset, preparation, weights, spectra, None, allocate)
@@ -119,8 +121,15 @@ def train_som(
         quality.quantization_error, quality.topographic_error, errors[0], errors[1],
         statistics.largest.novel_distance(quality.pixels),
         None if in_bands else _measured_spectra(weights, statistics),
+        None if pulling is None else mean_pulls(statistics.adjacency),
     )  # fmt: skip
     return Trained(som, mapper, statistics, renderer)
+
+
+def _has_fields(preparation: Preparation) -> bool:
+    """Counts are left out, as their thin features lie too near their surroundings."""
+    choices = preparation.denoiser and preparation.denoiser.choices
+    return bool(choices and choices.radius and choices.noise == "optical")
 
 
 def _measured_spectra(weights: Array, statistics: MapStatistics) -> Array:

@@ -6,7 +6,8 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.engine.dataset import Dataset
-from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, Scene
 from somrpm.preprocessing.noise import without
 from somrpm.preprocessing.statistics import Moments
 from somrpm.scene_map import Where

@@ -19,3 +19,4 @@ class Evidence:
 
     noise: float = 0.0  # the distance that noise puts between two pixels
     brightness: Array | None = None  # of each neuron
+    pulls: Array | None = None  # (neurons, features): towards like neurons beside it in the scene

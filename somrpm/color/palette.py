@@ -4,7 +4,8 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.color import Evidence, Palette
-from somrpm.color.solid import mended_palette, solid_palette
+from somrpm.color.mended import mended_palette
+from somrpm.color.solid import solid_palette
 from somrpm.color.space import to_bytes, to_lab, to_srgb
 from somrpm.config.schema import Config, PaletteName
 from somrpm.rpm.layout import Layout, ring_points

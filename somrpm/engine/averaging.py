@@ -8,16 +8,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from somrpm._runtime.threads import sibling_count
 from somrpm._typing import Allocate, Array
+from somrpm.engine.scene import Block, Scene
 from somrpm.preprocessing.smoothing import Estimate, Smoother, unaveraged
-
-if TYPE_CHECKING:
-    from somrpm.engine.scene import Block, Scene
 
 # Takes a slice of a scene and some rows. Gives `valid`, those pixels' values, and which are spikes.
 type Read = Callable[[Scene, int, slice], tuple[Array, Array, Array]]

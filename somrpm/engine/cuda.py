@@ -12,7 +12,7 @@ from somrpm._runtime.limits import Resources, own_memory
 from somrpm._runtime.progress import stage
 from somrpm._typing import Array
 from somrpm.engine.dataset import Backend, Dataset
-from somrpm.engine.scene import BlockReader
+from somrpm.engine.reader import BlockReader
 from somrpm.engine.shards import load_block
 from somrpm.errors import ResourceError, first_line
 from somrpm.som.batch import Pixels

@@ -45,7 +45,8 @@ from somrpm.engine.dask_worker import (
 )
 from somrpm.engine.dataset import Backend, BlockFunction, Dataset
 from somrpm.engine.memory import MemoryPlan
-from somrpm.engine.scene import BLOCK_VALUES, Block, BlockReader, Scene
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import BLOCK_VALUES, Block, Scene
 from somrpm.engine.shards import PixelRange
 from somrpm.errors import InputError, ResourceError, SomrpmError, first_line
 from somrpm.som.batch import Pixels

@@ -32,7 +32,8 @@ from somrpm.config.schema import Config, InputConfig
 from somrpm.cube import SpectralAxis
 from somrpm.engine.dataset import Backend, BlockFunction, Dataset
 from somrpm.engine.memory import MIB, Budget, MemoryPlan, plan_memory
-from somrpm.engine.scene import Block, BlockReader, Scene, open_scenes
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, Scene, open_scenes
 from somrpm.engine.shards import PixelRange, ShardBuilder, load_block
 from somrpm.errors import ConfigError, InputError, ResourceError, SomrpmError
 from somrpm.io.readers import BINNED, READING_SETTINGS

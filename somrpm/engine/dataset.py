@@ -14,7 +14,8 @@ from somrpm._runtime.threads import map_in_order, use_threads
 from somrpm._typing import Allocate, Array
 from somrpm.config.schema import Config
 from somrpm.engine.memory import Budget, MemoryPlan, plan_memory
-from somrpm.engine.scene import Block, BlockReader, Scene, blocks_of
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, Scene, blocks_of
 from somrpm.engine.shards import ShardBuilder, load_block
 from somrpm.errors import SomrpmError
 from somrpm.som.batch import Pixels

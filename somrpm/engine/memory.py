@@ -17,8 +17,8 @@ from somrpm.errors import MemoryLimitError
 from somrpm.io.readers import open_cube
 from somrpm.preprocessing.directions import SEARCHED
 from somrpm.preprocessing.rare import MOST_RARE
-from somrpm.preprocessing.smoothing import WIDE_RADIUS, radii_up_to
 from somrpm.preprocessing.statistics import sample_size
+from somrpm.preprocessing.window import WIDE_RADIUS, radii_up_to
 
 MIB = 1 << 20
 PROGRAM = 300 * MIB  # Python, the libraries, the compiler, and the writers' buffers

@@ -11,7 +11,8 @@ from somrpm._runtime.progress import stage
 from somrpm._runtime.threads import for_each
 from somrpm._typing import Array
 from somrpm.engine.memory import MIB, Budget
-from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, Scene
 from somrpm.errors import InputError
 from somrpm.preprocessing.preparation import LARGEST, TOO_LARGE
 from somrpm.preprocessing.statistics import value_range

@@ -11,7 +11,8 @@ from somrpm.config.schema import NoiseKind, StepName
 from somrpm.io.archive import Archive
 from somrpm.preprocessing.features import Features
 from somrpm.preprocessing.noise_model import NoiseModel
-from somrpm.preprocessing.smoothing import Averaged, Smoother, Window
+from somrpm.preprocessing.smoothing import Averaged, Smoother
+from somrpm.preprocessing.window import Window
 
 NOISE_WORDS = {"counts": "counting", "optical": "optical", "multiplicative": "multiplicative"}
 

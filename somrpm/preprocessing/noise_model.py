@@ -131,7 +131,8 @@ def _logarithms(values: Array, brightness: Array, floor: Array) -> Array:
     return np.log(shares + floor.astype(values.dtype))
 
 
-LARGEST_ERROR = 4  # in deviations; Gaussian noise has 3.3
+FAULTY, TOLERATED = 6, 4  # extremes, in deviations; those of Gaussian noise are 3.3
+LEAST_BANDS_FOR_FAULTS = 24
 FLOOR_SHARE = 0.1  # of a band's mean
 MOST_UNLIT = 0.1  # of the pixels: with more below zero, the cube has no brightness
 
@@ -160,8 +161,10 @@ def fit_noise_model(
             means, variances = sample.mean(axis=0), unpredictable(sample).variances
         if len(first) >= len(sample) / 4:  # their differences bound the noise from above
             variances = np.minimum(variances, _between(first - second))
-        if kind == "optical":  # a faulty detector element must not stand out as a material
-            variances = np.maximum(variances, (errors.extremes / LARGEST_ERROR) ** 2)
+        # A faulty detector element must not pass for a material. In few bands, it may be one.
+        if kind == "optical" and len(means) >= LEAST_BANDS_FOR_FAULTS:
+            faulty = errors.extremes > FAULTY * np.sqrt(errors.variances)
+            variances = np.where(faulty, (errors.extremes / TOLERATED) ** 2, variances)
         # A band that the sample shows as even may still vary in a rare material.
         usual = np.median(variances[variances > 0]) if variances.any() else 1
         variances = np.where(variances > 0, variances, usual)
@@ -175,7 +178,7 @@ def fit_noise_model(
 
 
 def _between(differences: Array) -> Array:
-    """Return each band's noise variance by its neighbors, leaving edges out; infinite if it is 0."""
+    """Return each band's noise variance by neighbors, without edges; infinite where it is 0."""
     squares = np.square(thinned(differences, 2048), dtype=float) / 2
     estimates = np.array([squares.mean(axis=0), 1.25 * np.quantile(squares, 0.683, axis=0)])
     return estimates.min(axis=0, where=estimates > 0, initial=np.inf)

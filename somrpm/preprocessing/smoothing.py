@@ -12,30 +12,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
 from somrpm._runtime.jit import summing_kernel
 from somrpm._typing import Array
 from somrpm.preprocessing.noise_model import NoiseModel
+from somrpm.preprocessing.window import Window
 
 LARGEST_CHANNEL = 1e15  # so that its square fits float32
-RADIUS, WIDE_RADIUS = 4, 7
-
-
-def radii_up_to(radius: int) -> tuple[int, ...]:
-    return tuple(sorted({math.ceil(radius / part) for part in (4, 2, 1)} - {0}))
-
-
-class Window(Struct, frozen=True):
-    """How far neighbors are sought, and how alike they must be."""
-
-    radii: tuple[int, ...]  # of the rounds
-    brightness_round: int  # the one whose brightness is shown, which may need less averaging
-    limits: tuple[float, float]  # of chi-squared, through which a weight falls from 1 to 0
-    least_variance: float  # as a share of the measured one, for texture does not average out
-    lone_tolerance: float  # a pixel that found no like neighbors is more often noise than rare
-    dark: float  # is added to a brightness that divides, as the shape of darker pixels is noise
-    brightness_gain: float  # gives the logarithm of brightness its weight beside the shape
 
 
 class Estimate(NamedTuple):
@@ -66,8 +49,10 @@ class Smoother:
 
     def variance(self, brightness: Array) -> Array:
         """Return that of a measured score."""
-        counts = self.noise.kind == "counts"
-        return self.divisor(brightness) if counts else np.ones_like(brightness)
+        if self.noise.kind == "counts":
+            return self.divisor(brightness)
+        # Bright pixels have photon noise, and dark ones that of the detector.
+        return np.maximum(brightness * self.noise.residual_follows_brightness, 1)
 
     def average(self, measured: Estimate, last: Estimate, radius: int) -> Estimate:
         """Make one round. Both estimates have a margin of `radius`, which the result lacks."""

@@ -14,7 +14,8 @@ from somrpm.adapting import adapt, check_gaps
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.memory import MemoryPlan, plan_memory, too_little
-from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, Scene
 from somrpm.preprocessing.masking import PixelCounts, log_invalid
 from somrpm.preprocessing.statistics import sample_size
 from somrpm.reduction.classifier import Classifier, Extractor

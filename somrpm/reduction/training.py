@@ -12,7 +12,8 @@ from somrpm.config import MethodName
 from somrpm.config.schema import Config
 from somrpm.config.text import changed
 from somrpm.engine.dataset import Dataset
-from somrpm.engine.scene import Block, BlockReader, Scene
+from somrpm.engine.reader import BlockReader
+from somrpm.engine.scene import Block, Scene
 from somrpm.errors import InputError
 from somrpm.preprocessing.masking import log_invalid
 from somrpm.preprocessing.noise import side_by_side, usable_rows

@@ -13,7 +13,7 @@ from somrpm.color import Palette
 from somrpm.color.palette import FROM_RING, RING_PALETTES, fit_palette
 from somrpm.config.schema import PaletteName
 from somrpm.model import Model, evidence
-from somrpm.rpm.layout import Layout, ring_points
+from somrpm.rpm.layout import ring_points
 from somrpm.scene_map import SceneMap
 from somrpm_cli.report.neuron_maps import band_variances, for_last_model, telling_bands, u_matrix
 
@@ -179,11 +179,8 @@ def all_palettes(model: Model) -> list[Palette]:
         elif (name, None) not in stored and som.grid.neurons <= MOST_NEURONS_TO_FIT:
             wanted.append((name, model.layouts[0]))
     known = evidence(model.preparation, som)
-
-    def fit(pair: tuple[PaletteName, Layout]) -> Palette:
-        return fit_palette(pair[0], som.means, som.hits, pair[1], model.config, known)
-
-    return [*model.palettes, *map_in_order(fit, wanted)]
+    more = (fit_palette(name, som.means, som.hits, on, model.config, known) for name, on in wanted)
+    return [*model.palettes, *more]
 
 
 def _curve(values: Array, first: int) -> dict[str, Any]:

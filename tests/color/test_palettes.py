@@ -9,7 +9,8 @@ from scipy.spatial.distance import pdist, squareform
 from somrpm.color import Evidence
 from somrpm.color.lbfgs import minimize
 from somrpm.color.palette import fit_palette, fit_palettes
-from somrpm.color.solid import AUDIENCES, MOST_FITTED_NEURONS, Stress, brightness
+from somrpm.color.solid import AUDIENCES
+from somrpm.color.stress import MOST_FITTED_NEURONS, Stress, brightness
 from somrpm.config.schema import ColorConfig, Config, RpmConfig
 from somrpm.rpm.layout import Layout
 

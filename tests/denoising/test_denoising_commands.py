@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import cubes
 import known_scenes as known
@@ -11,7 +12,8 @@ import pytest
 import somrpm as library
 from somrpm.engine import scene
 from somrpm.preprocessing.noise_model import NoiseModel
-from somrpm.preprocessing.smoothing import Estimate, Smoother, Window
+from somrpm.preprocessing.smoothing import Estimate, Smoother
+from somrpm.preprocessing.window import Window
 
 QUICK = {"som.size": 8, "som.epochs": 8}
 
@@ -168,3 +170,12 @@ def test_any_small_cube_gets_a_picture(seed):
         picture = model.fit_transform(cube)
     assert (picture[..., 3] == 255).all() and np.isfinite(model.weights_).all()
     assert np.isfinite(model.model_.palettes[0].lab).all()
+
+
+@pytest.mark.parametrize("name", ["counts", "shade", "intensities"])
+def test_stored_denoising_models_give_their_pictures(name):
+    """Beside each archive is the picture that it gave when it was written."""
+    stored = Path(__file__).parents[1] / "archives" / f"model-v2-{name}"
+    cube = np.load(stored.with_suffix(".cube.npz"))
+    picture = library.load(stored.with_suffix(".npz")).transform(cube["cube"])
+    assert (picture == cube["picture"]).all(axis=2).mean() > 0.99  # processors round differently

@@ -1,0 +1,30 @@
+"""Draw neurons towards like ones that they touch in the scene, as those share a field.
+
+In three dimensions of color there is no room for all differences, so those within a field yield.
+"""
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.preprocessing.noise import side_by_side
+from somrpm.preprocessing.statistics import sums_of_present
+
+REACH = 0.7  # in the units of the features: further neurons are other materials
+
+
+def adjacency_sums(bmu: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the neurons that touch others, and the sums of their pulls and last of their touches.
+
+    `bmu` is (rows, cols), and -1 where a pixel takes no part.
+    """
+    (left, right), (upper, lower) = side_by_side(bmu), side_by_side(bmu.T)
+    own, other = np.r_[left, right, upper, lower], np.r_[right, left, lower, upper]
+    pairs, touches = np.unique((own * len(weights) + other)[own != other], return_counts=True)
+    own, other = np.divmod(pairs, len(weights))
+    steps = weights[other] - weights[own]
+    pulls = steps * np.exp(-(steps**2).sum(axis=1, keepdims=True) / REACH**2)
+    return sums_of_present(np.column_stack([pulls, np.ones(len(own))]) * touches[:, None], own)
+
+
+def mean_pulls(sums: Array) -> Array:
+    return sums[:, :-1] / np.maximum(sums[:, -1:], 1)

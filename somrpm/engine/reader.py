@@ -1,0 +1,76 @@
+"""Read blocks as a model takes them: in its bands, with its spikes marked, and preprocessed."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.engine.averaging import Averager
+from somrpm.engine.scene import Block, Scene
+from somrpm.preprocessing.masking import ValidPixels
+from somrpm.preprocessing.matching import BandMatch
+from somrpm.preprocessing.noise import alike_neighbors, without
+from somrpm.preprocessing.preparation import Preparation
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    """Reads blocks in a model's bands."""
+
+    preparation: Preparation
+    match: BandMatch
+    quotas: Array | None = None  # with som.max_pixels: how many pixels of each block train
+    seed: int = 0
+    averager: Averager | None = None  # it goes with the preparation's denoiser
+
+    def averaging(self) -> BlockReader:
+        """Return this reader, set up for a stored denoiser if there is one."""
+        if (denoiser := self.preparation.denoiser) is None:
+            return self
+        return replace(self, averager=Averager(self.to_denoise, denoiser.smoother))
+
+    def to_denoise(self, scene: Scene, z: int, rows: slice) -> tuple[Array, Array, Array]:
+        found, spikes = self.read(scene, Block(0, 0, z, rows))
+        return found.valid, self.preparation.before_denoising(found.values), spikes
+
+    def pixels(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array, Array]:
+        """Return what `read` does, and those pixels as the SOM sees them."""
+        found, spikes = self.read(scene, block)
+        values = found.values if self.averager is None else self.averager.block(scene, block).table
+        return found, spikes, self.preparation.pixels(values)
+
+    def read(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array]:
+        """Return the valid pixels in physical units, and which of them are spikes."""
+        found = self._valid(scene, block.z, block.rows)
+        in_patch = partial(self._in_patch, scene, block, found.valid)
+        return found, self.preparation.spikes.find(found.values, in_patch) | found.blinded
+
+    def _valid(self, scene: Scene, z: int, rows: slice) -> ValidPixels:
+        flags = self.preparation.zero_is_fill, self.preparation.negative_is_fill
+        found = scene.read(z, rows, self.match.bands, *flags)
+        return replace(found, values=self.match.convert(found.values))
+
+    def _in_patch(self, scene: Scene, block: Block, valid: Array, distances: Array) -> Array:
+        """Tell which pixels have as many neighbors like them as one of a 2 x 2 square has."""
+        _, rows, cols = scene.shape
+        plane = np.zeros((len(valid) + 2, cols))
+        plane[1:-1][valid] = distances
+        for margin, row in ((0, block.rows.start - 1), (-1, block.rows.stop)):
+            if 0 <= row < rows:
+                found = self._valid(scene, block.z, slice(row, row + 1))
+                plane[margin, found.valid[0]] = self.preparation.spikes.distances(found.values)
+        return alike_neighbors(plane)[valid] >= (3 if min(rows, cols) > 1 else 1)
+
+    def training_values(self, scene: Scene, block: Block) -> Array:
+        """Return what `Preparation.pixels` takes, for the pixels that train."""
+        if self.averager is None:
+            found, spikes = self.read(scene, block)
+            values = without(found.values, spikes)
+        else:
+            _, spikes, table = self.averager.block(scene, block)
+            values = without(table, spikes)
+        if self.quotas is None:
+            return values
+        random = np.random.default_rng([self.seed, block.number, 1])
+        return values[np.sort(random.choice(len(values), self.quotas[block.number], replace=False))]
