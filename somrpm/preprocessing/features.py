@@ -15,7 +15,7 @@ from somrpm.preprocessing.smoothing import Averaged, Smoother
 FAR = 1.3  # further out, distances are compressed, so that no outlier takes all the colors
 RARE_DISTANCE = 2.5  # at which the pixel that gave a rare direction lies
 COMMON_SHARE, CLEARANCE = 0.99, 1.3  # a rare score must exceed most pixels' by this factor
-UNUSUAL_SHARE = 0.1
+UNUSUAL_SHARE = 0.04  # of the pixels
 NOISE_UNITS = 3
 LEAST_SHRINKAGE = 0.3
 WITHOUT_SIGNAL = 0.05  # the weight of shape or brightness where only the other holds signal
@@ -67,14 +67,14 @@ class Balance(NamedTuple):
 
     evening: float  # a direction is scaled by its variance to minus this power
     measured: float  # the share of the squared distance that is taken in the cube's own units
-    unusual: float
+    unusual: float  # all rare materials share this feature, which takes them clear of the rest
     understated: float  # a pixel picks neighbors with noise like its own, so that more is left
 
 
 BALANCES = {
     "counts": Balance(0.05, 0.0, 0.0, 1.6),
-    "optical": Balance(0.15, 0.35, 1.5, 2.0),
-    "multiplicative": Balance(0.15, 0.0, 1.5, 1.6),
+    "optical": Balance(0.15, 0.35, 3.5, 2.0),
+    "multiplicative": Balance(0.15, 0.0, 3.5, 1.6),
 }
 
 
@@ -115,8 +115,9 @@ def fit_features(
     thresholds = CLEARANCE * np.quantile(np.abs(centered[:, common:]), COMMON_SHARE, axis=0)
     channels = smoother.channels(founders)
     own = np.diag(channels[:, common - 1 : -1]) / smoother.divisor(channels[:, -1])
-    gains = RARE_DISTANCE / np.maximum(np.maximum(own - thresholds, thresholds), 1e-9)
     unusual = balance.unusual / unit if signal.in_shape else 0.0
+    distance = RARE_DISTANCE / 2 if unusual else RARE_DISTANCE  # being unusual adds the rest
+    gains = distance / np.maximum(np.maximum(own - thresholds, thresholds), 1e-9)
     features = Features(
         center, matrix / unit, thresholds, gains, _whitening(centered[:, 1:], left), float(unusual),
         float(noise_distance / unit),
@@ -160,4 +161,5 @@ def _whitening(shapes: Array, left: float) -> Array:
     variances, axes = np.linalg.eigh(shapes.T @ shapes / len(shapes))
     whitening = axes / np.sqrt(np.maximum(variances, max(left, 1e-9 * variances.max()) or 1))
     lengths = np.linalg.norm(shapes @ whitening, axis=1)
-    return whitening / max(np.quantile(lengths, 1 - UNUSUAL_SHARE), 1)
+    gaussian = np.sqrt(len(variances)) + 2  # noise and even gradients stay within this
+    return whitening / max(np.quantile(lengths, 1 - UNUSUAL_SHARE), gaussian)
