@@ -1,4 +1,4 @@
-# Counts, such as ToF-SIMS peak images, also where they were scaled or are too many to look like counts.
+# Counts, such as ToF-SIMS peak images, even where they were scaled and no longer look like counts.
 # To hide topography, add --set denoise.brightness=ignore.
 denoise:
   noise: counts
