@@ -90,7 +90,7 @@ def fit_denoiser(
     choices = Choices(
         noise.kind,
         signal.in_shape or (signal.in_brightness and brightness > 0) or len(rare.founders) > 0,
-        count or common * signal.in_shape, len(rare.founders), max(window.radii, default=0),
+        common if count or signal.in_shape else 0, len(rare.founders), max(window.radii, default=0),
         round(brightness, 2), band_numbers(ignored) if len(ignored) else "",
     )  # fmt: skip
     log.info("%s", choices.sentence())

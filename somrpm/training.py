@@ -182,19 +182,19 @@ def color_som(
     preparation: Preparation, som: TrainedSom, layouts: tuple[Layout, ...], config: Config
 ) -> Model:
     palettes = fit_palettes(som.means, som.hits, layouts, config, evidence(preparation, som))
-    first, second = np.random.default_rng(0).choice(
-        len(som.hits), (2, SCORED_PAIRS), p=som.hits / som.hits.sum()
-    )
-    contrast = np.linalg.norm(palettes[0].lab[first] - palettes[0].lab[second], axis=1).mean()
-    if contrast < EVEN_DELTA_E and (
-        not preparation.denoiser or preparation.denoiser.choices.signal
-    ):
+    if not preparation.denoiser or preparation.denoiser.choices.signal:
+        _warn_if_even(palettes[0].lab, som.hits)
+    return Model(model_config(config), preparation, som, layouts, palettes)
+
+
+def _warn_if_even(lab: Array, hits: Array) -> None:
+    first, second = np.random.default_rng(0).choice(lab, (2, SCORED_PAIRS), p=hits / hits.sum())
+    if (contrast := np.linalg.norm(first - second, axis=1).mean()) < EVEN_DELTA_E:
         log.warning(
             "The picture is nearly even (mean deltaE %.0f): most pixels differ little, beside the "
             "noise or a few extreme ones. If those are faults, set input.nodata or a mask.",
             contrast,
         )
-    return Model(model_config(config), preparation, som, layouts, palettes)
 
 
 def _run_epochs(
