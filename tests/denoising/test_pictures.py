@@ -156,10 +156,15 @@ def spoil(cube, fault):
     return cube
 
 
+@pytest.fixture(scope="module")
+def clean():
+    return fitted(known.indian_pines()[0])[0]
+
+
 @pytest.mark.parametrize("fault", ["column", "dead element", "hot element", "gaps", 65535, 9.97e36])
-def test_bad_values_cost_no_legibility(fault):
+def test_bad_values_cost_no_legibility(fault, clean):
     cube, truth = known.indian_pines()
-    clean, spoilt = (fitted(each)[0] for each in (cube, spoil(cube, fault)))
+    spoilt = fitted(spoil(cube, fault))[0]
     assert known.recalls(spoilt, truth).mean() > known.recalls(clean, truth).mean() - 0.05
     colors, labelled = known.lab(spoilt), (truth[:, 70] == truth[:, 71]) & (truth[:, 70] > 0)
     assert np.median(apart(colors[labelled, 70], colors[labelled, 71])) < 10

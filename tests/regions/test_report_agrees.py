@@ -13,7 +13,9 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize(
+    ("pipeline", "depth"), [(cubes.PUBLISHED, 1), (cubes.DEFAULT, 3)], ids=["published", "default"]
+)
 def test_the_reports_command(somrpm, run, open_report, pipeline, depth):  # noqa: F811
     cube = np.stack([cubes.materials(seed=z) * (1 + z / 4) for z in range(depth)], axis=2)
     cube[:4, :6] = np.nan
