@@ -25,8 +25,8 @@ class BlockReader:
     averager: Averager | None = None  # it goes with the preparation's denoiser
 
     def averaging(self) -> BlockReader:
-        """Return this reader, set up for a stored denoiser if there is one."""
-        if (denoiser := self.preparation.denoiser) is None:
+        """Return this reader, set up for a stored denoiser if that averages."""
+        if (denoiser := self.preparation.denoiser) is None or not denoiser.smoother.window.radii:
             return self
         return replace(self, averager=Averager(self.to_denoise, denoiser.smoother))
 
@@ -37,7 +37,10 @@ class BlockReader:
     def pixels(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array, Array]:
         """Return what `read` does, and those pixels as the SOM sees them."""
         found, spikes = self.read(scene, block)
-        values = found.values if self.averager is None else self.averager.block(scene, block).table
+        if self.averager is None:
+            values = self.preparation.without_neighbors(found.values)
+        else:
+            values = self.averager.block(scene, block).table
         return found, spikes, self.preparation.pixels(values)
 
     def read(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array]:

@@ -87,7 +87,7 @@ class Preparation:
         return self._apply(self.earlier_steps, values)
 
     def without_neighbors(self, values: Array) -> Array:
-        """Return what `pixels` takes, for scattered pixels in physical units."""
+        """Return what `pixels` takes, for pixels in physical units that are not averaged."""
         if self.denoiser is None:
             return values
         return unaveraged(self.denoiser.smoother.channels(self.before_denoising(values)))
