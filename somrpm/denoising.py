@@ -18,7 +18,7 @@ from somrpm.preprocessing.bands import BandChoice, band_numbers
 from somrpm.preprocessing.denoiser import Choices, Denoiser
 from somrpm.preprocessing.directions import Signal, find_signal
 from somrpm.preprocessing.features import fit_features
-from somrpm.preprocessing.noise import side_by_side, usable_rows, without
+from somrpm.preprocessing.noise import neighbor_pairs, usable_rows, without
 from somrpm.preprocessing.noise_model import (
     NoiseModel,
     fit_noise_model,
@@ -141,9 +141,7 @@ def _sampled(
 
 def _pairs(read: Read, keys: ReservoirKeys, scene: Scene, block: Block) -> tuple[Array, ...]:
     valid, values, spikes = read(scene, block.z, block.rows)
-    rows = usable_rows(valid, spikes)
-    along, across = side_by_side(rows), side_by_side(rows.T)
-    first, second = np.append(along[0], across[0]), np.append(along[1], across[1])
+    first, second = neighbor_pairs(usable_rows(valid, spikes))
     drawn, own = keys.draw(block.number, len(first))
     return own, values[first[drawn]], values[second[drawn]]
 
@@ -191,6 +189,6 @@ def _outliers(read: Read, detector: Outliers, scene: Scene, block: Block) -> tup
 def _averaged(
     averager: Averager, keys: ReservoirKeys, scene: Scene, block: Block
 ) -> tuple[Array, ...]:
-    _, spikes, table = averager.block(scene, block)
+    spikes, table = averager.block(scene, block)
     drawn, own = keys.draw(block.number, len(table))
     return own[~spikes[drawn]], table[drawn[~spikes[drawn]]]

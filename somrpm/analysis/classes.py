@@ -7,6 +7,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.analysis.merging import merges
 from somrpm.model import Model
+from somrpm.preprocessing.statistics import compressed
 
 MOST_CLASSES = 255
 DISTINCT = 30.0  # groups that cost more than this to merge stay classes
@@ -84,8 +85,7 @@ def _evened(
             points @ np.linalg.svd(points[hits > 0], full_matrices=False)[2][:MOST_DIMENSIONS].T
         )
     # Far distances are compressed, or the variety of one odd material would take all the classes.
-    far = np.maximum(np.linalg.norm(points, axis=1, keepdims=True) / unit, 1)
-    return points / unit * (1 + np.log(far)) / far, noise / unit
+    return compressed(points, unit) / unit, noise / unit
 
 
 def _pieces(points: Array) -> Array:

@@ -6,7 +6,7 @@ In three dimensions of color there is no room for all differences, so those with
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.preprocessing.noise import side_by_side
+from somrpm.preprocessing.noise import neighbor_pairs
 from somrpm.preprocessing.statistics import sums_of_present
 
 REACH = 0.7  # in the units of the features: further neurons are other materials
@@ -17,8 +17,8 @@ def adjacency_sums(bmu: Array, weights: Array) -> tuple[Array, Array]:
 
     `bmu` is (rows, cols), and -1 where a pixel takes no part.
     """
-    (left, right), (upper, lower) = side_by_side(bmu), side_by_side(bmu.T)
-    own, other = np.r_[left, right, upper, lower], np.r_[right, left, lower, upper]
+    first, second = neighbor_pairs(bmu)
+    own, other = np.append(first, second), np.append(second, first)
     pairs, touches = np.unique((own * len(weights) + other)[own != other], return_counts=True)
     own, other = np.divmod(pairs, len(weights))
     steps = weights[other] - weights[own]

@@ -22,7 +22,6 @@ type Read = Callable[[Scene, int, slice], tuple[Array, Array, Array]]
 
 
 class AveragedBlock(NamedTuple):
-    valid: Array  # (rows, cols)
     spikes: Array  # of the valid pixels; they are not averaged
     table: Array  # a row for each valid pixel, with the columns of `Averaged`
 
@@ -65,13 +64,11 @@ class Averager:
         table = planes.reshape(len(planes), -1).T[valid.ravel()]
         table[spikes] = unaveraged(own)
         if self._allocate is None:
-            return AveragedBlock(valid, spikes, table)
+            return AveragedBlock(spikes, table)
         with self._lock:
-            kept = self._allocate(table.shape, table.dtype)
-            flags = self._allocate((valid.size + len(spikes),), bool)
-        kept[...], flags[...] = table, np.append(valid, spikes)
-        valid, spikes = flags[: valid.size].reshape(valid.shape), flags[valid.size :]
-        return self._kept.setdefault(key, AveragedBlock(valid, spikes, kept))
+            kept = AveragedBlock(*(self._allocate(a.shape, a.dtype) for a in (spikes, table)))
+        kept.spikes[...], kept.table[...] = spikes, table
+        return self._kept.setdefault(key, kept)
 
     def _estimates(self, scene: Scene, keys: Sequence[_Key]) -> list[Estimate]:
         results = self._results(scene, keys)

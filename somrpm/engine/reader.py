@@ -71,7 +71,7 @@ class BlockReader:
             found, spikes = self.read(scene, block)
             values = without(found.values, spikes)
         else:
-            _, spikes, table = self.averager.block(scene, block)
+            spikes, table = self.averager.block(scene, block)
             values = without(table, spikes)
         if self.quotas is None:
             return values

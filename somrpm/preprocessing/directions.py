@@ -7,6 +7,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.preprocessing.noise_model import NoiseModel
+from somrpm.preprocessing.statistics import chance_variance
 
 MOST_DIRECTIONS = 24
 SEARCHED = 32  # principal components, among which the directions are sought
@@ -55,8 +56,7 @@ def find_signal(
     first, second = (noise.project(part, components).astype(float) for part in pairs)
     by_chance = 5 / np.sqrt(max(len(first), 1))
     related = _correlations(first, second) > max(LEAST_CORRELATION, by_chance)
-    # The largest variance that unit noise shows in such a sample (Marchenko and Pastur).
-    chance = BEYOND_CHANCE * (1 + np.sqrt(sample.shape[1] / len(sample))) ** 2
+    chance = BEYOND_CHANCE * chance_variance(*sample.shape)
     covariance = np.eye(len(variances))
     # In fields, what differs between neighbors is as good as noise. In a town it is not.
     share = 0.0 if counts else _evenness(first[:, :-1], second[:, :-1], variances)

@@ -11,6 +11,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
 from somrpm.preprocessing.smoothing import Averaged, Smoother
+from somrpm.preprocessing.statistics import compressed
 
 FAR = 1.3  # further out, distances are compressed, so that no outlier takes all the colors
 RARE_DISTANCE = 2.5  # at which the pixel that gave a rare direction lies
@@ -45,16 +46,11 @@ class Features:
         lengths = np.linalg.norm(centered[:, 1:] @ self.whitening, axis=1, keepdims=True)
         rare = np.maximum(centered[:, common:] - self.thresholds, 0) * self.gains
         parts = (
-            _compressed(centered[:, :common] @ self.matrix, FAR),
-            _compressed(rare, RARE_DISTANCE),
+            compressed(centered[:, :common] @ self.matrix, FAR),
+            compressed(rare, RARE_DISTANCE),
             self.unusual * np.log(np.maximum(lengths, 1)),
         )
         return np.hstack(parts, dtype=np.float32)
-
-
-def _compressed(points: Array, radius: float) -> Array:
-    far = np.maximum(np.linalg.norm(points, axis=1, keepdims=True) / radius, 1)
-    return points * ((1 + np.log(far)) / far)
 
 
 def _root_and_shapes(pixels: Averaged, smoother: Smoother) -> Array:

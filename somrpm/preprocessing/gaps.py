@@ -7,6 +7,7 @@ import numpy as np
 from somrpm._runtime.jit import kernel
 from somrpm._typing import Array
 from somrpm.preprocessing.noise import SpikeRule, without
+from somrpm.preprocessing.statistics import chance_variance
 
 RANK = 24
 ROUNDS = 2
@@ -56,7 +57,7 @@ class GapFiller:
             sizes, directions = np.linalg.svd(filled, full_matrices=False)[1:]
             variances = sizes**2 / len(filled)
             noise = max(variances[rank:].sum() / (bands - rank), LEAST_NOISE)
-            chance = noise * (1 + np.sqrt(bands / len(filled))) ** 2  # Marchenko and Pastur's edge
+            chance = noise * chance_variance(len(filled), bands)
             loadings = directions[:rank].T * np.sqrt(np.maximum(variances[:rank] - chance, 0))
             parts = median + shift, spread, np.ascontiguousarray(loadings), float(noise)
             filled = sample.astype(np.float64)

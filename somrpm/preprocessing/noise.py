@@ -26,6 +26,12 @@ def side_by_side(rows: Array) -> tuple[Array, Array]:
     return left[both], right[both]
 
 
+def neighbor_pairs(rows: Array) -> tuple[Array, Array]:
+    """Like `side_by_side`, followed by the pairs that lie one above the other."""
+    (left, right), (upper, lower) = side_by_side(rows), side_by_side(rows.T)
+    return np.append(left, upper), np.append(right, lower)
+
+
 def neighbor_differences(rows: Array, values: Array) -> Moments:
     """Along lines and across them. `rows` is from `usable_rows`."""
     along, across = (

@@ -104,6 +104,17 @@ def thinned(pixels: Array, most: int) -> Array:
     return pixels[:: max(1, math.ceil(len(pixels) / most))]
 
 
+def compressed(points: Array, radius: float) -> Array:
+    """Return the points with their lengths beyond `radius` shortened logarithmically."""
+    far = np.maximum(np.linalg.norm(points, axis=1, keepdims=True) / radius, 1)
+    return points * ((1 + np.log(far)) / far)
+
+
+def chance_variance(pixels: int, bands: int) -> float:
+    """Return the largest variance that unit noise shows in a sample (Marchenko and Pastur)."""
+    return (1 + np.sqrt(bands / pixels)) ** 2
+
+
 def sample_size(bands: int) -> int:
     return min(max(SAMPLE_VALUES // bands, SAMPLE_PIXELS[0]), SAMPLE_PIXELS[1])
 
