@@ -21,7 +21,7 @@ oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	sed -n '/^dependencies/,/^cuda/p' pyproject.toml | sed 's/\[distributed\]//' \
 	    | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-oldest/lowest.txt
-	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/lowest.txt --editable '.[dev,dask]'
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/lowest.txt --editable '.[dev,dask,vendor]'
 	NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/cache .venv-oldest/bin/pytest -n auto --maxprocesses 4
 
 stress: .venv/.installed-dev
@@ -51,7 +51,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev,dask]'
+	$(BIN)/pip install --quiet --editable '.[dev,dask,vendor]'
 	$(BIN)/python -m compileall -q somrpm somrpm_cli
 	touch $@ .venv/.installed
 

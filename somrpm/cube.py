@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,22 @@ class Georeference:
         return Georeference(self.crs, (a * factor, b * factor, c, d * factor, e * factor, f))
 
 
+class PixelSize(NamedTuple):
+    """In meters, for a cube that lies on no map: across, down, and from slice to slice."""
+
+    x: float
+    y: float
+    z: float | None = None
+
+
+@dataclass(frozen=True)
+class Location:
+    """All that a written raster can say of where its pixels lie, and how large they are."""
+
+    georeference: Georeference | None = None
+    pixel_size: PixelSize | None = None
+
+
 @dataclass(frozen=True)
 class Cube:
     """A lazy image or volume of spectra.
@@ -80,6 +96,8 @@ class Cube:
     axis: SpectralAxis | None = None
     band_names: tuple[str, ...] | None = None
     georeference: Georeference | None = None
+    read_lonlat: Callable[[int, int], Array] | None = None  # of a swath: (lines, cols, 2) degrees
+    pixel_size: PixelSize | None = None
     decoded: bool = False  # whether reading it whole takes its size in scratch space
     settings: InputConfig = field(default_factory=InputConfig)  # with which it was opened
     changed: bool = False  # whether it has wavelengths or a mask that no file holds
@@ -95,3 +113,11 @@ class Cube:
     @property
     def pixels(self) -> int:
         return self.lines * self.cols
+
+    def location(self, bin: int = 1) -> Location:
+        """Return the location of a raster whose pixels are `bin` of the cube's a side."""
+        size = self.pixel_size
+        return Location(
+            self.georeference and self.georeference.binned(bin),
+            size and size._replace(x=size.x * bin, y=size.y * bin),
+        )

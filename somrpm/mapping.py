@@ -165,7 +165,7 @@ class Renderer:
         layers, hits = self._layers, statistics.hits
         spectra = statistics.measured / np.where(hits > 0, hits, np.nan)[:, None]
         return MappedScene(
-            self._scene.cube.path.name, self._scene.georeference, layers["bmu"], layers["distance"],
+            self._scene.cube.path.name, self._scene.location, layers["bmu"], layers["distance"],
             layers.get("shaded"), layers.get("false_color"), self.blocks.false_color_bands,
             hits, spectra, statistics, *self._sample.columns(),
         )  # fmt: skip

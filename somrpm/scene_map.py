@@ -7,7 +7,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.color import Palette
-from somrpm.cube import Georeference
+from somrpm.cube import Location
 
 NO_NEURON = 65535
 STRIP_PIXELS = 1 << 20
@@ -26,7 +26,7 @@ def strips(shape: tuple[int, ...]) -> Iterator[Where]:
 @dataclass(frozen=True)
 class SceneMap:
     name: str
-    georeference: Georeference | None
+    location: Location
     bmu: Array  # (depth, rows, cols) uint16; NO_NEURON where the pixel is invalid
     distance: Array  # (depth, rows, cols) float32; NaN where invalid
     shaded: Array | None  # (depth, rows, cols, 3) uint8: the main palette, with color.shading

@@ -13,7 +13,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.config.schema import BandsConfig, InputConfig
-from somrpm.cube import Cube, Georeference, SpectralAxis
+from somrpm.cube import Cube, Georeference, Location, SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.readers import CubeLike, open_cubes, open_plane, open_reference
 from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
@@ -60,6 +60,10 @@ class Scene:
     @property
     def georeference(self) -> Georeference | None:
         return self.cube.georeference and self.cube.georeference.binned(self.config.bin)
+
+    @cached_property
+    def location(self) -> Location:
+        return self.cube.location(self.config.bin)
 
     @cached_property
     def bands(self) -> BandChoice:

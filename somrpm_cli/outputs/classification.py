@@ -55,7 +55,7 @@ class ClassFolder(OutputFolder):
         names = [REPORT] if self._pictures is not None else []
         for stem, archive in map(self._names, methods):
             check_raster(
-                Path(raster := stem + RASTER_SUFFIXES[output.format]), self._scene.georeference
+                Path(raster := stem + RASTER_SUFFIXES[output.format]), self._scene.location
             )
             names += [*with_sidecars(raster), f"{stem}.csv"] + [f"{stem}.png"] * output.png
             names += [archive] * self._keeps_classifiers
@@ -83,7 +83,7 @@ class ClassFolder(OutputFolder):
         write_raster(
             self.stage(stem + RASTER_SUFFIXES[output.format]),
             lambda z, start, stop: ids[class_map[z, start:stop, :, None]],
-            (*scene.shape, 1), ids.dtype, georeference=scene.georeference, nodata=0,
+            (*scene.shape, 1), ids.dtype, location=scene.location, nodata=0,
             colormap=colormap, class_names=names,
         )  # fmt: skip
         rows = [

@@ -45,7 +45,7 @@ def checked_output(output: Path, scene: Scene) -> Path:
     if output.suffix.lower() == ".hdr":
         output = output.with_suffix("" if Path(output.stem).suffix else ".img")  # x.dat.hdr, x.hdr
     if output.suffix.lower() != ".npy":
-        check_raster(output, scene.georeference)
+        check_raster(output, scene.location)
     elif scene.georeference:
         log.warning("%s cannot hold the cube's georeferencing; a .tif can", output.name)
     if scene.cube.depth > 1 and output.suffix.lower() not in TIFF_SUFFIXES:
@@ -89,7 +89,7 @@ def _write_cube(path: Path, rows: _Rows, scene: Scene, names: list[str]) -> None
     if path.suffix.lower() != ".npy":
         write_raster(
             path, rows, shape, np.float32,
-            georeference=scene.georeference, nodata=np.nan, band_names=names,
+            location=scene.location, nodata=np.nan, band_names=names,
         )  # fmt: skip
         return
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape[1:]}

@@ -51,7 +51,7 @@ def write_region(
     """Return what the metrics say about these files."""
     write_raster(
         folder.stage("mask.tif"), lambda z, start, stop: mask[z, start:stop], (*mask.shape, 1),
-        np.uint8, georeference=run.dataset.scene.georeference,
+        np.uint8, location=run.dataset.scene.location,
     )  # fmt: skip
     return {
         "overlay_slice": _write_overlay(folder, run, selection, drawn, mask),
@@ -121,7 +121,7 @@ def _write_maps(
         lambda z, start, stop: value_of[bmu[z, start:stop]],
         (*bmu.shape, 1),
         np.uint8,
-        georeference=run.dataset.scene.georeference,
+        location=run.dataset.scene.location,
         nodata=0,
         colormap=rgba[:, :3],
         class_names=["no data", *names],

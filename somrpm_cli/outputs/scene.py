@@ -47,7 +47,7 @@ class SceneFolder(OutputFolder):
     ) -> None:  # fmt: skip
         self._job, self._scene, self._model_source = job, dataset.scene, model_source
         for name in _raster_names(job.config.output).values():
-            check_raster(Path(name), self._scene.georeference)
+            check_raster(Path(name), self._scene.location)
         self._keeps_model = job.config.output.model and model_source is None
         names = planned_names(job.config, self._scene.cube.depth) + [MODEL] * self._keeps_model
         super().__init__(path, [*dataset.files, *inputs, *job.settings_files], names)
@@ -178,7 +178,7 @@ def write_picture(path: Path, scene: SceneMap, palette: Palette, shade: bool) ->
 def _write_rasters(
     folder: OutputFolder, model: Model, scene: SceneMap, output: OutputConfig
 ) -> None:
-    write = partial(write_raster, georeference=scene.georeference)
+    write = partial(write_raster, location=scene.location)
     for stem, name in _raster_names(output).items():
         path, shape = folder.stage(name), scene.bmu.shape
         if stem == "similarity":

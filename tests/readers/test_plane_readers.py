@@ -7,6 +7,7 @@ from forms import CORNER, CUBE
 from PIL import Image
 from reader_files import mat, stack, write_files
 
+from somrpm.cube import Location
 from somrpm.errors import InputError
 from somrpm.io.readers import open_plane
 from somrpm.io.readers.planes import read_legend
@@ -97,7 +98,7 @@ def test_our_own_label_rasters_read_back(tmp_path, name, labels):
         lambda z, start, stop: labels[z, start:stop, :, None],
         (*labels.shape, 1),
         "u1",
-        georeference=None,
+        location=Location(),
         nodata=255,
         colormap=np.array(colors),
         class_names=names,

@@ -5,7 +5,7 @@ import numpy as np
 from somrpm.color import Evidence
 from somrpm.color.palette import fit_palettes
 from somrpm.config.schema import ColorConfig, Config, RpmConfig, SomConfig
-from somrpm.cube import SpectralAxis
+from somrpm.cube import Location, SpectralAxis
 from somrpm.model import Model, TrainedSom
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.rpm.layout import Layout
@@ -59,7 +59,9 @@ def make_scene(model, shape=(1, 30, 40), *, name="scene", georeference=None, sha
     spectra = np.where(hits[:, None] > 0, 2 * model.som.weights, np.nan)
     shades = random.integers(0, 256, (*shape, 3), np.uint8) if shaded else None
     chosen = np.array([bands - 1, bands // 2, 0])
-    return SceneMap(name, georeference, bmu, distance, shades, false_color, chosen, hits, spectra)
+    return SceneMap(
+        name, Location(georeference), bmu, distance, shades, false_color, chosen, hits, spectra
+    )
 
 
 def make_metrics(model, scene):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from somrpm.cube import Location
 from somrpm.errors import ConfigError, ResourceError
 from somrpm.io.writers import write_raster
 from somrpm.io.writers.png import write_png
@@ -221,7 +222,7 @@ def test_a_full_disk_is_one_error_and_keeps_the_last_run(tmp_path, capfd, name):
             write_png(path, lambda a, b: noise[a:b], noise.shape)
         else:
             shape = (1 + (name == "stack.tif"), *noise.shape)
-            write_raster(path, lambda z, a, b: noise[a:b], shape, "u1", georeference=None)
+            write_raster(path, lambda z, a, b: noise[a:b], shape, "u1", location=Location())
     assert ".somrpm" not in str(caught.value)
     assert contents(tmp_path) == before
     assert capfd.readouterr().err == ""

@@ -14,7 +14,7 @@ from rasterio.transform import Affine
 from spectral.io import envi
 
 from somrpm._runtime.threads import use_threads
-from somrpm.cube import Georeference
+from somrpm.cube import Georeference, Location
 from somrpm.errors import ConfigError
 from somrpm.io.writers import check_raster, tiff, write_raster
 from somrpm.io.writers import rasters as raster_source
@@ -39,7 +39,7 @@ def noise(shape, dtype):
 
 def write(path, data, georeference=None, **options):
     read = lambda z, start, stop: data[z, start:stop]  # noqa: E731
-    write_raster(path, read, data.shape, data.dtype, georeference=georeference, **options)
+    write_raster(path, read, data.shape, data.dtype, location=Location(georeference), **options)
     return path
 
 
@@ -187,7 +187,7 @@ def test_large_pictures_are_never_held_whole(tmp_path):
     write_png(tmp_path / "a.png", read, (4000, 5000, 4))
     write_raster(
         tmp_path / "a.tif", lambda z, a, b: read(a, b), (1, 4000, 5000, 4), "u1",
-        georeference=None,
+        location=Location(),
     )  # fmt: skip
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from somrpm._runtime.files import damaged, reading
 from somrpm.errors import InputError
+from somrpm.io.readers.products import is_product
+from somrpm.io.readers.vendor import is_vendor_file
 from somrpm.io.writers.rasters import TIFF_SUFFIXES
 
 STARTS = {
@@ -17,16 +19,16 @@ STARTS = {
     "matlab": (b"MATLAB 5.0",),
     "bif6": (b"\0\0BIF6",),
     "png": (b"\x89PNG\r\n",),
+    "cf": (b"CDF\1", b"CDF\2", b"CDF\5"),
 }
 HDF5 = b"\x89HDF\r\n\x1a\n"
 HDF5_PLACES = (0, 512, 1024, 2048, 4096, 8192)
 NOT_READ = {
     b"\x0e\x03\x13\x01": "HDF4",
-    b"CDF\1": "netCDF 3",
-    b"CDF\2": "netCDF 3",
     b"\0\0\0\x0cjP  ": "JPEG 2000",
     b"EHFA_HEADER": "ERDAS Imagine",
 }
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 SIGNED_SUFFIXES = (".tif", ".tiff", ".npy", ".npz", ".h5", ".hdf5", ".bif6", ".png")
 
 
@@ -55,6 +57,12 @@ def signature(path: Path) -> str | None:
 def format_of(path: Path) -> str:
     """Name the module that reads `path`. Raw pixels have no signature, so ENVI comes last."""
     with reading(path):
+        if path.exists() and is_product(path):
+            return "products"
+        if path.exists() and is_vendor_file(path):
+            return "vendor"
+        if any((path / name).is_file() for name in ZARR_MARKS):
+            return "cf"
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name the file in it.")
         if not path.exists():

@@ -8,22 +8,22 @@ from numpy.typing import DTypeLike
 
 from somrpm._runtime.files import writing
 from somrpm._typing import Array
-from somrpm.cube import Georeference
+from somrpm.cube import Location
 from somrpm.errors import ConfigError
 from somrpm.io.writers.rasters import ENVI_SUFFIXES, TIFF_SUFFIXES, Raster
 
 
-def check_raster(path: Path, georeference: Georeference | None = None) -> None:
+def check_raster(path: Path, location: Location | None = None) -> None:
     """Refuse now what `write_raster` would refuse after the long work."""
     if path.suffix.lower() not in TIFF_SUFFIXES + ENVI_SUFFIXES:
         raise ConfigError(
             f"cannot tell the format of the output {path.name}. "
             f"End its name in .tif for GeoTIFF, or in one of {', '.join(ENVI_SUFFIXES)} for ENVI."
         )
-    if path.suffix.lower() in ENVI_SUFFIXES and georeference is not None:
+    if path.suffix.lower() in ENVI_SUFFIXES and location and location.georeference:
         from somrpm.io.writers.envi import pixel_size_and_rotation
 
-        pixel_size_and_rotation(georeference)
+        pixel_size_and_rotation(location.georeference)
 
 
 def write_raster(
@@ -32,7 +32,7 @@ def write_raster(
     shape: tuple[int, ...],
     dtype: DTypeLike,
     *,
-    georeference: Georeference | None,
+    location: Location,
     nodata: float | None = None,
     rgba: bool = False,
     colormap: Array | None = None,
@@ -49,7 +49,7 @@ def write_raster(
     depth, rows, cols, channels = shape
     raster = Raster(
         read, depth, rows, cols, channels, np.dtype(dtype).newbyteorder("<"),
-        georeference, nodata, rgba, colormap, class_names, band_names,
+        location.georeference, nodata, rgba, colormap, class_names, band_names,
     )  # fmt: skip
     with writing(path):
         if path.suffix.lower() in ENVI_SUFFIXES:
