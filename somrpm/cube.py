@@ -62,11 +62,40 @@ class PixelSize(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ControlPoints:
+    """Ground control points (GCPs). Columns and rows count from the first pixel's outer corner."""
+
+    crs: str | None  # WKT
+    points: tuple[tuple[float, ...], ...]  # each is col, row, x, y, z
+
+    def binned(self, factor: int) -> ControlPoints:
+        points = ((col / factor, row / factor, *ground) for col, row, *ground in self.points)
+        return ControlPoints(self.crs, tuple(points))
+
+
+@dataclass(frozen=True)
+class Rpcs:
+    """Rational polynomial coefficients, in the order of GeoTIFF's tag and of ENVI's `rpc info`."""
+
+    offsets: tuple[float, ...]  # of row, col, latitude, longitude and height
+    scales: tuple[float, ...]
+    coefficients: tuple[float, ...]  # 20 each: the row's numerator and denominator, then the col's
+
+    def binned(self, factor: int) -> Rpcs:
+        """RPCs count from the first pixel's center, which binning moves."""
+        offsets = ((offset + 0.5) / factor - 0.5 for offset in self.offsets[:2])
+        scales = (scale / factor for scale in self.scales[:2])
+        return Rpcs((*offsets, *self.offsets[2:]), (*scales, *self.scales[2:]), self.coefficients)
+
+
+@dataclass(frozen=True)
 class Location:
     """All that a written raster can say of where its pixels lie, and how large they are."""
 
     georeference: Georeference | None = None
     pixel_size: PixelSize | None = None
+    gcps: ControlPoints | None = None
+    rpcs: Rpcs | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +125,8 @@ class Cube:
     axis: SpectralAxis | None = None
     band_names: tuple[str, ...] | None = None
     georeference: Georeference | None = None
+    gcps: ControlPoints | None = None
+    rpcs: Rpcs | None = None
     read_lonlat: Callable[[int, int], Array] | None = None  # of a swath: (lines, cols, 2) degrees
     pixel_size: PixelSize | None = None
     decoded: bool = False  # whether reading it whole takes its size in scratch space
@@ -120,4 +151,6 @@ class Cube:
         return Location(
             self.georeference and self.georeference.binned(bin),
             size and size._replace(x=size.x * bin, y=size.y * bin),
+            self.gcps and self.gcps.binned(bin),
+            self.rpcs and self.rpcs.binned(bin),
         )

@@ -197,7 +197,7 @@ def test_the_coordinate_system_string_gives_the_crs(opened):
         (pair(header(data_gain_values="{1, 2}")), "2 gain values for 17 bands"),
         (pair(header()[:-20]), "never close"),
         (pair(header(), encoding="utf-16"), "UTF-8"),
-        (pair("BYTEORDER I\nLAYOUT BIL\nNROWS 23\n"), "ESRI"),
+        (pair("BYTEORDER I\nLAYOUT BIL\nNROWS 23\n"), "x.img is truncated or damaged"),
         (envi() | {"x.dat": raw()}, "x.dat or x.img"),
         ({"x.hdf": b"\x0e\x03\x13\x01"}, "HDF4"),
     ],

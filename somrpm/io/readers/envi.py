@@ -184,7 +184,8 @@ def header_of(path: Path) -> Header:
     if found is None:
         raise InputError(
             f"{path} is in no format that somrpm knows, and has no ENVI header ({path.stem}.hdr) "
-            "beside it. Give ENVI, TIFF, .npy, .npz, MATLAB (v5 or later), HDF5, imzML or BIF6."
+            "beside it. Export it as ENVI, TIFF or another raster that GDAL opens, or as .npy, "
+            "MATLAB (v5 or later), HDF5 or imzML."
         )
     return read_header(found)
 

@@ -15,6 +15,7 @@ from somrpm._typing import Array
 from somrpm.cube import SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.readers.axis import from_names
+from somrpm.io.readers.formats import is_binary
 
 log = logging.getLogger(__name__)
 
@@ -130,15 +131,14 @@ def parse_header(text: str, path: Path) -> Header:
 
 
 def read_header(path: Path) -> Header:
-    text = read_text(path)
-    header = parse_header(text, path)
+    if is_binary(path):
+        raise InputError(
+            f"{path} is a binary header, in a format that somrpm does not read. "
+            "Export the cube as ENVI or TIFF."
+        )
+    header = parse_header(read_text(path), path)
     if header.entries.keys() & {"samples", "lines", "bands"}:
         return header
-    if re.search(r"^\s*NROWS\s", text, re.IGNORECASE | re.MULTILINE):
-        raise InputError(
-            f"{path} is an ESRI header, not an ENVI header. Export the cube as ENVI, or convert "
-            "its data file with: gdal_translate -of ENVI DATA OUT.img"
-        )
     raise InputError(
         f"{path} is not an ENVI header: it gives no 'samples =', 'lines =' or 'bands ='. "
         "Export the cube as ENVI or GeoTIFF."

@@ -4,6 +4,9 @@ A file's content decides, wherever its format has a signature.
 """
 
 import os
+import re
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from somrpm._runtime.files import damaged, reading
@@ -20,14 +23,32 @@ STARTS = {
     "bif6": (b"\0\0BIF6",),
     "png": (b"\x89PNG\r\n",),
     "cf": (b"CDF\1", b"CDF\2", b"CDF\5"),
+    "gdal": (b"\0\0\0\x0cjP  ", b"EHFA_HEADER", b"PCIDSK  ", b"SQLite format 3"),
 }
 HDF5 = b"\x89HDF\r\n\x1a\n"
 HDF5_PLACES = (0, 512, 1024, 2048, 4096, 8192)
-NOT_READ = {
-    b"\x0e\x03\x13\x01": "HDF4",
-    b"\0\0\0\x0cjP  ": "JPEG 2000",
-    b"EHFA_HEADER": "ERDAS Imagine",
-}
+CONVERT = "Convert it to GeoTIFF or ENVI with gdal_translate."
+EXPORT = "Export it as a TIFF stack or .npy, with Fiji or nibabel."
+UNPACK = "Unpack it, and name the file or folder that comes out."
+NOT_READ = (  # how a file begins, the format, and the remedy
+    (rb"\x0e\x03\x13\x01", "HDF4", CONVERT),
+    (rb".{344}n[+i]1\0|.{4}n[+i]2\0", "NIfTI", EXPORT),
+    (rb"\x5c\x01\0\0|\0\0\x01\x5c", "Analyze 7.5", EXPORT),
+    (rb".{128}DICM", "DICOM", EXPORT),
+    (rb"NRRD000", "NRRD", EXPORT),
+    (rb"SIMPLE  =", "FITS", "Export it as .npy, with astropy."),
+    (rb"PK\x03\x04", "zip", UNPACK),
+    (rb".{257}ustar", "tar", UNPACK),
+    (rb"\x1f\x8b\x08", "gzip", UNPACK),
+    (rb"BZh\d1AY", "bzip2", UNPACK),
+    (rb"\xfd7zXZ", "xz", UNPACK),
+    (rb"7z\xbc\xaf", "7z", UNPACK),
+    (rb"Rar!", "RAR", UNPACK),
+)
+# These are never raw pixels, even if an ENVI header of the same name lies beside them.
+GDAL_SUFFIXES = (".vrt", ".j2k", ".jpg", ".jpeg", ".lbl", ".xml", ".ers", ".ntf", ".bmp", ".gif")
+ESRI_HEADER = re.compile(rb"^\s*(NROWS\s+|ROWS:\s*)\d", re.IGNORECASE | re.MULTILINE)
+URL = re.compile(r"[a-z][a-z\d+]+:/|/vsi\w+[/?]", re.IGNORECASE)
 ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 SIGNED_SUFFIXES = (".tif", ".tiff", ".npy", ".npz", ".h5", ".hdf5", ".bif6", ".png")
 
@@ -43,6 +64,11 @@ def is_gzip(path: Path) -> bool:
 
 def is_text(path: Path) -> bool:
     return min(_start(path), default=0) >= ord("\t")
+
+
+def is_binary(path: Path) -> bool:
+    """Unlike UTF-16 text, and text that is padded at its end, it has zeros side by side."""
+    return b"\0\0" in _start(path).rstrip(b"\0")
 
 
 def signature(path: Path) -> str | None:
@@ -65,6 +91,8 @@ def format_of(path: Path) -> str:
             return "cf"
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name the file in it.")
+        if not path.exists() and URL.match(str(path)):
+            raise InputError(f"{path} is not a local file. Download or unpack it first.")
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
         if not path.is_file():
@@ -72,21 +100,52 @@ def format_of(path: Path) -> str:
     suffix = path.suffix.lower()
     if suffix in (".imzml", ".ibd"):
         return "imzml"
-    if found := signature(path):
+    found = signature(path)
+    if found == "npz" and suffix != ".npz" and not _holds_arrays(path):
+        refuse_unread(path)
+    if found:
         return found
-    start = _start(path)
-    for mark, name in NOT_READ.items():
-        if start.startswith(mark):
-            raise InputError(
-                f"{path} is in {name} format, which somrpm does not read. "
-                "Convert it to GeoTIFF or ENVI with gdal_translate."
-            )
     if suffix in SIGNED_SUFFIXES:
+        refuse_unread(path)
         raise damaged(path, f"it does not begin as a {suffix} file does")
+    header = path if suffix == ".hdr" else header_beside(path)
+    if header and suffix not in GDAL_SUFFIXES:
+        refuse_unread(header)
+        return "gdal" if ESRI_HEADER.search(_start(header)) else "envi"
+    from somrpm.io.readers.gdal_files import is_raster
+
+    if is_raster(path):
+        return "gdal"
+    refuse_unread(path)
     return "envi"
 
 
-DATA_SUFFIXES = ("", ".img", ".raw", ".dat", ".bil", ".bip", ".bsq", ".bin", ".cube")
+def _holds_arrays(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), reading(path), zipfile.ZipFile(path) as archive:
+        return any(name.endswith(".npy") for name in archive.namelist())
+    return False
+
+
+def refuse_unread(path: Path) -> None:
+    """Name the format, if it is a known one that is not read."""
+    start = _start(path)
+    for mark, name, remedy in NOT_READ:
+        if re.match(mark, start, re.DOTALL):
+            raise InputError(f"{path} is in {name} format, which somrpm does not read. {remedy}")
+
+
+def raster_of(path: Path) -> Path:
+    """GDAL opens ESRI's rasters by the data file, though users may name the header."""
+    if path.suffix.lower() != ".hdr":
+        return path
+    if (data := data_beside(path, None)) is None:
+        raise InputError(
+            f"found no data file beside the header {path}. Name the data file instead."
+        )
+    return data
+
+
+DATA_SUFFIXES = ("", ".img", ".raw", ".dat", ".bil", ".bip", ".bsq", ".bin", ".cube", ".flt")
 
 
 def named_like(folder: Path, stem: str) -> list[tuple[str, Path]]:

@@ -1,49 +1,85 @@
-"""What GDAL does for the readers, through rasterio."""
+"""Any local raster that GDAL opens, and what GDAL tells the other readers, through rasterio."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import rasterio
-from rasterio._err import CPLE_BaseError
-from rasterio.enums import ColorInterp
-from rasterio.errors import RasterioError
+from msgspec import structs
+from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import MemoryFile
+from rasterio.windows import Window
 
-from somrpm._runtime.files import reading
-from somrpm._runtime.isolation import own_warning_filters
-from somrpm.cube import Color, Georeference
+from somrpm._runtime.files import IN_MEMORY
+from somrpm._runtime.scratch import Scratch
+from somrpm._typing import Array
+from somrpm.cube import Color, ControlPoints, Cube, Georeference, Rpcs, SpectralAxis
+from somrpm.errors import InputError
+from somrpm.io.readers.axis import normalized_axis
 from somrpm.io.readers.envi_header import Header
+from somrpm.io.readers.formats import raster_of
+from somrpm.io.readers.gdal_files import Contents, contents_of, files_of, open_raster, using_gdal
+from somrpm.io.readers.planes import from_colors
+from somrpm.io.readers.request import Request
+from somrpm.io.readers.sources import Region, Source, flagged_bad, make_cube, only_bands, spooled
 
 log = logging.getLogger(__name__)
 
+Opener = Callable[[], AbstractContextManager[Any]]
 
 PLACE_KEYS = ("map info", "projection info", "coordinate system string")
+FORMAT_NAMES = {
+    "JP2OpenJPEG": "JPEG 2000",
+    "HFA": "ERDAS Imagine",
+    "EHdr": "ESRI",
+    "GPKG": "GeoPackage",
+}
+RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 
 
 @contextmanager
 def open_tiff(path: Path, page_offset: int | None = None) -> Iterator[Any]:
     """Open a TIFF with its sidecars, or just the pixels of the page at `page_offset`."""
-    name, options = str(path.absolute()), {}
-    settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "FALSE"}
+    name, options, settings = str(path.absolute()), {}, {}
     if page_offset is not None:
         name, options = f"GTIFF_DIR:off:{page_offset}:{name}", {"GEOREF_SOURCES": "NONE"}
         settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GTIFF_DIRECT_IO": "YES"}
-    with (
-        reading(path, RasterioError, CPLE_BaseError),
-        own_warning_filters(),
-        rasterio.Env(**settings),
-        rasterio.open(name, driver="GTiff", **options) as dataset,
-    ):
+    with using_gdal(path, **settings), rasterio.open(name, driver="GTiff", **options) as dataset:
         yield dataset
 
 
 def georeference(dataset: Any) -> Georeference | None:
-    if dataset.transform.is_identity and not dataset.crs:
+    if dataset.transform.is_identity and (not dataset.crs or dataset.gcps[0] or dataset.rpcs):
         return None
     return Georeference(dataset.crs.to_wkt() if dataset.crs else None, tuple(dataset.transform)[:6])
+
+
+def place_of(dataset: Any) -> dict[str, Any]:
+    """Give the fields of a Cube that say where it lies."""
+    found: dict[str, Any] = {"georeference": georeference(dataset)}
+    gcps, crs = dataset.gcps
+    if gcps:
+        points = tuple((each.col, each.row, each.x, each.y, each.z or 0.0) for each in gcps)
+        found["gcps"] = ControlPoints(crs.to_wkt() if crs else None, points)
+    if rpcs := dataset.rpcs:
+        axes = ("line", "samp", "lat", "long", "height")
+        found["rpcs"] = Rpcs(
+            tuple(getattr(rpcs, f"{axis}_off") for axis in axes),
+            tuple(getattr(rpcs, f"{axis}_scale") for axis in axes),
+            (
+                *rpcs.line_num_coeff,
+                *rpcs.line_den_coeff,
+                *rpcs.samp_num_coeff,
+                *rpcs.samp_den_coeff,
+            ),
+        )
+    return found
 
 
 def envi_georeference(header: Header) -> Georeference | None:
@@ -60,8 +96,7 @@ def envi_georeference(header: Header) -> Georeference | None:
                 )
             lines.append(f"{key} = {{{value}}}")
     with (
-        reading(header.path, RasterioError, CPLE_BaseError),
-        own_warning_filters(),
+        using_gdal(header.path),
         MemoryFile(bytes(2), filename="x.img") as pixels,
         MemoryFile(
             "\n".join([*lines, ""]).encode(), dirname=pixels.name.split("/")[2], filename="x.hdr"
@@ -75,11 +110,167 @@ def envi_georeference(header: Header) -> Georeference | None:
 
 
 def classes(path: Path) -> tuple[dict[int, str], dict[int, Color]]:
-    """Give the names (tags such as CLASS_3, as we write them) and colors of a TIFF's values."""
-    with open_tiff(path) as dataset:
+    """Give the names (tags such as CLASS_3, as we write them) and colors of a raster's values."""
+    with open_raster(raster_of(path)) as dataset:
+        if not dataset.count:
+            return {}, {}
         tags = {key.removeprefix("CLASS_"): name for key, name in dataset.tags(1).items()}
         table = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
     names = {int(key): name for key, name in tags.items() if key.isdecimal()}
     # TIFF pads its table with black to the size of the type.
     last = max([0, *names, *(value for value, color in table.items() if any(color[:3]))])
     return names, {value: color[:3] for value, color in table.items() if value <= last}
+
+
+def _column(tags: list[dict[str, str]], *keys: str) -> Array | None:
+    """Gather a number that every band has, under any of these keys."""
+    for key in keys:
+        try:
+            return np.array([float(band[key]) for band in tags])
+        except KeyError, ValueError:
+            continue
+    return None
+
+
+def _band_metadata(dataset: Any, bands: list[int]) -> dict[str, Any]:
+    def lowered(band: int, domain: str | None = None) -> dict[str, str]:
+        return {key.lower(): value for key, value in dataset.tags(band, domain).items()}
+
+    tags = [lowered(band + 1) | lowered(band + 1, "IMAGERY") for band in bands]
+    axis, micrometers = None, _column(tags, "fwhm_um")
+    if (values := _column(tags, "wavelength", "wavelengths")) is not None:
+        units = lowered(0) | tags[0]
+        unit = units.get("wavelength_units") or units.get("wavelength_unit", "")
+        axis = SpectralAxis(values, unit, _column(tags, "fwhm", "bandwidth"))
+        if axis.widths is None and micrometers is not None:
+            axis = replace(axis, widths=micrometers * 1000 / _nanometers_in(unit, values))
+    elif (values := _column(tags, "central_wavelength_um")) is not None:
+        axis = SpectralAxis(values, "um", micrometers)
+    descriptions = dataset.descriptions
+    flags = _column([{"bbl": "1"} | band for band in tags], "bbl")
+    return {
+        "axis": axis,
+        "band_names": tuple(descriptions[band] or "" for band in bands),
+        "bad_bands": () if flags is None else flagged_bad(flags),
+        "gain": np.array(dataset.scales)[bands],
+        "offset": np.array(dataset.offsets)[bands],
+        "nodata": dataset.nodata if _one_nodata(dataset) else None,
+    }
+
+
+def _nanometers_in(unit: str, values: Array) -> float:
+    """Give the length of the unit in which these wavelengths are stated."""
+    axis = normalized_axis(SpectralAxis(values, unit), len(values), IN_MEMORY)
+    return 1.0 if axis is None else float(axis.values.max() / values.max())
+
+
+def _one_nodata(dataset: Any) -> bool:
+    """Tell whether one no-data value and one mask serve all bands."""
+    own_masks = [] in map(list, dataset.mask_flag_enums)
+    return len(set(map(str, dataset.nodatavals))) == 1 and not own_masks
+
+
+def _dataset_mask(cube: Cube, opened: Opener, scratch: Scratch) -> Source:
+    def decode(region: Region, out: Array) -> None:
+        with opened() as dataset:
+            out[:] = dataset.read_masks(1, window=Window.from_slices(*region)) != 0
+
+    shape = cube.rows, cube.cols
+    return spooled(_largest(cube.files), scratch, shape, np.dtype(bool), (1, cube.cols), decode)
+
+
+def _with_masks(cube: Cube, alphas: list[int], bands: list[int], mask: Source | None) -> Cube:
+    stored = cube.read
+
+    def read_mask(start: int, stop: int) -> Array:
+        lines = slice(start, min(stop, cube.rows))
+        valid: Any = True if mask is None else mask.get((lines, slice(0, cube.cols)))
+        if alphas:
+            valid = valid & stored(start, stop)[..., alphas].all(axis=2)
+        return np.asarray(valid)
+
+    return replace(only_bands(cube, bands), read_mask=read_mask)
+
+
+def described(cube: Cube, dataset: Any, request: Request, opened: Opener) -> Cube:
+    """Add what GDAL knows of the bands, the masks and the place. `opened` opens it again."""
+    roles, flags = dataset.colorinterp, dataset.mask_flag_enums[0]
+    alphas = [band for band in range(1, cube.bands) if roles[band] == ColorInterp.alpha]
+    bands = [band for band in range(cube.bands) if band not in alphas]
+    mask = None
+    if MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags:
+        mask = _dataset_mask(cube, opened, request.scratch)
+    if alphas or mask:
+        cube = _with_masks(cube, alphas, bands, mask)
+    cube = replace(cube, **place_of(dataset), **_band_metadata(dataset, bands))
+    if request.role == "plane" and cube.bands == 3 and roles[:3] == RGB:
+        return from_colors(cube)
+    return cube
+
+
+def _largest(files: tuple[Path, ...]) -> Path:
+    """A label or a VRT is tiny, so the size of the pixels is judged against another file."""
+    return max(files, key=lambda file: file.stat().st_size)
+
+
+def _pixels(dataset: Any, opened: Opener, contents: Contents, scratch: Scratch) -> Source:
+    """Decode as (bands, rows, cols). Where bands differ in what they lack, that becomes NaN."""
+    types = [np.dtype(name.replace("complex_int16", "complex64")) for name in dataset.dtypes]
+    as_nan = not _one_nodata(dataset)
+    dtype = np.result_type(*types, *[np.float32] * as_nan)
+    together = len(set(types)) == 1 and not as_nan
+
+    def decode(region: Region, out: Array) -> None:
+        bands = range(region[0].start + 1, region[0].stop + 1)
+        window = Window.from_slices(*region[1:])
+        with opened() as raster:
+            if together:
+                raster.read(list(bands), out=out, window=window)
+                return
+            for band, plane in zip(bands, out, strict=True):
+                plane[:] = raster.read(band, window=window)
+                if as_nan:
+                    plane[raster.read_masks(band, window=window) == 0] = np.nan
+
+    shape, file = (dataset.count, *dataset.shape), _largest(tuple(contents.files))
+    return spooled(file, scratch, shape, dtype, contents.block, decode, growth=(2, 1, 0))
+
+
+def _subdataset(request: Request, dataset: Any) -> str | None:
+    """Give GDAL's name for the raster that is meant, in a file that holds several."""
+    listed = dataset.tags(ns="SUBDATASETS")
+    names = [name for key, name in listed.items() if key.endswith("_NAME")]
+    wanted = request.config.variable
+    if not names or (wanted is None and dataset.count):
+        return None
+    own = [name.partition(":")[2].replace(dataset.name, "") for name in names]
+    short = [re.sub(r'^[":/]+|[":]+$', "", each) for each in own]
+    found = [
+        name
+        for name, each in zip(names, short, strict=True)
+        if wanted is None or wanted.strip("/").lower() == each.lower()
+    ]
+    if len(found) != 1:
+        setting = "`label_field`" if request.role == "plane" else "input.variable"
+        problem = "holds several rasters" if wanted is None else f"has no raster named '{wanted}'"
+        raise InputError(f"{request.path} {problem}. Set {setting} to one of: {', '.join(short)}.")
+    return found[0]
+
+
+def read(request: Request) -> Cube:
+    path = raster_of(request.path)
+    contents = contents_of(path)
+    with open_raster(path) as dataset:
+        name = _subdataset(request, dataset)
+    if name is not None:
+        contents = contents_of(path, name)
+        request = replace(request, config=structs.replace(request.config, variable=None))
+    opened = partial(open_raster, path, name)
+    with opened() as dataset:
+        kind = FORMAT_NAMES.get(dataset.driver, dataset.driver)
+        request.refuse_array_settings(kind)
+        if not dataset.count:
+            raise InputError(f"{path} holds no raster. Give an image cube.")
+        source = _pixels(dataset, opened, contents, request.scratch)
+        cube = make_cube(request.path, kind, source, "byx", files=files_of(path, contents))
+        return described(cube, dataset, request, opened)
