@@ -9,6 +9,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.config.schema import InputConfig
+from somrpm.swath import Swath
 
 Color = tuple[int, int, int]
 Legend = dict[int, tuple[str | None, Color | None]]  # of a label raster: by value, name and color
@@ -96,6 +97,13 @@ class Location:
     pixel_size: PixelSize | None = None
     gcps: ControlPoints | None = None
     rpcs: Rpcs | None = None
+    swath: Swath | None = None
+    lonlat_file: str | None = None  # the swath's raster, where it is written beside this one
+    warned: set[str] = field(default_factory=set, compare=False)  # of what a format could not hold
+
+    @property
+    def on_ground(self) -> bool:
+        return any((self.georeference, self.gcps, self.rpcs))
 
 
 @dataclass(frozen=True)
@@ -147,10 +155,16 @@ class Cube:
 
     def location(self, bin: int = 1) -> Location:
         """Return the location of a raster whose pixels are `bin` of the cube's a side."""
-        size = self.pixel_size
+        size, gcps, swath = self.pixel_size, self.gcps and self.gcps.binned(bin), None
+        if self.read_lonlat and not self.georeference:
+            swath = Swath(self.read_lonlat, self.rows, self.cols, bin)
+            crs, points = swath.grid()
+            if len(points):
+                gcps = ControlPoints(crs, tuple((*point, 0.0) for point in points.tolist()))
         return Location(
             self.georeference and self.georeference.binned(bin),
             size and size._replace(x=size.x * bin, y=size.y * bin),
-            self.gcps and self.gcps.binned(bin),
+            gcps,
             self.rpcs and self.rpcs.binned(bin),
+            swath,
         )

@@ -12,7 +12,7 @@ from somrpm._typing import Array
 from somrpm.config import MethodName
 from somrpm.engine.scene import Scene
 from somrpm.errors import ConfigError
-from somrpm.io.writers import check_raster, write_raster
+from somrpm.io.writers import check_raster, write_lonlat, write_raster
 from somrpm.io.writers.rasters import TIFF_SUFFIXES
 from somrpm.reduction.classifier import Extractor
 from somrpm.reduction.mapping import scan_features
@@ -46,7 +46,7 @@ def checked_output(output: Path, scene: Scene) -> Path:
         output = output.with_suffix("" if Path(output.stem).suffix else ".img")  # x.dat.hdr, x.hdr
     if output.suffix.lower() != ".npy":
         check_raster(output, scene.location)
-    elif scene.georeference:
+    elif scene.location.on_ground:
         log.warning("%s cannot hold the cube's georeferencing; a .tif can", output.name)
     if scene.cube.depth > 1 and output.suffix.lower() not in TIFF_SUFFIXES:
         raise ConfigError(
@@ -87,9 +87,10 @@ class _Rows:
 def _write_cube(path: Path, rows: _Rows, scene: Scene, names: list[str]) -> None:
     shape = (*scene.shape, len(names))
     if path.suffix.lower() != ".npy":
+        location = write_lonlat(path.with_name(f"{path.stem}_lonlat.tif"), scene.location)
         write_raster(
             path, rows, shape, np.float32,
-            location=scene.location, nodata=np.nan, band_names=names,
+            location=location, nodata=np.nan, band_names=names,
         )  # fmt: skip
         return
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape[1:]}

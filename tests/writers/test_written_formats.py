@@ -93,7 +93,7 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path):
     with rasterio.open(write(tmp_path / "a.tif", data, sheared)) as file:
         assert file.transform == SHEARED
     with pytest.raises(ConfigError, match="sheared"):
-        check_raster(tmp_path / "a.img", sheared)
+        check_raster(tmp_path / "a.img", Location(sheared))
     with pytest.raises(ConfigError, match=r"\.tif for GeoTIFF"):
         write(tmp_path / "a.hdr", data)
 

@@ -16,6 +16,7 @@ from somrpm._typing import Array
 from somrpm.cube import Cube
 from somrpm.errors import InputError
 from somrpm.io.readers.envi_header import Header, read_header, stated_axis
+from somrpm.io.readers.envi_place import place_in
 from somrpm.io.readers.formats import data_beside, header_beside, is_gzip, signature
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import (
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16"}
 TYPES |= {12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 AXES = {"bsq": "byx", "bil": "ybx", "bip": "yxb"}
+SCALES = ("gain", "offset")
 
 
 @dataclass(frozen=True)
@@ -126,27 +128,33 @@ def _pixels(data: Path, header: Header, scratch: Scratch) -> tuple[Source, str]:
     return mapped(data, layout.first, layout.shape, layout.dtype, layout.strides), layout.axes
 
 
+def _scales(header: Header, bands: int) -> dict[str, Array | None]:
+    """Where there are gains both to radiance and to reflectance, take those to reflectance."""
+    gain, offset = (header.numbers(f"data reflectance {each} values", bands) for each in SCALES)
+    if gain is not None and gain.any() and (gain != 1).any():
+        return {"gain": gain, "offset": offset}
+    gain, own = (header.numbers(f"data {each} values", bands) for each in SCALES)
+    offset = offset if own is None and gain is None else own
+    if factor := header.number("reflectance scale factor"):
+        gain = (np.ones(1) if gain is None else gain) / factor
+        offset = None if offset is None else offset / factor
+    return {"gain": gain, "offset": offset}
+
+
 def _described(cube: Cube, header: Header) -> Cube:
     """Add what the header says about the bands and the place."""
     found: dict[str, Any] = {
         "nodata": header.number("data ignore value"),
         "axis": stated_axis(header, cube.bands),
         "band_names": header.names("band names"),
-        "gain": header.numbers("data gain values", cube.bands),
-        "offset": header.numbers("data offset values", cube.bands),
+        **_scales(header, cube.bands),
+        **{name: getattr(cube, name) or value for name, value in place_in(header).items()},
     }
-    if factor := header.number("reflectance scale factor"):
-        found["gain"] = (np.ones(1) if found["gain"] is None else found["gain"]) / factor
-        found["offset"] = None if found["offset"] is None else found["offset"] / factor
     if (flags := header.numbers("bbl", cube.bands)) is not None:
         if len(flags) == cube.bands:
             found["bad_bands"] = flagged_bad(flags)
         else:
             log.warning("%s: ignoring a bbl of %d for %d bands", cube.path, len(flags), cube.bands)
-    if "map info" in header.entries and cube.georeference is None:
-        from somrpm.io.readers.gdal import envi_georeference
-
-        found["georeference"] = envi_georeference(header)
     found = {name: value for name, value in found.items() if value is not None}
     return replace(cube, files=(header.path, *cube.files), **found)
 

@@ -20,9 +20,11 @@ from somrpm.io.readers.formats import is_binary
 log = logging.getLogger(__name__)
 
 COMMENT_LINE = re.compile(r"^[^\S\n]*;.*", re.MULTILINE)
-ENTRY = re.compile(r"^([^=\n]*)=(?:\s*(\{)|(.*))", re.MULTILINE)
+# A value is in braces, or in the brackets of a list that NumPy printed, or on one line.
+ENTRY = re.compile(r"^([^=\n]*)=(?:\s*(\{)|([^=\n\[]*\[[^=\[\]]*\].*|.*))", re.MULTILINE)
 BLANK = ("", "none", "null", "n/a")
-LIST_MARKS = str.maketrans("[]'\"\u2212", "    -")  # scripts write lists as Python prints them
+LIST_MARKS = str.maketrans("[]()'\"\u2212", "      -")  # scripts write lists as Python prints them
+NUMPY_WORDS = re.compile(r"\b(?:(?:np|numpy)\.\w+|array)(?=\()|\b(?:shape|dtype)=.*", re.DOTALL)
 BRACE = re.compile(r"[{}]")
 
 
@@ -66,7 +68,7 @@ class Header:
     def numbers(self, key: str, expected: int | None = None) -> Array | None:
         if key not in self.entries:
             return None
-        text = self.entries[key].translate(LIST_MARKS)
+        text = NUMPY_WORDS.sub("", self.entries[key]).translate(LIST_MARKS)
         items = re.findall(r"[^\s,;]+", text)
         spaced = [item.strip(",") for item in re.findall(r"[^\s;]*[^\s,;][^\s;]*", text)]
         if len(items) != expected and len(spaced) == expected:  # written with decimal commas

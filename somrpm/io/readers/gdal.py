@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,18 +13,23 @@ import numpy as np
 import rasterio
 from msgspec import structs
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.io import MemoryFile
 from rasterio.windows import Window
 
-from somrpm._runtime.files import IN_MEMORY
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.cube import Color, ControlPoints, Cube, Georeference, Rpcs, SpectralAxis
+from somrpm.cube import Color, ControlPoints, Cube, Rpcs, SpectralAxis
 from somrpm.errors import InputError
-from somrpm.io.readers.axis import normalized_axis
-from somrpm.io.readers.envi_header import Header
 from somrpm.io.readers.formats import raster_of
-from somrpm.io.readers.gdal_files import Contents, contents_of, files_of, open_raster, using_gdal
+from somrpm.io.readers.gdal_files import (
+    Contents,
+    contents_of,
+    files_of,
+    georeference,
+    located,
+    open_raster,
+    using_gdal,
+)
+from somrpm.io.readers.lengths import meters
 from somrpm.io.readers.planes import from_colors
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, flagged_bad, make_cube, only_bands, spooled
@@ -33,7 +38,6 @@ log = logging.getLogger(__name__)
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
-PLACE_KEYS = ("map info", "projection info", "coordinate system string")
 FORMAT_NAMES = {
     "JP2OpenJPEG": "JPEG 2000",
     "HFA": "ERDAS Imagine",
@@ -52,12 +56,6 @@ def open_tiff(path: Path, page_offset: int | None = None) -> Iterator[Any]:
         settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GTIFF_DIRECT_IO": "YES"}
     with using_gdal(path, **settings), rasterio.open(name, driver="GTiff", **options) as dataset:
         yield dataset
-
-
-def georeference(dataset: Any) -> Georeference | None:
-    if dataset.transform.is_identity and (not dataset.crs or dataset.gcps[0] or dataset.rpcs):
-        return None
-    return Georeference(dataset.crs.to_wkt() if dataset.crs else None, tuple(dataset.transform)[:6])
 
 
 def place_of(dataset: Any) -> dict[str, Any]:
@@ -82,31 +80,38 @@ def place_of(dataset: Any) -> dict[str, Any]:
     return found
 
 
-def envi_georeference(header: Header) -> Georeference | None:
-    """Show GDAL a clean header of one pixel, so that nothing else in or beside ours can matter."""
-    lines = ["ENVI", "samples = 2", "lines = 1", "bands = 1", "data type = 1", "interleave = bsq"]
-    for key in PLACE_KEYS:
-        if key in header.entries:
-            value = " ".join(header.entries[key].split())
-            if key == "map info":  # GDAL knows only "rotation=" and "units=", spelt just so
-                items = [item.partition("=") for item in value.split(",")]
-                value = ", ".join(
-                    f"{name.strip().lower()}={setting.strip()}" if equals else name
-                    for name, equals, setting in items
-                )
-            lines.append(f"{key} = {{{value}}}")
-    with (
-        using_gdal(header.path),
-        MemoryFile(bytes(2), filename="x.img") as pixels,
-        MemoryFile(
-            "\n".join([*lines, ""]).encode(), dirname=pixels.name.split("/")[2], filename="x.hdr"
-        ),
-        rasterio.open(pixels.name, driver="ENVI") as dataset,
-    ):
-        found = georeference(dataset)
-    if found is None:
-        log.warning("%s: ignoring a 'map info' that gives no place", header.path)
-    return found
+def _swath(dataset: Any, cube: Cube, request: Request) -> Cube:
+    """Add the arrays of longitude and latitude that GDAL's GEOLOCATION metadata names."""
+    tags = dataset.tags(ns="GEOLOCATION")
+    if not tags or request.role != "cube":
+        return cube
+    sources, files = [], dict.fromkeys(cube.files)
+    with suppress(InputError, KeyError, ValueError):
+        for axis in "XY":
+            name, file = located(tags[f"{axis}_DATASET"], cube.files[0].parent, cube.path)
+            contents, opened = contents_of(file, name), partial(open_raster, file, name)
+            with opened() as raster:
+                band = int(tags.get(f"{axis}_BAND", 1)) - 1
+                if raster.shape == dataset.shape and 0 <= band < raster.count:
+                    source = _pixels(raster, opened, contents, request.scratch)
+                    sources.append((source, band, raster.scales[band], raster.offsets[band]))
+            files |= contents.files
+    if len(sources) < 2 or tags.get("SRS", "").startswith("PROJ"):
+        log.warning(
+            "%s: its geolocation arrays are missing, or are not degrees for every pixel, so the "
+            "outputs will not have them", cube.path,
+        )  # fmt: skip
+        return cube
+
+    def read_lonlat(start: int, stop: int) -> Array:
+        region = slice(start, min(stop, cube.rows)), slice(0, cube.cols)
+        planes = [
+            source.get((slice(band, band + 1), *region))[0].astype(float) * gain + offset
+            for source, band, gain, offset in sources
+        ]
+        return np.stack(planes, axis=2)
+
+    return replace(cube, read_lonlat=read_lonlat, files=tuple(files))
 
 
 def classes(path: Path) -> tuple[dict[int, str], dict[int, Color]]:
@@ -143,7 +148,8 @@ def _band_metadata(dataset: Any, bands: list[int]) -> dict[str, Any]:
         unit = units.get("wavelength_units") or units.get("wavelength_unit", "")
         axis = SpectralAxis(values, unit, _column(tags, "fwhm", "bandwidth"))
         if axis.widths is None and micrometers is not None:
-            axis = replace(axis, widths=micrometers * 1000 / _nanometers_in(unit, values))
+            own = meters(1, unit or ("um" if values.max() < 100 else "nm"))
+            axis = replace(axis, widths=(micrometers * 1e-6 / own).round(12) if own else None)
     elif (values := _column(tags, "central_wavelength_um")) is not None:
         axis = SpectralAxis(values, "um", micrometers)
     descriptions = dataset.descriptions
@@ -156,12 +162,6 @@ def _band_metadata(dataset: Any, bands: list[int]) -> dict[str, Any]:
         "offset": np.array(dataset.offsets)[bands],
         "nodata": dataset.nodata if _one_nodata(dataset) else None,
     }
-
-
-def _nanometers_in(unit: str, values: Array) -> float:
-    """Give the length of the unit in which these wavelengths are stated."""
-    axis = normalized_axis(SpectralAxis(values, unit), len(values), IN_MEMORY)
-    return 1.0 if axis is None else float(axis.values.max() / values.max())
 
 
 def _one_nodata(dataset: Any) -> bool:
@@ -205,7 +205,7 @@ def described(cube: Cube, dataset: Any, request: Request, opened: Opener) -> Cub
     cube = replace(cube, **place_of(dataset), **_band_metadata(dataset, bands))
     if request.role == "plane" and cube.bands == 3 and roles[:3] == RGB:
         return from_colors(cube)
-    return cube
+    return _swath(dataset, cube, request)
 
 
 def _largest(files: tuple[Path, ...]) -> Path:
@@ -271,6 +271,8 @@ def read(request: Request) -> Cube:
         request.refuse_array_settings(kind)
         if not dataset.count:
             raise InputError(f"{path} holds no raster. Give an image cube.")
+        if request.role == "plane" and dataset.driver == "JPEG":
+            log.warning("%s is a JPEG, which adds stray values at edges; a PNG is exact", path)
         source = _pixels(dataset, opened, contents, request.scratch)
         cube = make_cube(request.path, kind, source, "byx", files=files_of(path, contents))
         return described(cube, dataset, request, opened)

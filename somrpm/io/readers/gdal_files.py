@@ -24,6 +24,7 @@ from rasterio.io import DatasetReader
 from somrpm._runtime.files import check_length, read_text, reading
 from somrpm._runtime.isolation import own_warning_filters
 from somrpm._runtime.offline import offline
+from somrpm.cube import Georeference
 from somrpm.errors import InputError
 
 # Services, and catalogs whose members cannot be checked before GDAL opens them.
@@ -72,6 +73,12 @@ def using_gdal(path: Path, **options: str) -> Iterator[None]:
         yield
 
 
+def georeference(dataset: Any) -> Georeference | None:
+    if dataset.transform.is_identity and (not dataset.crs or dataset.gcps[0] or dataset.rpcs):
+        return None
+    return Georeference(dataset.crs.to_wkt() if dataset.crs else None, tuple(dataset.transform)[:6])
+
+
 def _start(path: Path) -> bytes:
     with reading(path), path.open("rb") as file:
         return file.read(1 << 14)
@@ -108,14 +115,14 @@ def is_raster(path: Path) -> bool:
     return True
 
 
-def _located(name: str, folder: Path, owner: Path) -> tuple[str, Path]:
+def located(name: str, folder: Path, owner: Path) -> tuple[str, Path]:
     """Give GDAL's name from the root, and the file in it: a.nc in NETCDF:"a.nc":radiance."""
     if REMOTE.search(name):
         raise _not_local(owner, f"refers to {name[:100]}")
     if os.path.isfile(file := (folder / name).absolute()):  # noqa: PTH113  (a name may be too long)
         return str(file), file
     if view := re.fullmatch(r"vrt://([^?]*).*", name):
-        return _located(view[1], folder, owner)
+        return located(view[1], folder, owner)
     if packed := re.match(r"/vsi(?:zip|tar|gzip)/\{?([^}]*)", name):
         for file in (Path(packed[1]), *Path(packed[1]).parents):
             if file.is_file():
@@ -124,7 +131,8 @@ def _located(name: str, folder: Path, owner: Path) -> tuple[str, Path]:
         if (file := (folder / part[0]).absolute()).is_file():
             return f"{name[: part.start()]}{file}{name[part.end() :]}", file
     raise InputError(
-        f"{owner} is read from {name[:200]}, which does not exist. Put it back, or correct its path."
+        f"{owner} is read from {name[:200]}, which does not exist. "
+        "Put it back, or correct its path."
     )
 
 
@@ -146,7 +154,7 @@ def _raw_bytes(band: dict[str, str], raster: dict[str, str]) -> int:
 
 def _check_whole(dataset: Any, file: Path) -> None:
     """Check the formats of which GDAL reads a missing end as zeros."""
-    if dataset.driver not in ("ENVI", "netCDF", "PCIDSK") or "complex_int16" in dataset.dtypes:
+    if not dataset.count or "complex_int16" in dataset.dtypes:
         return
     bands = [dataset.height * dataset.width * np.dtype(each).itemsize for each in dataset.dtypes]
     if dataset.driver == "ENVI" and not _start(file).startswith((b"\x1f\x8b", b"PK")):
@@ -154,7 +162,12 @@ def _check_whole(dataset: Any, file: Path) -> None:
     if dataset.driver == "netCDF" and _start(file).startswith(b"CDF"):
         check_length(file, sum(bands))
     if dataset.driver == "PCIDSK":
-        check_length(file, 512 * int(_start(file)[16:32]))
+        stated = 512 * int(_start(file)[16:32])
+        structure = dataset.tags(1, "IMAGE_STRUCTURE")
+        whole_blocks = "COMPRESSION" in structure or file.stat().st_size % 512 == 0
+        if dataset.block_shapes[0][0] > 1 and whole_blocks:  # it counts room for more tiles
+            stated -= (1 << 17) + stated // 50
+        check_length(file, stated)
         channels = [Path(name) for name in dataset.files if re.search(r"\.\d{3}$", name)]
         for channel, size in zip(channels, bands, strict=False):
             check_length(channel, size)
@@ -187,7 +200,7 @@ class Contents:
             _check_whole(dataset, file)
             together = dataset.count if dataset.interleaving == Interleaving.pixel else 1
             for shape in dataset.block_shapes[:1]:
-                self.block = tuple(map(max, self.block, (together, *shape)))
+                self.block = tuple(map(max, self.block, (together, *shape), strict=True))
             others = dataset.files
             if dataset.driver == "MRF":  # which lists none of its parts
                 others += [str(file.with_suffix(suffix)) for suffix in MRF_PARTS]
@@ -203,11 +216,11 @@ class Contents:
     def _add_optional(self, name: str, owner: Path) -> None:
         """A file that the pixels do not need may be missing, but not remote."""
         if REMOTE.search(name) or (owner.parent / name).is_file():
-            self.add(*_located(name, owner.parent, owner))
+            self.add(*located(name, owner.parent, owner))
 
     def _add_vrt(self, vrt: Path) -> None:
         with reading(vrt, ElementTree.ParseError, KeyError, TypeError):
-            root = ElementTree.fromstring(read_text(vrt).strip())  # noqa: S314  (it follows no links)
+            root = ElementTree.fromstring(read_text(vrt).strip())
             for parent in root.iter():
                 fields = _fields(parent)
                 raw = fields.get("subclass", "").lower() == "vrtrawrasterband"
@@ -217,7 +230,7 @@ class Contents:
                         "If you trust it, save its result with gdal_translate."
                     )
                 for name, folder in _sources(parent, vrt, raw):
-                    source, file = _located(name, folder, vrt)
+                    source, file = located(name, folder, vrt)
                     if raw:
                         check_length(file, _raw_bytes(fields, _fields(root)))
                         self.files[file] = None

@@ -17,9 +17,11 @@ from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.cube import Cube
 from somrpm.errors import InputError
+from somrpm.io.readers.band_axis import likelier_band_axis
 from somrpm.io.readers.envi import sidecar_of, with_sidecar
-from somrpm.io.readers.gdal import described, georeference, open_tiff
+from somrpm.io.readers.gdal import described, open_tiff, place_of
 from somrpm.io.readers.gdal_files import contents_of, files_of
+from somrpm.io.readers.microscopy import calibrated
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import (
     Region,
@@ -33,7 +35,7 @@ from somrpm.io.readers.sources import (
 from somrpm.io.readers.variables import Variable, read_variables
 
 # What tifffile raises from a damaged directory, beyond its own ValueError.
-TIFFFILE_ERRORS = (IndexError, KeyError, TypeError, RuntimeError, ArithmeticError)
+TIFFFILE_ERRORS = (SyntaxError, IndexError, KeyError, TypeError, RuntimeError, ArithmeticError)
 
 # It logs what it skips, and remarks on good files too. We check for ourselves.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
@@ -209,6 +211,23 @@ def _by_shape(path: Path, pages: list[Any]) -> list[Stack]:
     return [(members, {"I": len(members)}) for members in alike.values()]
 
 
+def _as_saved(path: Path, array: Variable) -> Variable:
+    """tifffile makes pages of an array's first axis, be it bands or rows. The values tell which."""
+    source = array.source()
+    array = replace(array, source=lambda: source)
+    if likelier_band_axis(source, 0) == 2:
+        log.info("%s: reading its pages as rows, since its spectra lie along their lines", path)
+        return replace(array, axes="yxb")
+    if array.shape[1] != array.shape[2] and likelier_band_axis(source, 2) != 0:
+        log.warning(
+            "%s: taking its %d pages as bands; if it was saved from an array of rows x cols x "
+            "bands, set input.axes to yxb",
+            path,
+            array.shape[0],
+        )
+    return array
+
+
 def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> Cube:
     """Read the stacks that the file declares, or else those that pages of one shape make."""
     kind = file.series[0].kind
@@ -221,15 +240,13 @@ def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> C
     if math.prod(stacks[0][1].values()) < notes.get("images", 0):
         raise damaged(request.path, f"it lacks some of its {notes['images']} images")
     variables = [_variable(request, f"stack{n}", *stack) for n, stack in enumerate(stacks, 1)]
-    cube = read_variables(request, "TIFF stack", variables)
     unstated = kind == "shaped" and file.series[0].axes == "QYX" and request.config.axes is None
-    if unstated and request.role == "cube" and cube.rows != cube.cols:
-        log.warning(
-            "%s: taking its %d pages as bands; if it was saved from an array of rows x cols x "
-            "bands, set input.axes to yxb",
-            request.path,
-            cube.bands,
-        )
+    if unstated and request.role != "plane" and not appended:
+        variables = [_as_saved(request.path, variables[0])]
+    cube = read_variables(request, "TIFF stack", variables)
+    named = [each.name == request.config.variable for each in variables]
+    chosen = named if any(named) else [each.size for each in variables]
+    cube = calibrated(cube, file, int(np.argmax(chosen)))
     labels = notes.get("Labels")
     if isinstance(labels, list):
         names = tuple(label.split("\n")[0] for label in labels[: cube.bands])
@@ -253,9 +270,10 @@ def read_alone(request: Request) -> Cube:
         declared = (file.imagej_metadata or {}).get("images", 1)
         if len(pages) > 1 or declared > 1 or file.series[0].size > pages[0].size:
             cube = read_stack(request, file, pages)
+            files = files_of(request.path, contents_of(request.path))
             with open_tiff(request.path) as dataset:
-                return replace(cube, georeference=georeference(dataset), nodata=dataset.nodata)
-        return _read_page(request, pages[0])
+                return replace(cube, files=files, nodata=dataset.nodata, **place_of(dataset))
+        return calibrated(_read_page(request, pages[0]), file)
 
 
 def read(request: Request) -> Cube:

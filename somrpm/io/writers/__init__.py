@@ -1,6 +1,7 @@
 """Write a raster in the format that its name asks for."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from somrpm._typing import Array
 from somrpm.cube import Location
 from somrpm.errors import ConfigError
 from somrpm.io.writers.rasters import ENVI_SUFFIXES, TIFF_SUFFIXES, Raster
+
+NO_DEGREES = -9999
 
 
 def check_raster(path: Path, location: Location | None = None) -> None:
@@ -49,7 +52,7 @@ def write_raster(
     depth, rows, cols, channels = shape
     raster = Raster(
         read, depth, rows, cols, channels, np.dtype(dtype).newbyteorder("<"),
-        location.georeference, nodata, rgba, colormap, class_names, band_names,
+        location, nodata, rgba, colormap, class_names, band_names,
     )  # fmt: skip
     with writing(path):
         if path.suffix.lower() in ENVI_SUFFIXES:
@@ -60,3 +63,18 @@ def write_raster(
             from somrpm.io.writers.tiff import write_geotiff, write_stack
 
             (write_geotiff if depth == 1 else write_stack)(path, raster)
+
+
+def write_lonlat(path: Path, location: Location) -> Location:
+    """Write a swath's longitudes and latitudes, if any, to a staged path that ends in .tif.
+
+    Return the location for the rasters beside it, which then name it to GDAL.
+    """
+    if (swath := location.swath) is None:
+        return location
+    write_raster(
+        path, lambda z, start, stop: np.nan_to_num(swath.read(start, stop), nan=NO_DEGREES),
+        (1, *swath.shape, 2), np.float64,
+        location=location, nodata=NO_DEGREES, band_names=("longitude", "latitude"),
+    )  # fmt: skip
+    return replace(location, lonlat_file=path.name)

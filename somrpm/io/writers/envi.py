@@ -3,6 +3,7 @@
 import locale
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import DTypeLike
 from spectral.io import envi
 
 from somrpm._runtime.files import writing
+from somrpm._runtime.offline import offline
 from somrpm._typing import Array
-from somrpm.cube import Georeference, SpectralAxis
+from somrpm.cube import ControlPoints, Georeference, SpectralAxis
 from somrpm.errors import ConfigError
 from somrpm.io.writers.rasters import Raster, printable
 
@@ -19,12 +21,14 @@ SYNTAX = str.maketrans("{},", "();")
 
 
 def pixel_size_and_rotation(georeference: Georeference) -> tuple[float, float, float]:
-    """Invert how GDAL reads `map info`. A size is negative where its axis runs backwards."""
+    """A size is negative where its axis runs backwards. GDAL takes 180 degrees for a mirror."""
     a, b, _, d, e, _ = georeference.transform
-    angle = math.atan2(b, a) if b else 0.0
+    if a * e > b * d:  # only GDAL has mirrored grids, and it turns them in its own way
+        b, d = d, b
+    angle = math.atan2(d, a) if abs(d) > 1e-9 * abs(a) else 0.0
     cos, sin = math.cos(angle), math.sin(angle)
-    width, height = a * cos + b * sin, d * sin - e * cos
-    if abs(d * cos + e * sin) > 1e-9 * abs(height):
+    width, height = a * cos + d * sin, b * sin - e * cos
+    if abs(b * cos + e * sin) > 1e-9 * abs(height):
         raise ConfigError(
             "an ENVI header cannot hold this cube's sheared transform. "
             "Write GeoTIFF: output.format=geotiff, or a name that ends in .tif."
@@ -32,7 +36,7 @@ def pixel_size_and_rotation(georeference: Georeference) -> tuple[float, float, f
     return width, height, math.degrees(angle)
 
 
-def _place(georeference: Georeference) -> dict[str, str]:
+def _map(georeference: Georeference) -> dict[str, str]:
     from somrpm.io.writers.geotags import envi_fields
 
     fields = envi_fields(georeference.crs)
@@ -45,6 +49,40 @@ def _place(georeference: Georeference) -> dict[str, str]:
     items[3:7] = (repr(float(number)) for number in (east, north, width, height))
     fields["map info"] = ", ".join(items + ([f"rotation={rotation!r}"] if rotation else []))
     return {key: f"{{{value}}}" for key, value in fields.items()}
+
+
+def _geo_points(gcps: ControlPoints) -> str | None:
+    """ENVI's points are in degrees, and count pixels from 1."""
+    from rasterio._err import CPLE_BaseError
+    from rasterio.warp import transform
+
+    cols, rows, x, y, _ = np.transpose(gcps.points)
+    if gcps.crs:
+        with suppress(CPLE_BaseError), offline():
+            lon, lat = transform(gcps.crs, "EPSG:4326", x, y)
+            return text_list(np.column_stack([cols + 1, rows + 1, lat, lon]).ravel().tolist())
+    return None
+
+
+def _place(raster: Raster) -> dict[str, str]:
+    location, fields = raster.location, {}
+    if georeference := location.georeference:
+        fields = _map(georeference)
+        width, height, rotation = pixel_size_and_rotation(georeference)
+        if rotation and not math.isclose(abs(width), abs(height)):
+            raster.warn("GDAL misplaces ENVI rasters with turned, oblong pixels; GeoTIFF is safe")
+    if location.gcps:
+        if points := _geo_points(location.gcps):
+            fields["geo points"] = points
+        else:
+            raster.warn("ENVI cannot hold control points that are not on the globe; GeoTIFF can")
+    if rpcs := location.rpcs:
+        fields["rpc info"] = text_list((*rpcs.offsets, *rpcs.scales, *rpcs.coefficients, 0, 0, 0))
+    if size := location.pixel_size:
+        fields["pixel size"] = f"{{{size.x:.15g}, {size.y:.15g}, units=Meters}}"
+        if size.z and raster.depth > 1:
+            raster.warn("ENVI cannot hold the distance between slices; TIFF can")
+    return fields
 
 
 def text_list(items: Iterable[object]) -> str:
@@ -73,8 +111,7 @@ def layout_header(
 def _header(raster: Raster, interleave: str) -> dict[str, object]:
     shape = raster.rows, raster.cols, raster.depth * raster.channels
     header = layout_header(shape, raster.dtype, interleave)
-    if raster.georeference is not None:
-        header |= _place(raster.georeference)
+    header |= _place(raster)
     if raster.nodata is not None:
         header["data ignore value"] = f"{raster.nodata:.17g}"
     names = raster.band_names or (("red", "green", "blue", "alpha") if raster.rgba else ())

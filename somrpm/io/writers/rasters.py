@@ -1,5 +1,6 @@
 """A raster that is still to be written, as every format's writer sees it."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.cube import Georeference
+from somrpm.cube import Location
+
+log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 1 << 24
 
@@ -25,12 +28,18 @@ class Raster:
     cols: int
     channels: int
     dtype: np.dtype[Any]  # little-endian
-    georeference: Georeference | None
+    location: Location
     nodata: float | None
     rgba: bool
     colormap: Array | None
     class_names: Sequence[str] | None
     band_names: Sequence[str] | None
+
+    def warn(self, loss: str) -> None:
+        """Say what a format cannot hold of the location, once for all rasters of a scene."""
+        if loss not in self.location.warned:
+            self.location.warned.add(loss)
+            log.warning(loss)
 
     @property
     def line_bytes(self) -> int:

@@ -14,6 +14,7 @@ import tifffile
 
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
+from somrpm.cube import PixelSize
 from somrpm.io.writers.rasters import Raster
 
 TILE = 256
@@ -49,6 +50,22 @@ def _page_options(raster: Raster) -> dict[str, Any]:
     return options
 
 
+def _geotags(raster: Raster) -> list[Any]:
+    if not (raster.location.on_ground or raster.band_names or raster.class_names):
+        return []
+    from somrpm.io.writers.geotags import tiff_tags
+
+    return tiff_tags(raster)
+
+
+def _resolution(size: PixelSize | None, meters: float, unit: str) -> dict[str, Any]:
+    """Give the tags for pixels in a length of `meters`. They hold fractions of 32-bit integers."""
+    if size is None:
+        return {}
+    counts = [min(max(meters / length, 1e-9), 4e9) for length in (size.x, size.y)]
+    return {"resolution": counts, "resolutionunit": unit}
+
+
 def _tiles(
     blocks: Iterable[Array], tile: tuple[int, int], halved: IO[bytes] | None
 ) -> Iterator[Array]:
@@ -70,11 +87,7 @@ def _read_spool(spool: IO[bytes], level: Raster, z: int, start: int, stop: int) 
 
 def write_geotiff(path: Path, raster: Raster) -> None:
     options = _page_options(raster)
-    tags = []
-    if raster.georeference or raster.band_names or raster.class_names:
-        from somrpm.io.writers.geotags import tiff_tags
-
-        tags = tiff_tags(raster)
+    tags = _geotags(raster)
     # Tiles are multiples of 16 a side: smaller for a small raster, and flatter for many bands.
     tile_rows = min(TILE, -(-raster.block_rows // 16) * 16)
     tile = tile_rows, min(TILE, -(-raster.cols // 16) * 16)
@@ -85,7 +98,7 @@ def write_geotiff(path: Path, raster: Raster) -> None:
     channels = [raster.channels] if raster.channels > 1 else []
 
     with tifffile.TiffWriter(path, bigtiff=big, byteorder="<") as tiff, ExitStack() as spools:
-        level = raster
+        level, centimeter = raster, 0.01
         while True:
             spool = None
             if max(level.rows, level.cols) > LONGEST_WITHOUT_OVERVIEW:
@@ -96,12 +109,14 @@ def write_geotiff(path: Path, raster: Raster) -> None:
                 planarconfig="contig" if channels else None,
                 tile=tile,
                 subfiletype=int(level is not raster),
+                **_resolution(raster.location.pixel_size, centimeter, "CENTIMETER"),
                 **options | {"extratags": options["extratags"] + tags},
             )
             if spool is None:
                 return
             level = replace(level, rows=-(-level.rows // 2), cols=-(-level.cols // 2))
             level, tags = replace(level, read=partial(_read_spool, spool, level)), []
+            centimeter /= 2
 
 
 def write_stack(path: Path, raster: Raster) -> None:
@@ -127,6 +142,10 @@ def write_stack(path: Path, raster: Raster) -> None:
     description = f"ImageJ=1.11a\nimages={pages}\nchannels={planes}\nslices={raster.depth}\n"
     if planes > 1:
         description += "hyperstack=true\nmode=grayscale\n"
+    if size := raster.location.pixel_size:
+        description += "unit=micron\n" + (f"spacing={size.z * 1e6:.12g}\n" if size.z else "")
+    options = _page_options(raster) | _resolution(size, 1e-6, "NONE")
+    options["extratags"] += _geotags(replace(raster, band_names=None, class_names=None))
     big = raster.depth * raster.rows * raster.line_bytes > CLASSIC_TIFF_BYTES
     with tifffile.TiffWriter(path, bigtiff=big, byteorder="<") as tiff:
         tiff.write(
@@ -134,5 +153,5 @@ def write_stack(path: Path, raster: Raster) -> None:
             shape=(pages, raster.rows, raster.cols, *([4] if raster.rgba else [])),
             rowsperstrip=strip_rows,
             description=description,
-            **_page_options(raster),
+            **options,
         )
