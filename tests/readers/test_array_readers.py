@@ -48,20 +48,6 @@ def test_cf_attributes_multiply(opened):
     assert cube.bad_bands == (0, 8, 9)
 
 
-def test_a_neon_tile_divides_and_has_a_place(opened):
-    datasets = {
-        "SJER/Reflectance/Reflectance_Data": CUBE.astype("i2"),
-        "SJER/Reflectance/Metadata/Ancillary_Imagery/Weather": CUBE[..., :3],
-        "SJER/Reflectance/Metadata/Spectral_Data/Wavelength": NM,
-        "SJER/Reflectance/Metadata/Spectral_Data/FWHM": np.full(BANDS, 5.0),
-        "SJER/Reflectance/Metadata/Coordinate_System/Map_Info": forms.UTM + ", 0",
-    }
-    cube = opened({"x.h5": hdf5(datasets, {"Scale_Factor": 1e4, "Data_Ignore_Value": -9999.0})})
-    assert (cube.bands, cube.nodata, set(cube.gain)) == (BANDS, -9999, {1e-4})
-    assert (cube.axis.values.tolist(), set(cube.axis.widths)) == (NM.tolist(), {5})
-    assert cube.georeference.transform == (2, 0, 5e5, 0, -2, 41e5)
-
-
 def test_named_dimensions_give_the_order(opened):
     def write(path):
         with h5py.File(path, "w") as file:

@@ -1,6 +1,5 @@
 """Cubes that the caller already holds: NumPy arrays, and xarray's labeled arrays."""
 
-import re
 import sys
 from dataclasses import replace
 from functools import partial
@@ -10,21 +9,17 @@ import numpy as np
 from msgspec import structs
 
 from somrpm._runtime.files import IN_MEMORY, check_type
+from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube
 from somrpm.errors import InputError
-from somrpm.io.readers.axis import counts_bands
+from somrpm.io.readers.cf import described, read_labeled
+from somrpm.io.readers.dimensions import Attributes, is_settled, named_axes, numbers
+from somrpm.io.readers.packing import LIMIT_KEYS, scaling, valid_range
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, in_memory, spooled
-from somrpm.io.readers.variables import AXIS_NAME, Variable, read_variables
-
-DIMENSION_NAMES = {
-    "b": rf"bands?|channels?|energy|spectral.*|m/z|{AXIS_NAME.pattern}",
-    "y": r"y|rows?|lines?|lat(itude)?|northing|downtrack",
-    "x": r"x|col(umn)?s?|samples?|lon(gitude)?|easting|crosstrack",
-    "z": r"z|depth|slices?",
-}
+from somrpm.io.readers.variables import Dimension, Variable
 
 
 def is_labeled(array: object) -> bool:
@@ -37,13 +32,13 @@ def read_array(array: Any, request: Request) -> Cube:
     if not (array.ndim and array.size):
         raise InputError(f"the array has the shape {array.shape}. Give rows x cols x bands.")
     if is_labeled(array):
-        variables = _labeled_variables(array, request)
+        variables = _labeled_variables(array, request.config.axes, request.scratch)
     else:
         variables = [Variable("it", array.shape, partial(_source, array))]
         if (given := request.wavelengths) is not None:  # their number shows which axis is spectral
             variables.append(Variable("wavelengths", given.shape, partial(in_memory, given)))
     request = replace(request, config=structs.replace(request.config, variable="it"))
-    return replace(read_variables(request, "array", variables), files=())
+    return replace(read_labeled(request, "array", variables), files=())
 
 
 def _source(array: Array) -> Source:
@@ -55,67 +50,68 @@ def _source(array: Array) -> Source:
     )
 
 
-def _dimensions(array: Any, axes: str | None) -> dict[str, Any]:
-    """Return the dimension of each axis: as stated, else by its name, else in the order yxzb."""
-    if axes is not None:
-        return dict(zip(axes.lower(), array.dims, strict=False))
-    letters = "yxb"[: array.ndim] if array.ndim < 4 else "yxzb"
-    named = {
-        letter: name
-        for letter in letters
-        for name in array.dims
-        if re.fullmatch(DIMENSION_NAMES[letter], str(name).lower())
-    }
-    others = (name for name in array.dims if name not in named.values())
-    return {letter: named[letter] if letter in named else next(others, None) for letter in letters}
+def _attributes(array: Any) -> Attributes:
+    """xarray unpacks values as it reads them, but leaves their valid range as it was stored."""
+    attributes, encoding = (
+        {str(key).lower(): value for key, value in each.items()}
+        for each in (array.attrs, array.encoding)
+    )
+    if array.dtype.kind in "mM":
+        return attributes | {"axis": "T"}
+    # rioxarray keeps the name of the grid mapping in the encoding.
+    attributes = {"grid_mapping": encoding.get("grid_mapping", "")} | attributes
+    limits = {key: each for key in LIMIT_KEYS if (each := numbers(attributes, key)) is not None}
+    stored = np.dtype(encoding.get("dtype", array.dtype))
+    if array.dtype.kind != "f" or not limits:
+        return attributes
+    others = {key: value for key, value in attributes.items() if key not in limits}
+    if stored.kind not in "iu":  # arithmetic drops the encoding, but short integers betray it
+        packed = any(each.dtype.kind in "iu" and each.itemsize < 4 for each in limits.values())
+        return others if packed else attributes
+    if str(encoding.get("_unsigned")).lower() == "true":
+        stored = np.dtype(stored.str.replace("i", "u"))
+    gain, offset = scaling(encoding).values()
+    ends = np.array(valid_range(encoding | limits, stored), float) + np.array([-0.5, 0.5])
+    ends = ends * (1 if gain is None else gain[0]) + (0 if offset is None else offset[0])
+    return others | {"valid_range": np.sort(ends)}
 
 
-def _labeled_variables(array: Any, request: Request) -> list[Variable]:
+def _labeled_source(array: Any, scratch: Scratch) -> Source:
     def get(region: Region) -> Array:
         return np.asarray(array.variable[region])
 
-    def source() -> Source:
-        if not array.chunks:
-            return Source(array.shape, array.dtype, get)
-        # Dask would compute a whole chunk again for every few lines.
-        chunk = tuple(map(max, array.chunks))
-        return spooled(
-            IN_MEMORY, request.scratch, array.shape, array.dtype, chunk,
-            lambda region, out: np.copyto(out, get(region)),
-        )  # fmt: skip
+    if not array.chunks:
+        return Source(array.shape, array.dtype, get)
+    # Dask would compute a whole chunk again for every few lines.
+    chunk = tuple(map(max, array.chunks))
+    return spooled(
+        IN_MEMORY, scratch, array.shape, array.dtype, chunk,
+        lambda region, out: np.copyto(out, get(region)),
+    )  # fmt: skip
 
-    dimensions = _dimensions(array, request.config.axes)
-    letters = {name: letter for letter, name in dimensions.items()}
-    # xarray moves these out of `attrs` once it has applied them.
-    keys = {
-        "_FillValue": "nodata",
-        "nodata": "nodata",
-        "scale_factor": "gain",
-        "add_offset": "offset",
-    }
-    metadata: dict[str, Any] = {
-        field: np.ravel(value).astype(float) if field != "nodata" else value
-        for key, field in keys.items()
-        if (value := array.attrs.get(key)) is not None
-    }
-    lists = []
-    for name, coordinate in array.coords.items():
-        if coordinate.dims == (dimensions.get("b"),):
-            values, unit = coordinate.values, str(coordinate.attrs.get("units", ""))
-            if name in array.dims and unit:
-                name = name if AXIS_NAME.fullmatch(str(name).lower()) else "wavelength"
-            elif name in array.dims and not AXIS_NAME.fullmatch(str(name).lower()):
-                metadata["band_names"] = None if counts_bands(values) else tuple(map(str, values))
-            if values.dtype.kind in "buif":
-                lists.append(Variable(name, values.shape, partial(in_memory, values), unit=unit))
-    axes = "".join(letters.get(name, "") for name in array.dims)
-    return [Variable("it", array.shape, source, axes, metadata=metadata), *lists]
+
+def _labeled_variables(array: Any, axes: str | None, scratch: Scratch) -> list[Variable]:
+    """List the array and its coordinates. Its axes are as stated, as named, or else yxzb."""
+    cube, *coordinates = described([
+        Variable(
+            str(name), each.shape, partial(_labeled_source, each, scratch),
+            dimensions=tuple(Dimension(str(dim), str(dim)) for dim in each.dims),
+            attributes=_attributes(each), numeric=each.dtype.kind in "buif",
+        )
+        for name, each in [("it", array), *array.coords.items()]
+    ])  # fmt: skip
+    cube = cube.squeezed(len(axes or "yxzb"))
+    if axes is None and 2 <= len(cube.shape) <= 4:
+        axes = named_axes(cube.roles, slices_first=False)
+    return [replace(cube, axes=axes, guessed=not is_settled(cube.roles)), *coordinates]
 
 
 def spatial_dimensions(array: Any, settings: InputConfig) -> list[Any]:
     """Return the names of a labeled array's slices (if it has any), rows and columns."""
-    dimensions = _dimensions(array, settings.axes)
-    return [dimensions[letter] for letter in "zyx" if letter in dimensions]
+    cube = _labeled_variables(array, settings.axes, Scratch())[0]
+    names = {str(name): name for name in array.dims}
+    by_letter = dict(zip((cube.axes or "").lower(), cube.dimensions, strict=False))
+    return [names[by_letter[letter].name] for letter in "zyx" if letter in by_letter]
 
 
 def like(cube: Any, result: Array, settings: InputConfig) -> Any:

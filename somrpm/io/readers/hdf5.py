@@ -1,31 +1,36 @@
 """HDF5, which includes MATLAB 7.3 and netCDF 4."""
 
 import itertools
+import logging
 import math
-import re
 import zlib
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import h5py
 import numpy as np
 
-from somrpm._runtime.files import check_type, reading
+from somrpm._runtime.files import IN_MEMORY, check_type, reading
 from somrpm._typing import Array
-from somrpm.cube import Cube, Georeference
+from somrpm.cube import Cube
 from somrpm.errors import InputError
-from somrpm.io.readers.envi_header import Header
+from somrpm.io.readers.cf import read_labeled
+from somrpm.io.readers.dimensions import text
+from somrpm.io.readers.packing import with_default_fill
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, in_memory, mapped, spooled
-from somrpm.io.readers.variables import AXIS_NAME, Variable, read_variables
+from somrpm.io.readers.variables import PICTURE_CHANNELS, Dimension, Variable
+
+log = logging.getLogger(__name__)
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 SMALLEST_OWN_CHUNK = 1 << 13  # bytes; below this, Python's loop costs more than threads gain
-SPECTRAL_DIMENSION = re.compile(r"band|wave|wvl|channel|spectr|mass|^mz$")
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 @contextmanager
@@ -70,17 +75,37 @@ def _inflate(dataset: Any, filters: list[int], region: Region, out: Array) -> No
         target[...] = raw.view(out.dtype).reshape(chunks)[tuple(map(slice, target.shape))]
 
 
-def _source(request: Request, name: str) -> Source:
-    path = request.path
+def _virtual_parts(dataset: Any) -> list[tuple[Path, str]]:
+    """List the files and datasets that a virtual dataset joins, found as HDF5 finds them."""
+    own, parts = Path(dataset.file.filename), {}
+    for part in dataset.virtual_sources() if dataset.is_virtual else ():
+        path = own if part.file_name == "." else own.parent / part.file_name
+        parts[path if path.exists() else own.parent / path.name, part.dset_name] = None
+    return list(parts)
+
+
+def _check_parts(dataset: Any) -> None:
+    """HDF5 reads a missing part as fill, in silence."""
+    own = dataset.file.filename
+    for path, name in _virtual_parts(dataset):
+        if not path.is_file():
+            raise InputError(f"{own} takes its data from {path.name}. Put that beside it.")
+        with _opened(path) as file:
+            if not isinstance(part := file.get(name), h5py.Dataset):
+                raise InputError(f"{own} takes its data from {name} in {path}, which lacks it.")
+            if part != dataset:
+                _check_parts(part)
+
+
+def _source(request: Request, path: Path, name: str) -> Source:
     with _opened(path) as file:
         dataset = file[name]
         shape, dtype, from_matlab = dataset.shape, dataset.dtype, "MATLAB_class" in dataset.attrs
+        if h5py.check_string_dtype(dtype):
+            return in_memory(dataset.asstr("utf-8", "replace")[...])
         check_type(path, np.dtype(complex) if dtype.names else dtype)
-        for part in dataset.virtual_sources() if dataset.is_virtual else ():
-            if not (path.parent / part.file_name).exists():
-                raise InputError(
-                    f"{path} takes its data from {part.file_name}. Put that beside it."
-                )
+        _check_parts(dataset)
+        holder = IN_MEMORY if dataset.is_virtual else path  # whose size bounds the array's
         exact = dataset.id.get_type() == h5py.h5t.py_create(dtype)
         offset = dataset.id.get_offset() if exact and dataset.id.get_storage_size() else None
         filters = _own_filters(dataset)
@@ -96,104 +121,136 @@ def _source(request: Request, name: str) -> Source:
     if offset is not None:
         source = mapped(path, offset, shape, dtype)
     else:
-        source = spooled(path, request.scratch, shape, dtype, chunks, decode)
+        source = spooled(holder, request.scratch, shape, dtype, chunks, decode)
     return source.reversed() if from_matlab else source
 
 
-def _text(value: Any) -> str:
-    first = np.ravel(value)[0] if np.size(value) else ""
-    return first.decode(errors="replace") if isinstance(first, bytes) else str(first)
-
-
 def _attributes(item: Any) -> dict[str, Any]:
-    wanted = re.compile(r"fill|missing|no_?data|ignore|scale|offset|unit|matlab_|fwhm")
-    keys = {key: key.lower().replace(" ", "_") for key in item.attrs}
-    return {
-        name: item.attrs[key]
-        for key, name in keys.items()
-        if wanted.search(name) or AXIS_NAME.fullmatch(name)
-    }
+    found = {}
+    for key in item.attrs:
+        if key not in ("DIMENSION_LIST", "REFERENCE_LIST"):
+            with suppress(OSError, TypeError):  # of a type that NumPy lacks
+                found[key.lower().replace(" ", "_")] = item.attrs[key]
+    return found
 
 
-def _numbers(attributes: dict[str, Any], *keys: str) -> Array | None:
-    for key in keys:
-        try:
-            if (values := np.ravel(attributes[key]).astype(float)).size:
-                return values
-        except KeyError, ValueError, TypeError:
-            continue
+def _walk(file: Any, wanted: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Give all that the file's links lead to, and the links that lead nowhere, both by name.
+
+    A group or an image comes once, under the `wanted` name or else its own. A list comes under each
+    of its names, as any of them may be the one that shows what it is.
+    """
+    items, broken, seen = {}, {}, set()
+    queue = deque([wanted.strip("/"), ""] if wanted and _linked(file, wanted) else [""])
+    while queue:
+        name = queue.popleft()
+        if (item := _linked(file, name or "/")) is None:
+            broken[name] = file.get(name, getlink=True)
+            if not isinstance(broken[name], h5py.SoftLink | h5py.ExternalLink):
+                raise KeyError(f"{name} cannot be opened")
+        elif item not in seen or getattr(item, "ndim", 0) == 1:
+            seen.add(item)
+            items[name] = item
+            for key in list(item)[::-1] if isinstance(item, h5py.Group) else ():
+                direct = isinstance(item.get(key, getlink=True), h5py.HardLink)
+                (queue.appendleft if direct else queue.append)(f"{name}/{key}".lstrip("/"))
+    return items, broken
+
+
+def _linked(file: Any, name: str) -> Any:
+    try:
+        return file[name]
+    except KeyError, RuntimeError, ValueError:
+        return None
+
+
+def _scale(dimension: Any) -> Any:
+    with suppress(RuntimeError, KeyError, ValueError):  # a copy may have lost its scales
+        return dimension[0] if len(dimension) else None
     return None
 
 
-def _calibration(attributes: dict[str, Any]) -> dict[str, Any]:
-    nodata = _numbers(attributes, "_fillvalue", "data_ignore_value", "missing_value", "nodata")
-    gain = _numbers(attributes, "scale_factor")
-    # CF multiplies by its scale factor. NEON, which its no-data attribute identifies, divides.
-    if gain is not None and "data_ignore_value" in attributes and (gain > 1).all():
-        gain = 1 / gain
-    return {
-        "nodata": None if nodata is None else float(nodata[0]),
-        "gain": gain,
-        "offset": _numbers(attributes, "add_offset"),
-    }
+def _dimensions(name: str, dataset: Any, names: dict[Any, str]) -> tuple[Dimension, ...]:
+    """`names` gives the name under which each dataset is listed."""
+    if dataset.is_scale and dataset.ndim == 1:
+        return (Dimension(PurePosixPath(name).name, name),)
+    if not {"DIMENSION_LIST", "DIMENSION_LABELS"} & set(dataset.attrs):
+        return ()
+    found = []
+    for place, dimension in enumerate(dataset.dims):
+        label, scale = dimension.label, _scale(dimension)
+        path = names.get(scale) or str(PurePosixPath(name).parent / (label or f"{name}:{place}"))
+        found.append(Dimension(label or (PurePosixPath(path).name if scale else ""), path))
+    return tuple(found)
 
 
-def _stated_axes(dataset: Any) -> str | None:
-    """Take the order from the names of the dimensions, if one is plainly spectral."""
-    if dataset.ndim not in (3, 4):
-        return None
-    names = [
-        (dimension.label or (dimension[0].name if len(dimension) else "")).split("/")[-1].lower()
-        for dimension in dataset.dims
-    ]
-    letters = [
-        "b" if SPECTRAL_DIMENSION.search(name) else name if name in ("x", "y", "z") else ""
-        for name in names
-    ]
-    free = (letter for letter in "zyx"[4 - dataset.ndim :] if letter not in letters)
-    axes = "".join(letter or next(free, "") for letter in letters)
-    return axes if sorted(axes) == sorted("yxbz"[: dataset.ndim]) else None
-
-
-def _variables(request: Request, name: str, item: Any) -> Iterator[Variable]:
+def _variable(
+    request: Request, name: str, item: Any, names: dict[Any, str], netcdf: bool
+) -> Variable:
     attributes = _attributes(item)
-    for key in attributes:
-        values = _numbers(attributes, key)
-        if values is not None and values.size > 1 and (key == "fwhm" or AXIS_NAME.fullmatch(key)):
-            unit = _text(attributes.get("wavelength_units", ""))
-            label = f"{name}/{key}".lstrip("/")
-            yield Variable(label, values.shape, partial(in_memory, values), unit=unit)
-    if not isinstance(item, h5py.Dataset) or not item.shape or name.startswith("#subsystem#"):
-        return
-    matlab_class = _text(attributes.get("matlab_class", ""))
+    matlab_class = text(attributes, "matlab_class")
+    if (
+        not isinstance(item, h5py.Dataset)
+        or not item.shape
+        or name.startswith("#subsystem#")
+        or "matlab_empty" in attributes
+        or text(attributes, "name").startswith(BARE_DIMENSION)
+    ):
+        return Variable.group(name, attributes)
+    # Any byte may be data, unless the writer had the variable filled.
+    filled = netcdf and (item.dtype.itemsize > 1 or item.fillvalue != 0)
     numeric = item.dtype.kind in "buifc" or item.dtype.names == ("real", "imag")
-    if numeric and matlab_class != "char" and "matlab_empty" not in attributes:
-        yield Variable(
-            name,
-            item.shape[::-1] if matlab_class else item.shape,
-            partial(_source, request, name),
-            _stated_axes(item),
-            _text(attributes.get("units", attributes.get("unit", ""))),
-            _calibration(attributes),
-        )
+    return Variable(
+        name.replace("_nc4_non_coord_", ""),
+        item.shape[::-1] if matlab_class else item.shape,
+        partial(_source, request, Path(item.file.filename), item.name),
+        dimensions=_dimensions(name, item, names),
+        attributes=with_default_fill(attributes, item.dtype) if filled else attributes,
+        numeric=numeric and matlab_class != "char",
+    )
 
 
-def _georeference(path: Path, items: dict[str, Any]) -> Georeference | None:
-    """NEON keeps ENVI's 'map info' in a dataset."""
-    found = [item for name, item in items.items() if name.lower().endswith("map_info")]
-    if len(found) != 1 or not isinstance(found[0], h5py.Dataset) or found[0].size != 1:
-        return None
-    from somrpm.io.readers.gdal import envi_georeference
+def _files(items: list[Any]) -> Iterator[Path]:
+    for item in items:
+        yield Path(item.file.filename)
+        if isinstance(item, h5py.Dataset):
+            yield from (path for path, _ in _virtual_parts(item) if path.is_file())
 
-    return envi_georeference(Header(path, {"map info": _text(found[0][()]).strip("{} ")}))
+
+def _lost(broken: dict[str, Any]) -> str:
+    name, link = next(iter(broken.items()))
+    target = link.filename if isinstance(link, h5py.ExternalLink) else link.path
+    return f"{name} is a link to {target}, which cannot be opened"
 
 
 def read(request: Request) -> Cube:
-    with _opened(request.path) as file:
-        items = {"": file}
-        file.visititems(items.__setitem__)
-        variables = [each for pair in items.items() for each in _variables(request, *pair)]
-        from_matlab = any("MATLAB_class" in item.attrs for item in items.values())
-        place = _georeference(request.path, items)
-    kind, order = ("MATLAB 7.3", "F") if from_matlab else ("HDF5", "C")
-    return replace(read_variables(request, kind, variables, order), georeference=place)
+    path, config = request.path, request.config
+    with _opened(path) as file:
+        items, broken = _walk(file, config.variable)
+        names = {item: name for name, item in reversed(items.items())}
+        for name, item in list(items.items()):  # a linked dataset's scales stay in its own file
+            for place, dimension in enumerate(item.dims if "DIMENSION_LIST" in item.attrs else ()):
+                if (scale := _scale(dimension)) is not None and scale not in names:
+                    names[scale] = f"{name}/{place}{scale.name}"
+                    items[names[scale]] = scale
+        netcdf = any({"_NCProperties", "_Netcdf4Dimid"} & set(each.attrs) for each in names)
+        variables = [_variable(request, *pair, names, netcdf) for pair in items.items()]
+        files = {each.resolve(): each for each in _files(list(names)[::-1])} | {
+            path.resolve(): path
+        }
+    from_matlab = any("matlab_class" in each.attributes for each in variables)
+    kind = "MATLAB 7.3" if from_matlab else "netCDF 4" if netcdf else "HDF5"
+    try:
+        cube = read_labeled(request, kind, variables, "F" if from_matlab else "C")
+    except InputError as error:
+        if broken:
+            raise InputError(f"{error} Its {_lost(broken)}.") from error
+        raise
+    if broken and config.variable is None:
+        if request.role == "cube" and cube.bands <= PICTURE_CHANNELS:
+            raise InputError(
+                f"{path}: {_lost(broken)}, and may be the cube. Put that beside it, or set "
+                "input.variable to another array."
+            )
+        log.warning("%s: %s", path, _lost(broken))
+    return replace(cube, files=tuple(files.values()))

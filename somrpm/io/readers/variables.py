@@ -4,8 +4,9 @@ import logging
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,13 @@ from somrpm._runtime.files import MOST_BANDS
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers.axis import unit_in
+from somrpm.io.readers.axis import NO_UNIT, counts_bands, unit_in
+from somrpm.io.readers.band_axis import likelier_band_axis
+from somrpm.io.readers.dimensions import AXIS_NAME, Attributes, is_settled, named_axes
+from somrpm.io.readers.packing import unpacked
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import (
+    Region,
     Shape,
     Source,
     flagged_bad,
@@ -27,13 +32,20 @@ from somrpm.io.readers.sources import (
 
 log = logging.getLogger(__name__)
 
-AXIS_NAME = re.compile(
-    r"(?:(?:cent(?:er|re|ral)|band)_?)?"
-    r"(?:wave_?(?:length|number)s?|wave|wls?|wvls?|lambda|m_?zs?|mz_?(?:values|axis)|mass(?:es)?)"
-    r"(?:_[^_]{1,4})?"
+COMPANION_NAME = re.compile(
+    r"(?:^|_)(?:unc|uncertainty|err|errors?|std|sigma|variance|flags?|mask|quality|qa|qc)(?:_|$)"
 )
+COORDINATE_NAMES = ("lat", "latitude", "lon", "longitude")
+PICTURE_CHANNELS = 4
+TESTED_ON_OPENING = 1 << 26  # bytes; a larger packed array is tested when it is decoded anyway
 MOST_LISTED = 12
 NDIM = {"cube": (3, 4), "plane": (2, 3), "reference": (1, 2, 3)}
+
+
+class Dimension(NamedTuple):
+    name: str
+    path: str  # the name that its coordinate variable has, or would have
+    role: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,53 @@ class Variable:
     axes: str | None = None  # where the file says
     unit: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)  # fields of the Cube
+    guessed: bool = False  # whether `axes` is only the format's custom
+    dimensions: tuple[Dimension, ...] = ()
+    attributes: Attributes = field(default_factory=dict)
+    numeric: bool = True
+    auxiliary: bool = False  # whether it is known not to be the cube
+
+    @classmethod
+    def group(cls, name: str, attributes: Attributes) -> Variable:
+        """Stand for something that has attributes, but no values to read."""
+        return cls(name, (), lambda: in_memory(np.empty(0)), attributes=attributes)
+
+    @property
+    def roles(self) -> list[str]:
+        return [each.role for each in self.dimensions] or [""] * len(self.shape)
+
+    def values(self) -> Array:
+        """Read a short list, in physical units."""
+        source = self.source()
+        if source.dtype.kind in "uif":
+            source = unpacked(source, self.attributes)
+        return np.ravel(source.whole())
+
+    def lies_along(self, dimension: Dimension) -> bool:
+        return [each.path for each in self.dimensions] == [dimension.path]
+
+    def squeezed(self, count: int) -> Variable:
+        """Drop dimensions of length 1, the least telling first, until `count` are left."""
+        singles = [place for place, length in enumerate(self.shape) if length == 1]
+        singles.sort(key=lambda place: "tzbyx".find(self.roles[place] or "t"))
+        dropped = singles[: max(0, len(self.shape) - count)]
+        if not dropped or self.axes is not None:
+            return self
+        kept = [place for place in range(len(self.shape)) if place not in dropped]
+        shape = tuple(self.shape[place] for place in kept)
+
+        def source() -> Source:
+            whole = self.source()
+
+            def get(region: Region) -> Array:
+                parts = dict(zip(kept, region, strict=True))
+                full = tuple(parts.get(place, slice(0, 1)) for place in range(len(self.shape)))
+                return whole.get(full).squeeze(tuple(dropped))
+
+            return replace(whole, shape=shape, get=get)
+
+        dimensions = tuple(each for place, each in enumerate(self.dimensions) if place in kept)
+        return replace(self, shape=shape, source=source, dimensions=dimensions)
 
     @property
     def size(self) -> int:
@@ -93,9 +152,44 @@ def _not_a_cube(request: Request, chosen: Variable, variables: list[Variable]) -
             f" If it is a table of spectra, give the image's size: `input.shape=[{shape}]`."
             " If it is an image of one band: `input.axes=yx`."
         )
+    if len(chosen.shape) > 4:
+        message += " Save a part of it that has one dimension fewer."
     if len(variables) > 1:
         message += f" For another array, set input.variable to one of: {_listed(variables)}."
     return InputError(message)
+
+
+def _is_picture(variable: Variable) -> bool:
+    lengths = [length for length in variable.shape if length > 1]
+    return len(lengths) < 3 or (len(lengths) == 3 and min(lengths) <= PICTURE_CHANNELS)
+
+
+def _candidates(request: Request, variables: list[Variable]) -> list[Variable]:
+    """Leave out what the file shows not to be meant."""
+    lists = [each for each in variables if AXIS_NAME.fullmatch(each.leaf)]
+    found = [each for each in variables if not AXIS_NAME.fullmatch(each.leaf)]
+    if request.role == "plane":  # labels often share a file with their cube
+        found = [each for each in found if each.leaf not in COORDINATE_NAMES]
+        return [each for each in found if len(each.shape) == 2 and not each.is_vector] or found
+    found = [each for each in found if not each.auxiliary]
+    shapes = {each.shape for each in found if not COMPANION_NAME.search(each.leaf)}
+    found = [
+        each for each in found if not (each.shape in shapes and COMPANION_NAME.search(each.leaf))
+    ]
+    lengths = {each.size for each in lists if each.is_vector and each.size > PICTURE_CHANNELS}
+
+    def is_spectral(variable: Variable) -> bool:
+        named = "b" in variable.roles and not _is_picture(variable)
+        return named or not lengths.isdisjoint(variable.shape)
+
+    if request.config.shape or not any(len(each.shape) > 2 and is_spectral(each) for each in found):
+        return found
+    return [each for each in found if is_spectral(each) or not _is_picture(each)]
+
+
+def _is_rival(other: Variable, largest: Variable) -> bool:
+    """A color preview may be far larger than the cube that it shows."""
+    return 2 * other.size >= largest.size or (_is_picture(largest) and not _is_picture(other))
 
 
 def _choose(request: Request, variables: list[Variable]) -> Variable:
@@ -107,13 +201,12 @@ def _choose(request: Request, variables: list[Variable]) -> Variable:
     if config.variable is not None:
         chosen = _named(request, variables, "variable", config.variable)
     else:
-        candidates = [each for each in variables if not AXIS_NAME.fullmatch(each.leaf)]
-        if request.role == "plane":  # labels often share a file with their cube
-            flat = [each for each in candidates if len(each.shape) == 2 and not each.is_vector]
-            candidates = flat or candidates
-        chosen, *others = sorted(candidates or variables, key=lambda variable: -variable.size)
-        rivals = [each for each in others if len(each.shape) in dimensions]
-        if len(chosen.shape) in dimensions and rivals and 2 * rivals[0].size >= chosen.size:
+        candidates = _candidates(request, variables) or variables
+        chosen, *others = sorted(candidates, key=lambda variable: -variable.size)
+        rivals = [
+            each for each in others if len(each.shape) in dimensions and _is_rival(each, chosen)
+        ]
+        if len(chosen.shape) in dimensions and rivals:
             remedy = "Set input.variable to" if request.role == "cube" else "Name, or save alone,"
             raise InputError(
                 f"{request.path} has more than one variable that could be meant. "
@@ -156,6 +249,8 @@ def _axes(request: Request, chosen: Variable, axis_lengths: set[int]) -> str:
         return axes.lower()
     if chosen.axes is not None:
         return chosen.axes
+    if is_settled(chosen.roles) or "t" in chosen.roles:
+        return named_axes(chosen.roles)
     # The bands come last, unless the length of the spectral axis shows otherwise.
     places = [place for place, length in enumerate(chosen.shape) if length in axis_lengths]
     spatial = "yxz"[: count - 1]
@@ -173,14 +268,61 @@ def _axes(request: Request, chosen: Variable, axis_lengths: set[int]) -> str:
     return axes
 
 
+def _is_guess(request: Request, chosen: Variable, axis_lengths: set[int]) -> bool:
+    stated = request.config.axes or request.config.shape or (chosen.axes and not chosen.guessed)
+    fitting = sum(length in axis_lengths for length in chosen.shape)
+    settled = stated or is_settled(chosen.roles) or (fitting == 1 and not chosen.axes)
+    return request.role == "cube" and len(chosen.shape) > 2 and not settled
+
+
+def _tested(request: Request, chosen: Variable, source: Source, axes: str) -> Source:
+    """Refuse a guessed order of axes that the values speak against."""
+
+    @cache
+    def test() -> None:
+        place = likelier_band_axis(source, axes.index("b"))
+        if place is not None:
+            spatial = "zyx"[4 - len(axes) :]
+            raise InputError(
+                f"{request.path}: {chosen} does not say which of its dimensions holds the bands, "
+                f"and its values look like spectra along dimension {place + 1}, not "
+                f"{axes.index('b') + 1}. Set `input.axes={spatial[:place]}b{spatial[place:]}`, or "
+                f"`input.axes={axes}` if it does have {source.shape[axes.index('b')]} bands."
+            )
+
+    def get(region: Region) -> Array:
+        test()
+        return source.get(region)
+
+    if source.decoded and chosen.size * source.dtype.itemsize > TESTED_ON_OPENING:
+        return replace(source, get=get)
+    test()
+    return source
+
+
 def _spectral_axis(variable: Variable, variables: list[Variable]) -> SpectralAxis:
     def values(of: Variable) -> Array:
-        return np.array(of.source().whole().real, float).ravel()
+        return of.values().real.astype(float)
 
     widths = [each for each in variables if each.leaf == "fwhm" and each.size == variable.size]
     unit = variable.unit or unit_in(variable.leaf.replace("m_z", "mz").replace("mzs", "mz"))
     unit = unit or ("m/z" if variable.leaf.startswith(("mass", "mz")) else "")
     return SpectralAxis(values(variable), unit, values(widths[0]) if len(widths) == 1 else None)
+
+
+def _lists_along(
+    dimension: Dimension, lists: list[Variable], variables: list[Variable]
+) -> list[Variable]:
+    """Narrow the lists of the right length down to those that the file ties to the bands."""
+    along = [each for each in lists if each.lies_along(dimension)]
+    if dimension.role in ("t", "z"):
+        return along
+    for own in variables:
+        if own.name == dimension.path and own.lies_along(dimension):
+            measured = own.unit.lower() not in (*NO_UNIT, "1") or AXIS_NAME.fullmatch(own.leaf)
+            if measured and not (along and counts_bands(own.values())):
+                return [own]
+    return along or lists
 
 
 def _axis_lists(request: Request, variables: list[Variable], chosen: Variable) -> list[Variable]:
@@ -208,14 +350,39 @@ def _laid_out(
     return chosen.source(), _axes(request, chosen, axis_lengths)
 
 
-def read_variables(
-    request: Request, kind: str, variables: list[Variable], order: str = "C"
-) -> Cube:
+@dataclass(frozen=True)
+class Selection:
+    """The array that is the cube, and what has been learned about it."""
+
+    variable: Variable
+    source: Source
+    axes: str
+    metadata: dict[str, Any]  # fields of the Cube
+
+    def dimension(self, letter: str) -> Dimension | None:
+        dimensions = self.variable.dimensions
+        named = len(dimensions) == len(self.axes)  # a folded table has lost its dimensions
+        return dimensions[self.axes.index(letter)] if named and letter in self.axes else None
+
+    def cube(self, request: Request, kind: str) -> Cube:
+        source, axes = line_major(request.path, request.scratch, self.source, self.axes)
+        return make_cube(request.path, kind, source, axes, **self.metadata)
+
+
+def select(request: Request, variables: list[Variable], order: str = "C") -> Selection:
     """`order` is how the format's users fold a table of spectra."""
-    variables = [variable for variable in variables if variable.shape and variable.size]
+    config = request.config
+    count = 2 if config.shape else len(config.axes or "yxb")
+    variables = [
+        each.squeezed(count) for each in variables if each.numeric and each.shape and each.size
+    ]
     chosen = _choose(request, variables)
     lists = _axis_lists(request, variables, chosen)
-    source, axes = _laid_out(request, chosen, {each.size for each in lists}, order)
+    lengths = {each.size for each in lists}
+    source, axes = _laid_out(request, chosen, lengths, order)
+    if _is_guess(request, chosen, lengths):
+        source = _tested(request, chosen, source, axes)
+    selection = Selection(chosen, source, axes, dict(chosen.metadata))
     bands = source.shape[axes.index("b")] if "b" in axes else 1
     lists = [each for each in lists if each.size == bands]
     if request.axis_variable is not None and not lists:
@@ -223,13 +390,19 @@ def read_variables(
             f"input.wavelengths: '{request.axis_variable}' is not a list of {bands} values, one "
             f"for each band of {chosen} in {request.path}. Check it, and input.axes."
         )
-    metadata = dict(chosen.metadata)
-    if len(lists) == 1:
-        metadata["axis"] = _spectral_axis(lists[0], variables)
-    elif lists and request.config.wavelengths is None:
+    if request.axis_variable is None and (dimension := selection.dimension("b")):
+        lists = _lists_along(dimension, lists, variables)
+    if lists and all(np.array_equal(each.values(), lists[0].values()) for each in lists[1:]):
+        selection.metadata["axis"] = _spectral_axis(lists[0], variables)
+    elif lists and config.wavelengths is None:
         log.warning("%s: set input.wavelengths to one of %s", request.path, _listed(lists))
     flags = [each for each in variables if each.leaf in ("bbl", "good_wavelengths")]
     if len(flags) == 1 and flags[0].size == bands:
-        metadata["bad_bands"] = flagged_bad(flags[0].source().whole())
-    source, axes = line_major(request.path, request.scratch, source, axes)
-    return make_cube(request.path, kind, source, axes, **metadata)
+        selection.metadata["bad_bands"] = flagged_bad(flags[0].source().whole())
+    return selection
+
+
+def read_variables(
+    request: Request, kind: str, variables: list[Variable], order: str = "C"
+) -> Cube:
+    return select(request, variables, order).cube(request, kind)
