@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from somrpm._typing import Array
 
 GRID_POINTS = 20  # control points a side: a thin-plate spline through them is still quick
-POLAR_SYSTEMS = {True: 3995, False: 3031}  # EPSG codes, by whether it is the north
 
 
 def _wrapped(degrees: Array) -> Array:
@@ -47,9 +47,16 @@ class Swath:
         return _wrapped(degrees)
 
     def read(self, start: int, stop: int) -> Array:
-        """Give (rows, cols, 2) degrees at the centers of these binned rows, NaN where unknown."""
-        if self.bin == 1:
-            return self._lines(start, stop)
+        """Give (rows, cols, 2) degrees at the centers of these binned rows, NaN where unknown.
+
+        Across the antimeridian, longitudes run on past 180.
+        """
+        degrees = self._lines(start, stop) if self.bin == 1 else self._binned(start, stop)
+        if self.crosses_antimeridian:
+            degrees[..., 0] %= 360
+        return degrees
+
+    def _binned(self, start: int, stop: int) -> Array:
         middle, lines = (self.bin - 1) / 2, []
         across = np.arange(self.shape[1]) * self.bin + middle
         for center in np.arange(start, stop) * self.bin + middle:
@@ -69,20 +76,32 @@ class Swath:
                 ]
         return []
 
-    def grid(self) -> tuple[str, Array]:
-        """Give a CRS and (points, 4) of col, row, x and y, which do not jump anywhere."""
-        from rasterio.crs import CRS
-        from rasterio.warp import transform
-
+    @cached_property
+    def _points(self) -> Array:
         edges = np.linspace(0, self.rows, GRID_POINTS).astype(int).tolist()
         spans = [*map(range, edges[:-1], edges[1:], strict=True), range(self.rows)[::-1]]
         found = {point for rows in spans for point in self._points_of_first(rows)}
-        points, crs = np.array(sorted(found)).reshape(-1, 4), CRS.from_epsg(4326)
-        lon, lat = points[:, 2], points[:, 3]
-        if found and np.ptp(lon) > 180:
-            if np.ptp(lon % 360) <= 180:  # it crosses the antimeridian
-                lon %= 360
-            elif lat.min() > 45 or lat.max() < -45:  # it surrounds a pole
-                polar = CRS.from_epsg(POLAR_SYSTEMS[bool(lat[0] > 0)])
-                points[:, 2:], crs = np.transpose(transform(crs, polar, lon, lat)), polar
-        return crs.to_wkt(), points
+        return np.array(sorted(found)).reshape(-1, 4)
+
+    @property
+    def crosses_antimeridian(self) -> bool:
+        lon = self._points[:, 2]
+        return bool(len(lon) and np.ptp(lon % 360) <= 180 < np.ptp(lon))
+
+    def grid(self) -> tuple[str, Array]:
+        """Give a CRS and (points, 4) of col, row, x and y, which do not jump anywhere.
+
+        GDAL fits no degrees across the antimeridian or round a pole, so those are projected.
+        """
+        from rasterio.crs import CRS
+        from rasterio.warp import transform
+
+        crs, (cols, rows, lon, lat) = CRS.from_epsg(4326), self._points.T
+        if self.crosses_antimeridian:
+            center = round(lat.mean())
+        elif len(lon) and np.ptp(lon) > 180 and (lat.min() > 45 or lat.max() < -45):
+            center = 90 if lat[0] > 0 else -90
+        else:
+            return crs.to_wkt(), self._points
+        plane = CRS.from_proj4(f"+proj=stere +lat_0={center} +lon_0=180 +datum=WGS84")
+        return plane.to_wkt(), np.column_stack([cols, rows, *transform(crs, plane, lon, lat)])

@@ -7,6 +7,7 @@ import rasterio
 import tifffile
 from rasterio.transform import Affine
 
+from somrpm.errors import InputError
 from somrpm.io.readers import open_cube
 
 CUBE = cubes.materials(12, 14, 40)
@@ -84,3 +85,9 @@ def test_ome_gives_the_chosen_image_its_size_and_wavelengths(tmp_path):
 def test_a_resolution_for_printing_is_no_pixel_size(tmp_path, dots, unit):
     tifffile.imwrite(tmp_path / "a.tif", CUBE[..., 0], resolution=(dots, dots), resolutionunit=unit)
     assert open_cube(tmp_path / "a.tif").pixel_size is None
+
+
+def test_a_square_array_whose_values_show_no_order_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.random.default_rng(0).random((12, 12, 30)))
+    with pytest.raises(InputError, match=r"input\.axes=yxb"):
+        open_cube(tmp_path / "a.tif")

@@ -57,7 +57,7 @@ def gdalwarp(source, target, *words):
 
 
 def degrees(col, row, west=10):
-    return (west + col / 100 + row / 500 + 180) % 360 - 180, 50 - row / 100 + col / 400
+    return west + col / 100 + row / 500, 50 - row / 100 + col / 400
 
 
 @pytest.mark.parametrize(("form", "suffix"), FORMATS)
@@ -83,6 +83,7 @@ def test_control_points_and_rpcs_follow_binning(run, tmp_path, form, suffix):
 @pytest.mark.parametrize(("west", "bin"), [(10, 1), (179.8003, 2), (179.8003, 3)])
 def test_a_swath_gives_control_points_and_whole_arrays(run, somrpm, tmp_path, west, bin):
     lonlat = np.array(degrees(*np.meshgrid(np.arange(40) + 0.5, np.arange(31) + 0.5), west))
+    lonlat[0] = (lonlat[0] + 180) % 360 - 180
     lonlat[:, :2], lonlat[:, :, :3] = -9999, np.nan
     arrays = saved(tmp_path / "arrays.tif", lonlat)
     with rasterio.open(path := saved(tmp_path / "a.tif"), "r+") as file:
@@ -98,19 +99,22 @@ def test_a_swath_gives_control_points_and_whole_arrays(run, somrpm, tmp_path, we
 
     lon, lat = degrees(20.5, 14.5, west)
     with rasterio.open(folder / "distance.tif") as file:
-        with GCPTransformer(file.gcps[0]) as fit:
-            assert fit.xy(14.5 / bin, 20.5 / bin, offset="ul") == pytest.approx((lon % 360, lat))
+        points, crs = file.gcps
+        with GCPTransformer(points) as fit:
+            x, y = fit.xy([14.5 / bin], [20.5 / bin], offset="ul")
+        assert np.ravel(transform(crs, "EPSG:4326", x, y)) % 360 == pytest.approx((lon, lat))
         wanted = file.read(1)[5, 8]
     for share in (0.15, 0.85):  # both in one pixel, unless centers were taken for corners
         lon, lat = degrees((8 + share) * bin, (5 + share) * bin, west)
-        for way in (["-geoloc"], ["-geoloc", "-to", f"GEOLOC_ARRAY={folder}/lonlat.tif"]):
-            spot = ["-te", lon, lat, lon + 1e-5, lat + 1e-5, "-ts", 1, 1, "-t_srs", "EPSG:4326"]
+        utm = "EPSG:32632" if west == 10 else "EPSG:32660"
+        (x,), (y,) = transform("EPSG:4326", utm, [lon], [lat])
+        spot = ["-te", x, y, x + 1, y + 1, "-ts", 1, 1, "-t_srs", utm]
+        for way in (["-tps"], ["-geoloc"], ["-to", f"GEOLOC_ARRAY={folder}/lonlat.tif"]):
             assert gdalwarp(folder / "distance.tif", tmp_path / "map.tif", *way, *spot) == wanted
 
     somrpm("reduce", path, "--method", "pca", "-o", tmp_path / "b.tif", "--set", "output.png=false")
-    assert open_cube(tmp_path / "b.tif").read_lonlat(9, 10) == pytest.approx(
-        np.nan_to_num(lonlat.transpose(1, 2, 0)[9:10], nan=-9999)
-    )
+    again = open_cube(tmp_path / "b.tif").read_lonlat(9, 10)[0, 3:]
+    assert again == pytest.approx(lonlat[:, 9, 3:].T % 360)
 
 
 def test_control_points_around_a_pole_are_polar():
@@ -119,8 +123,11 @@ def test_control_points_around_a_pole_are_polar():
     cube = replace(
         open_cube(CUBE, axes="byx"), read_lonlat=lambda a, b: lonlat.reshape(31, 40, 2)[a:b]
     )
-    points = np.array(cube.location().gcps.points)
-    np.testing.assert_allclose(points[:, 2:4], 1e3 * (points[:, :2] - (20, 15)), atol=1e-3)
+    gcps = cube.location().gcps
+    cols, rows, x, y, _ = np.transpose(gcps.points)
+    assert CRS.from_wkt(gcps.crs).is_projected
+    found = np.divide(transform(gcps.crs, "EPSG:3031", x, y), 1e3)
+    np.testing.assert_allclose(found, [cols - 20, rows - 15], atol=1e-6)
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".img"])

@@ -105,6 +105,8 @@ def format_of(path: Path) -> str:
         refuse_unread(path)
     if found:
         return found
+    if suffix == ".mat" and header_beside(path) is None:  # version 4 has no signature
+        return "matlab"
     if suffix in SIGNED_SUFFIXES:
         refuse_unread(path)
         raise damaged(path, f"it does not begin as a {suffix} file does")

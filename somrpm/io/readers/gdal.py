@@ -17,7 +17,7 @@ from rasterio.windows import Window
 
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.cube import Color, ControlPoints, Cube, Rpcs, SpectralAxis
+from somrpm.cube import ControlPoints, Cube, Rpcs, SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.readers.formats import raster_of
 from somrpm.io.readers.gdal_files import (
@@ -83,7 +83,7 @@ def place_of(dataset: Any) -> dict[str, Any]:
 def _swath(dataset: Any, cube: Cube, request: Request) -> Cube:
     """Add the arrays of longitude and latitude that GDAL's GEOLOCATION metadata names."""
     tags = dataset.tags(ns="GEOLOCATION")
-    if not tags or request.role != "cube":
+    if "X_DATASET" not in tags or request.role != "cube":
         return cube
     sources, files = [], dict.fromkeys(cube.files)
     with suppress(InputError, KeyError, ValueError):
@@ -112,19 +112,6 @@ def _swath(dataset: Any, cube: Cube, request: Request) -> Cube:
         return np.stack(planes, axis=2)
 
     return replace(cube, read_lonlat=read_lonlat, files=tuple(files))
-
-
-def classes(path: Path) -> tuple[dict[int, str], dict[int, Color]]:
-    """Give the names (tags such as CLASS_3, as we write them) and colors of a raster's values."""
-    with open_raster(raster_of(path)) as dataset:
-        if not dataset.count:
-            return {}, {}
-        tags = {key.removeprefix("CLASS_"): name for key, name in dataset.tags(1).items()}
-        table = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
-    names = {int(key): name for key, name in tags.items() if key.isdecimal()}
-    # TIFF pads its table with black to the size of the type.
-    last = max([0, *names, *(value for value, color in table.items() if any(color[:3]))])
-    return names, {value: color[:3] for value, color in table.items() if value <= last}
 
 
 def _column(tags: list[dict[str, str]], *keys: str) -> Array | None:

@@ -17,14 +17,14 @@ import numpy as np
 import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.dtypes import dtype_fwd, typename_rev
-from rasterio.enums import Interleaving
+from rasterio.enums import ColorInterp, Interleaving
 from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 
 from somrpm._runtime.files import check_length, read_text, reading
 from somrpm._runtime.isolation import own_warning_filters
 from somrpm._runtime.offline import offline
-from somrpm.cube import Georeference
+from somrpm.cube import Color, Georeference
 from somrpm.errors import InputError
 
 # Services, and catalogs whose members cannot be checked before GDAL opens them.
@@ -68,7 +68,7 @@ def using_gdal(path: Path, **options: str) -> Iterator[None]:
         reading(path, *GDAL_ERRORS),
         own_warning_filters(),
         rasterio.env.env_ctx_if_needed(),
-        offline(**STRICT | options),
+        offline("rasterio", **STRICT | options),
     ):
         yield
 
@@ -272,3 +272,17 @@ def contents_of(path: Path, name: str | None = None) -> Contents:
 def files_of(path: Path, contents: Contents) -> tuple[Path, ...]:
     """List the files, beginning with `path` as the user wrote it."""
     return (path, *list(contents.files)[1:])
+
+
+def classes(path: Path) -> tuple[dict[int, str], dict[int, Color]]:
+    """Give the names (tags such as CLASS_3, as we write them) and colors of a raster's values."""
+    contents_of(path)
+    with open_raster(path) as dataset:
+        if not dataset.count:
+            return {}, {}
+        tags = {key.removeprefix("CLASS_"): name for key, name in dataset.tags(1).items()}
+        table = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
+    names = {int(key): name for key, name in tags.items() if key.isdecimal()}
+    # TIFF pads its table with black to the size of the type.
+    last = max([0, *names, *(value for value, color in table.items() if any(color[:3]))])
+    return names, {value: color[:3] for value, color in table.items() if value <= last}

@@ -166,6 +166,9 @@ def pages_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -
 
 log = logging.getLogger(__name__)
 
+FEWEST_ROWS = 8
+NARROW = 50  # a page this many times longer than wide is hardly a picture
+
 Stack = tuple[list[Any], dict[str, int]]  # its pages, and the lengths of the axes that they span
 
 
@@ -186,6 +189,7 @@ def _variable(request: Request, name: str, pages: list[Any], outer: dict[str, in
         lengths + first.shape,
         partial(pages_source, request.path, pages, lengths, request.scratch),
         axes=_letters("".join(outer) + first.axes),
+        guessed=first.ndim == 2 and all(axis == "I" or axis.isdecimal() for axis in outer),
     )
 
 
@@ -213,18 +217,23 @@ def _by_shape(path: Path, pages: list[Any]) -> list[Stack]:
 
 def _as_saved(path: Path, array: Variable) -> Variable:
     """tifffile makes pages of an array's first axis, be it bands or rows. The values tell which."""
-    source = array.source()
-    array = replace(array, source=lambda: source)
+    source, (pages, lines, values) = array.source(), array.shape
     if likelier_band_axis(source, 0) == 2:
         log.info("%s: reading its pages as rows, since its spectra lie along their lines", path)
-        return replace(array, axes="yxb")
-    if array.shape[1] != array.shape[2] and likelier_band_axis(source, 2) != 0:
-        log.warning(
-            "%s: taking its %d pages as bands; if it was saved from an array of rows x cols x "
-            "bands, set input.axes to yxb",
-            path,
-            array.shape[0],
+        return replace(array, axes="yxb", guessed=False)
+    if lines == values or likelier_band_axis(source, 2) == 0:
+        return array
+    if pages >= FEWEST_ROWS and (pages == lines or NARROW * values < lines):
+        raise InputError(
+            f"{path} does not say which way its {pages} x {lines} x {values} values lie. Set "
+            f"`input.axes=yxb` if it has {values} bands, or `input.axes=byx` if it has {pages}."
         )
+    log.warning(
+        "%s: taking its %d pages as bands; if it was saved from an array of rows x cols x "
+        "bands, set input.axes to yxb",
+        path,
+        pages,
+    )
     return array
 
 

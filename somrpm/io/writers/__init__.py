@@ -11,7 +11,7 @@ from somrpm._runtime.files import writing
 from somrpm._typing import Array
 from somrpm.cube import Location
 from somrpm.errors import ConfigError
-from somrpm.io.writers.rasters import ENVI_SUFFIXES, TIFF_SUFFIXES, Raster
+from somrpm.io.writers.rasters import ENVI_SUFFIXES, LONLAT_BANDS, TIFF_SUFFIXES, Raster
 
 NO_DEGREES = -9999
 
@@ -75,6 +75,6 @@ def write_lonlat(path: Path, location: Location) -> Location:
     write_raster(
         path, lambda z, start, stop: np.nan_to_num(swath.read(start, stop), nan=NO_DEGREES),
         (1, *swath.shape, 2), np.float64,
-        location=location, nodata=NO_DEGREES, band_names=("longitude", "latitude"),
+        location=location, nodata=NO_DEGREES, band_names=LONLAT_BANDS,
     )  # fmt: skip
     return replace(location, lonlat_file=path.name)

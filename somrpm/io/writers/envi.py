@@ -60,6 +60,8 @@ def _geo_points(gcps: ControlPoints) -> str | None:
     if gcps.crs:
         with suppress(CPLE_BaseError), offline():
             lon, lat = transform(gcps.crs, "EPSG:4326", x, y)
+            if np.ptp(np.mod(lon, 360)) <= 180 < np.ptp(lon):  # across the antimeridian
+                lon = np.mod(lon, 360)
             return text_list(np.column_stack([cols + 1, rows + 1, lat, lon]).ravel().tolist())
     return None
 

@@ -15,8 +15,8 @@ from rasterio.io import MemoryFile
 from rasterio.transform import Affine
 
 from somrpm._runtime.isolation import own_warning_filters
-from somrpm.cube import Location
-from somrpm.io.writers.rasters import Raster, printable
+from somrpm.io.writers.rasters import LONLAT_BANDS, Raster, printable
+from somrpm.swath import Swath
 
 # Pixel scale, tie point, transformation, three lists of GeoKeys, and GDAL's metadata.
 COPIED_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42112)
@@ -45,17 +45,19 @@ def _place(raster: Raster) -> dict[str, Any]:
     return {"crs": gcps.crs or CRS(), "gcps": points}
 
 
-def _name_swath(stub: Any, location: Location) -> None:
-    """Let `gdalwarp` find the longitudes and latitudes, and know them to be of pixels' centers."""
-    centers = {"GEOREFERENCING_CONVENTION": "PIXEL_CENTER"}
-    if location.lonlat_file is None:
-        stub.update_tags(**centers)
-        return
-    tags = centers | {"SRS": CRS.from_epsg(4326).to_wkt()}
-    for band, axis, grid in (("1", "X", "PIXEL"), ("2", "Y", "LINE")):
-        tags |= {f"{axis}_DATASET": location.lonlat_file, f"{axis}_BAND": band}
-        tags |= {f"{axis}_DATASET_RELATIVE_TO_SOURCE": "YES"}
-        tags |= {f"{grid}_OFFSET": "0", f"{grid}_STEP": "1"}
+def _name_swath(stub: Any, swath: Swath, file: str | None) -> None:
+    """Tell `gdalwarp` what the longitudes and latitudes mean and, if not in this file, where."""
+    # Without lon_wrap, GDAL loses all that lies east of the antimeridian.
+    wrapped = CRS.from_proj4("+proj=longlat +datum=WGS84 +lon_wrap=180")
+    system = (wrapped if swath.crosses_antimeridian else CRS.from_epsg(4326)).to_wkt()
+    tags = {"GEOREFERENCING_CONVENTION": "PIXEL_CENTER", "SRS": system}
+    if file is None:
+        stub.update_tags(**tags)
+    else:
+        for band, axis, grid in (("1", "X", "PIXEL"), ("2", "Y", "LINE")):
+            tags |= {f"{axis}_DATASET": file, f"{axis}_BAND": band}
+            tags |= {f"{axis}_DATASET_RELATIVE_TO_SOURCE": "YES"}
+            tags |= {f"{grid}_OFFSET": "0", f"{grid}_STEP": "1"}
     stub.update_tags(ns="GEOLOCATION", **tags)
 
 
@@ -63,7 +65,7 @@ def tiff_tags(raster: Raster) -> list[tuple[int, int, int, Any, bool]]:
     """Return the GeoTIFF tags of a raster, as tifffile's `extratags`."""
     import tifffile
 
-    names, place = raster.band_names or (), _place(raster)
+    names, location, place = raster.band_names or (), raster.location, _place(raster)
     with rasterio.Env(GDAL_PAM_ENABLED="NO"), MemoryFile() as file:
         with _create(file, "GTiff", len(names) or 1, **place) as stub:
             for band, name in enumerate(names, 1):
@@ -71,8 +73,8 @@ def tiff_tags(raster: Raster) -> list[tuple[int, int, int, Any, bool]]:
             for value, name in enumerate(raster.class_names or ()):
                 if name:
                     stub.update_tags(1, **{f"CLASS_{value}": printable(name)})
-            if raster.location.swath:
-                _name_swath(stub, raster.location)
+            if location.swath and (location.lonlat_file or names == LONLAT_BANDS):
+                _name_swath(stub, location.swath, location.lonlat_file)
         data = file.read()
         with own_warning_filters(), rasterio.open(file.name) as written:
             if place.get("crs") and not (written.crs or written.gcps[1]):
@@ -83,7 +85,7 @@ def tiff_tags(raster: Raster) -> list[tuple[int, int, int, Any, bool]]:
             for tag in tiff.pages.first.tags
             if tag.code in COPIED_TAGS
         ]
-    if rpcs := raster.location.rpcs:
+    if rpcs := location.rpcs:
         values = (-1, -1, *rpcs.offsets, *rpcs.scales, *rpcs.coefficients)  # errors are unknown
         tags.append((RPC_TAG, tifffile.DATATYPE.DOUBLE, len(values), values, True))
     return tags

@@ -13,6 +13,7 @@ from somrpm.cube import Location
 log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 1 << 24
+LONLAT_BANDS = ("longitude", "latitude")
 
 
 def printable(name: str) -> str:
