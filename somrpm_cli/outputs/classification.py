@@ -83,7 +83,7 @@ class ClassFolder(OutputFolder):
         write_raster(
             self.stage(stem + RASTER_SUFFIXES[output.format]),
             lambda z, start, stop: ids[class_map[z, start:stop, :, None]],
-            (*scene.shape, 1), ids.dtype, location=scene.location, nodata=0,
+            (*scene.shape, 1), ids.dtype, location=self.with_lonlat(scene.location), nodata=0,
             colormap=colormap, class_names=names,
         )  # fmt: skip
         rows = [

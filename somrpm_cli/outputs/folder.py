@@ -15,11 +15,14 @@ import numpy as np
 
 from somrpm._runtime.files import fingerprint, writing
 from somrpm._runtime.progress import seconds_by_stage
+from somrpm.cube import Location
+from somrpm.io.writers import write_lonlat
 from somrpm.preprocessing.bands import BandChoice
 from somrpm_cli.outputs.staging import Staging, with_sidecars
 from somrpm_cli.signals import uninterrupted
 
 METRICS, MODEL = "metrics.json", "model.npz"
+LONLAT = "lonlat.tif"
 MANIFEST = ".somrpm.json"
 
 Record = tuple[str, str]  # a file's name, and the SHA-256 of what we wrote there
@@ -76,6 +79,10 @@ class OutputFolder(Staging):
             data = data.encode(errors="replace")  # a file's name may not be valid Unicode
         with writing(self.path / name):
             self.stage(name).write_bytes(data)
+
+    def with_lonlat(self, location: Location) -> Location:
+        """Write a swath's longitudes and latitudes, and return the location that names them."""
+        return write_lonlat(self.stage(LONLAT), location) if location.swath else location
 
     def commit(self, metrics: dict[str, Any]) -> None:
         """Put all that was staged in place of the last run's outputs."""

@@ -25,7 +25,7 @@ from somrpm.model import Model, write_model
 from somrpm.scene_map import NO_NEURON, SceneMap
 from somrpm_cli.console import Facts
 from somrpm_cli.job import Job
-from somrpm_cli.outputs.folder import MODEL, OutputFolder, band_metrics, provenance
+from somrpm_cli.outputs.folder import LONLAT, MODEL, OutputFolder, band_metrics, provenance
 from somrpm_cli.outputs.staging import OutputFile, with_sidecars
 from somrpm_cli.report.figures import draw_figures, figure_names
 
@@ -50,6 +50,7 @@ class SceneFolder(OutputFolder):
             check_raster(Path(name), self._scene.location)
         self._keeps_model = job.config.output.model and model_source is None
         names = planned_names(job.config, self._scene.cube.depth) + [MODEL] * self._keeps_model
+        names += [LONLAT] * bool(self._scene.location.swath)
         super().__init__(path, [*dataset.files, *inputs, *job.settings_files], names)
 
     def __enter__(self) -> Self:
@@ -178,7 +179,7 @@ def write_picture(path: Path, scene: SceneMap, palette: Palette, shade: bool) ->
 def _write_rasters(
     folder: OutputFolder, model: Model, scene: SceneMap, output: OutputConfig
 ) -> None:
-    write = partial(write_raster, location=scene.location)
+    write = partial(write_raster, location=folder.with_lonlat(scene.location))
     for stem, name in _raster_names(output).items():
         path, shape = folder.stage(name), scene.bmu.shape
         if stem == "similarity":

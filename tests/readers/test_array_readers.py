@@ -79,10 +79,10 @@ def test_tiles_left_out_of_a_tiff_hold_nodata(opened):
         np.testing.assert_array_equal(cube.read(0, 99), values)
 
 
-def test_pages_that_are_rows_are_remarked_on_and_can_be_named(opened, caplog):
+def test_pages_that_are_rows_are_read_so_unless_named_as_bands(opened):
     files = {"x.tif": stack(CUBE.astype("f4"))}
-    assert opened(files).bands == len(CUBE) and "input.axes" in caplog.text
-    np.testing.assert_array_equal(opened(files, axes="yxb").read(0, 99), CUBE)
+    np.testing.assert_array_equal(opened(files).read(0, 99), CUBE)
+    assert opened(files, axes="byx").bands == len(CUBE)
 
 
 def test_imagej_slice_labels_name_the_bands(opened):

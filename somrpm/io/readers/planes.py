@@ -12,7 +12,7 @@ from somrpm.cube import Color, Cube, Legend
 from somrpm.errors import InputError
 from somrpm.io.readers.envi import header_of, sidecar_of
 from somrpm.io.readers.envi_header import Header
-from somrpm.io.readers.formats import format_of
+from somrpm.io.readers.formats import format_of, raster_of
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, by_lines, in_memory, make_cube
 
@@ -67,10 +67,11 @@ def read_legend(path: Path) -> Legend:
     names: dict[int, str] = {}
     colors: dict[int, Color] = {}
     header = header_of(path) if kind == "envi" else None
-    if kind == "tiff":
-        from somrpm.io.readers.gdal import classes
+    if kind in ("tiff", "gdal"):
+        from somrpm.io.readers.gdal_files import classes
 
-        (names, colors), header = classes(path), sidecar_of(path)
+        names, colors = classes(raster_of(path))
+        header = sidecar_of(path) if kind == "tiff" else None
     if header is not None:
         more_names, more_colors = _envi_classes(header)
         names, colors = names | more_names, colors | more_colors
