@@ -15,13 +15,16 @@ from somrpm._typing import Array
 from somrpm.cube import SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.readers.axis import from_names
+from somrpm.io.readers.formats import is_binary
 
 log = logging.getLogger(__name__)
 
 COMMENT_LINE = re.compile(r"^[^\S\n]*;.*", re.MULTILINE)
-ENTRY = re.compile(r"^([^=\n]*)=(?:\s*(\{)|(.*))", re.MULTILINE)
+# A value is in braces, or in the brackets of a list that NumPy printed, or on one line.
+ENTRY = re.compile(r"^([^=\n]*)=(?:\s*(\{)|([^=\n\[]*\[[^=\[\]]*\].*|.*))", re.MULTILINE)
 BLANK = ("", "none", "null", "n/a")
-LIST_MARKS = str.maketrans("[]'\"\u2212", "    -")  # scripts write lists as Python prints them
+LIST_MARKS = str.maketrans("[]()'\"\u2212", "      -")  # scripts write lists as Python prints them
+NUMPY_WORDS = re.compile(r"\b(?:(?:np|numpy)\.\w+|array)(?=\()|\b(?:shape|dtype)=.*", re.DOTALL)
 BRACE = re.compile(r"[{}]")
 
 
@@ -65,7 +68,7 @@ class Header:
     def numbers(self, key: str, expected: int | None = None) -> Array | None:
         if key not in self.entries:
             return None
-        text = self.entries[key].translate(LIST_MARKS)
+        text = NUMPY_WORDS.sub("", self.entries[key]).translate(LIST_MARKS)
         items = re.findall(r"[^\s,;]+", text)
         spaced = [item.strip(",") for item in re.findall(r"[^\s;]*[^\s,;][^\s;]*", text)]
         if len(items) != expected and len(spaced) == expected:  # written with decimal commas
@@ -130,15 +133,14 @@ def parse_header(text: str, path: Path) -> Header:
 
 
 def read_header(path: Path) -> Header:
-    text = read_text(path)
-    header = parse_header(text, path)
+    if is_binary(path):
+        raise InputError(
+            f"{path} is a binary header, in a format that somrpm does not read. "
+            "Export the cube as ENVI or TIFF."
+        )
+    header = parse_header(read_text(path), path)
     if header.entries.keys() & {"samples", "lines", "bands"}:
         return header
-    if re.search(r"^\s*NROWS\s", text, re.IGNORECASE | re.MULTILINE):
-        raise InputError(
-            f"{path} is an ESRI header, not an ENVI header. Export the cube as ENVI, or convert "
-            "its data file with: gdal_translate -of ENVI DATA OUT.img"
-        )
     raise InputError(
         f"{path} is not an ENVI header: it gives no 'samples =', 'lines =' or 'bands ='. "
         "Export the cube as ENVI or GeoTIFF."

@@ -10,33 +10,32 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from somrpm._runtime.files import check_length, damaged, reading
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.cube import Cube, SpectralAxis
+from somrpm.cube import Cube
 from somrpm.errors import InputError
+from somrpm.io.readers.band_axis import likelier_band_axis
 from somrpm.io.readers.envi import sidecar_of, with_sidecar
-from somrpm.io.readers.gdal import georeference, open_tiff
-from somrpm.io.readers.planes import from_colors
+from somrpm.io.readers.gdal import described, open_tiff, place_of
+from somrpm.io.readers.gdal_files import contents_of, files_of
+from somrpm.io.readers.microscopy import calibrated
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import (
     Region,
     Shape,
     Source,
     dense_strides,
-    flagged_bad,
     make_cube,
     mapped,
-    only_bands,
     spooled,
 )
 from somrpm.io.readers.variables import Variable, read_variables
 
 # What tifffile raises from a damaged directory, beyond its own ValueError.
-TIFFFILE_ERRORS = (IndexError, KeyError, TypeError, RuntimeError, ArithmeticError)
+TIFFFILE_ERRORS = (SyntaxError, IndexError, KeyError, TypeError, RuntimeError, ArithmeticError)
 
 # It logs what it skips, and remarks on good files too. We check for ourselves.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
@@ -167,6 +166,9 @@ def pages_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -
 
 log = logging.getLogger(__name__)
 
+FEWEST_ROWS = 8
+NARROW = 50  # a page this many times longer than wide is hardly a picture
+
 Stack = tuple[list[Any], dict[str, int]]  # its pages, and the lengths of the axes that they span
 
 
@@ -187,6 +189,7 @@ def _variable(request: Request, name: str, pages: list[Any], outer: dict[str, in
         lengths + first.shape,
         partial(pages_source, request.path, pages, lengths, request.scratch),
         axes=_letters("".join(outer) + first.axes),
+        guessed=first.ndim == 2 and all(axis == "I" or axis.isdecimal() for axis in outer),
     )
 
 
@@ -212,6 +215,28 @@ def _by_shape(path: Path, pages: list[Any]) -> list[Stack]:
     return [(members, {"I": len(members)}) for members in alike.values()]
 
 
+def _as_saved(path: Path, array: Variable) -> Variable:
+    """tifffile makes pages of an array's first axis, be it bands or rows. The values tell which."""
+    source, (pages, lines, values) = array.source(), array.shape
+    if likelier_band_axis(source, 0) == 2:
+        log.info("%s: reading its pages as rows, since its spectra lie along their lines", path)
+        return replace(array, axes="yxb", guessed=False)
+    if lines == values or likelier_band_axis(source, 2) == 0:
+        return array
+    if pages >= FEWEST_ROWS and (pages == lines or NARROW * values < lines):
+        raise InputError(
+            f"{path} does not say which way its {pages} x {lines} x {values} values lie. Set "
+            f"`input.axes=yxb` if it has {values} bands, or `input.axes=byx` if it has {pages}."
+        )
+    log.warning(
+        "%s: taking its %d pages as bands; if it was saved from an array of rows x cols x "
+        "bands, set input.axes to yxb",
+        path,
+        pages,
+    )
+    return array
+
+
 def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> Cube:
     """Read the stacks that the file declares, or else those that pages of one shape make."""
     kind = file.series[0].kind
@@ -224,15 +249,13 @@ def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> C
     if math.prod(stacks[0][1].values()) < notes.get("images", 0):
         raise damaged(request.path, f"it lacks some of its {notes['images']} images")
     variables = [_variable(request, f"stack{n}", *stack) for n, stack in enumerate(stacks, 1)]
-    cube = read_variables(request, "TIFF stack", variables)
     unstated = kind == "shaped" and file.series[0].axes == "QYX" and request.config.axes is None
-    if unstated and request.role == "cube" and cube.rows != cube.cols:
-        log.warning(
-            "%s: taking its %d pages as bands; if it was saved from an array of rows x cols x "
-            "bands, set input.axes to yxb",
-            request.path,
-            cube.bands,
-        )
+    if unstated and request.role != "plane" and not appended:
+        variables = [_as_saved(request.path, variables[0])]
+    cube = read_variables(request, "TIFF stack", variables)
+    named = [each.name == request.config.variable for each in variables]
+    chosen = named if any(named) else [each.size for each in variables]
+    cube = calibrated(cube, file, int(np.argmax(chosen)))
     labels = notes.get("Labels")
     if isinstance(labels, list):
         names = tuple(label.split("\n")[0] for label in labels[: cube.bands])
@@ -240,82 +263,14 @@ def read_stack(request: Request, file: tifffile.TiffFile, pages: list[Any]) -> C
     return cube
 
 
-def _column(tags: list[dict[str, str]], *keys: str) -> Array | None:
-    """Gather a number that every band has, under any of these keys."""
-    for key in keys:
-        try:
-            return np.array([float(band[key]) for band in tags])
-        except KeyError, ValueError:
-            continue
-    return None
-
-
-def _band_metadata(dataset: Any, bands: list[int]) -> dict[str, Any]:
-    def lowered(band: int, domain: str | None = None) -> dict[str, str]:
-        return {key.lower(): value for key, value in dataset.tags(band, domain).items()}
-
-    tags = [lowered(band + 1) | lowered(band + 1, "IMAGERY") for band in bands]
-    axis = None
-    if (values := _column(tags, "wavelength", "wavelengths")) is not None:
-        units = lowered(0) | tags[0]
-        unit = units.get("wavelength_units") or units.get("wavelength_unit", "")
-        axis = SpectralAxis(values, unit, _column(tags, "fwhm"))
-    elif (values := _column(tags, "central_wavelength_um")) is not None:
-        axis = SpectralAxis(values, "um", _column(tags, "fwhm_um"))
-    descriptions = dataset.descriptions
-    flags = _column([{"bbl": "1"} | band for band in tags], "bbl")
-    return {
-        "axis": axis,
-        "band_names": tuple(descriptions[band] or "" for band in bands),
-        "bad_bands": () if flags is None else flagged_bad(flags),
-        "gain": np.array(dataset.scales)[bands],
-        "offset": np.array(dataset.offsets)[bands],
-        "nodata": dataset.nodata,
-    }
-
-
-def _internal_mask(path: Path, rows: int, cols: int, scratch: Scratch) -> Source:
-    def decode(region: Region, out: Array) -> None:
-        with open_tiff(path) as dataset:
-            out[:] = dataset.read_masks(1, window=Window.from_slices(*region)) != 0
-
-    return spooled(path, scratch, (rows, cols), np.dtype(bool), (1, cols), decode)
-
-
-def _with_masks(cube: Cube, alphas: list[int], bands: list[int], mask: Source | None) -> Cube:
-    stored = cube.read
-
-    def read_mask(start: int, stop: int) -> Array:
-        lines = slice(start, min(stop, cube.rows))
-        valid: Any = True if mask is None else mask.get((lines, slice(0, cube.cols)))
-        if alphas:
-            valid = valid & stored(start, stop)[..., alphas].all(axis=2)
-        return np.asarray(valid)
-
-    return replace(only_bands(cube, bands), read_mask=read_mask)
-
-
 def _read_page(request: Request, page: tifffile.TiffPage) -> Cube:
     request.refuse_array_settings("GeoTIFF")
     path = request.path
     source = pages_source(path, [page], (), request.scratch)
-    cube = make_cube(path, "GeoTIFF", source, page.axes.lower().replace("s", "b"))
+    axes, files = page.axes.lower().replace("s", "b"), files_of(path, contents_of(path))
+    cube = make_cube(path, "GeoTIFF", source, axes, files=files)
     with open_tiff(path) as dataset:
-        roles = dataset.colorinterp
-        alphas = [band for band in range(1, cube.bands) if roles[band] == ColorInterp.alpha]
-        bands = [band for band in range(cube.bands) if band not in alphas]
-        mask = None
-        if dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]:
-            mask = _internal_mask(path, cube.rows, cube.cols, request.scratch)
-        if alphas or mask:
-            cube = _with_masks(cube, alphas, bands, mask)
-        files = (path, *map(Path, dataset.files[1:]))
-        cube = replace(
-            cube, files=files, georeference=georeference(dataset), **_band_metadata(dataset, bands)
-        )
-    if request.role == "plane" and page.photometric == tifffile.PHOTOMETRIC.RGB and cube.bands == 3:
-        return from_colors(cube)
-    return cube
+        return described(cube, dataset, request, partial(open_tiff, path))
 
 
 def read_alone(request: Request) -> Cube:
@@ -324,9 +279,10 @@ def read_alone(request: Request) -> Cube:
         declared = (file.imagej_metadata or {}).get("images", 1)
         if len(pages) > 1 or declared > 1 or file.series[0].size > pages[0].size:
             cube = read_stack(request, file, pages)
+            files = files_of(request.path, contents_of(request.path))
             with open_tiff(request.path) as dataset:
-                return replace(cube, georeference=georeference(dataset), nodata=dataset.nodata)
-        return _read_page(request, pages[0])
+                return replace(cube, files=files, nodata=dataset.nodata, **place_of(dataset))
+        return calibrated(_read_page(request, pages[0]), file)
 
 
 def read(request: Request) -> Cube:
