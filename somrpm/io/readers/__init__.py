@@ -37,7 +37,7 @@ MASS_BIN_SETTINGS = ("mass_bin_width", "mass_bin_unit", "mass_bins")
 READING_SETTINGS = (
     "variable", "axes", "shape", "order", "wavelengths", "unit", "nodata", *MASS_BIN_SETTINGS,
 )  # fmt: skip
-MODULES = {"npz": "npy", "png": "planes"}  # of the formats that have none of their own name
+MODULES = {"npz": "npy", "png": "planes", "products": "product_reader"}  # where names differ
 BINNED = "imzML (processed)"
 
 
@@ -88,6 +88,9 @@ def open_cubes(
     with own_warning_filters():
         opened = _open([(cube, _request_for(cube, request)) for cube in cubes], mass_axis)
     _warn_of_idle_bins(opened, config)
+    _check_single_bands(
+        [each for each, cube in zip(opened, cubes, strict=True) if each is not cube]
+    )
     if mask is not None:
         opened = [_masked(each, cube, mask) for each, cube in zip(opened, cubes, strict=True)]
     return opened
@@ -186,6 +189,24 @@ def _warn_of_idle_bins(cubes: list[Cube], config: InputConfig) -> None:
     idle = [key for key in MASS_BIN_SETTINGS if getattr(config, key) != getattr(InputConfig(), key)]
     if idle and not any(cube.format == BINNED for cube in cubes):
         log.warning("input.%s has no effect: only processed imzML is binned", idle[0])
+
+
+def _check_single_bands(cubes: list[Cube]) -> None:
+    """Keep the bands of one scene from being taken for scenes."""
+    single = [cube for cube in cubes if cube.bands == 1 and cube.files]
+    if not single:
+        return
+    from somrpm.io.readers.product_reader import refuse_band_file
+
+    for cube in single:
+        refuse_band_file(cube)
+    places = {cube.georeference for cube in single}
+    if len(single) > 1 and len(places) == 1 and None not in places:
+        log.warning(
+            "taking %d files of one band each as separate scenes; if they are the bands of one, "
+            "call them B1.tif, B2.tif and so on, and name their folder",
+            len(single),
+        )
 
 
 def open_plane(path: Path, variable: str | None = None) -> Cube:

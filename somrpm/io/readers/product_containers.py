@@ -1,0 +1,176 @@
+"""Read a product that is one HDF5 file, as its row of the table describes it."""
+
+import logging
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import h5py
+import numpy as np
+from msgspec import structs
+from rasterio.crs import CRS
+
+from somrpm._runtime.files import reading
+from somrpm._typing import Array
+from somrpm.config.schema import InputConfig
+from somrpm.cube import Cube, Georeference, SpectralAxis
+from somrpm.io.readers import hdf5
+from somrpm.io.readers.envi_header import Header
+from somrpm.io.readers.gdal import envi_georeference
+from somrpm.io.readers.joining import joined, looked_up
+from somrpm.io.readers.products import Container, find
+from somrpm.io.readers.request import Request
+
+log = logging.getLogger(__name__)
+
+
+def _values(file: Any, pattern: str) -> list[Array]:
+    found = find(file, pattern).values()
+    return [np.ravel(item[()] if isinstance(item, h5py.Dataset) else item) for item in found]
+
+
+def _value(file: Any, pattern: str) -> Array:
+    if not (values := _values(file, pattern)):
+        raise KeyError(f"it has no {pattern.rpartition('/')[2]}")
+    return values[0]
+
+
+def _number(file: Any, pattern: str) -> float:
+    return float(_value(file, pattern)[0])
+
+
+def _text(file: Any, pattern: str) -> str:
+    first = _value(file, pattern)[0]
+    return first.decode(errors="replace") if isinstance(first, bytes) else str(first)
+
+
+def _north_up(epsg: float, left: float, top: float, width: float, height: float) -> Georeference:
+    return Georeference(CRS.from_epsg(int(epsg)).to_wkt(), (width, 0, left, 0, -height, top))
+
+
+def _geotransform(file: Any, cube: Cube) -> Georeference:
+    c, a, b, f, d, e = _value(file, "geotransform").tolist()
+    return Georeference(CRS.from_user_input(_text(file, "spatial_ref")).to_wkt(), (a, b, c, d, e, f))
+
+
+def _corners(file: Any, cube: Cube) -> Georeference:
+    """PRISMA gives the centers of its corner pixels, in single precision."""
+    left, top, right, bottom = (
+        _number(file, f"Product_{corner}corner_{axis}")
+        for corner in ("UL", "LR")
+        for axis in ("easting", "northing")
+    )
+    width, height = (
+        round(length / max(count - 1, 1), 2)
+        for length, count in ((right - left, cube.cols), (top - bottom, cube.rows))
+    )
+    return _north_up(_number(file, "Epsg_Code"), left - width / 2, top + height / 2, width, height)
+
+
+def _hdf_eos(file: Any, cube: Cube) -> Georeference:
+    text = _text(file, r"HDFEOS INFORMATION/StructMetadata\.0")
+    stated = dict(re.findall(r"(\w+)\s*=\s*\(?([^)\n]*)", text))
+    left, top = map(float, stated["UpperLeftPointMtrs"].split(","))
+    right, bottom = map(float, stated["LowerRightMtrs"].split(","))
+    try:
+        epsg = _number(file, "HDFEOS/GRIDS/.+/epsg_code")
+    except KeyError:
+        zone = int(stated["ZoneCode"])
+        epsg = 32600 + zone if zone > 0 else 32700 - zone
+    return _north_up(epsg, left, top, (right - left) / cube.cols, (top - bottom) / cube.rows)
+
+
+def _map_info(file: Any, cube: Cube) -> Georeference | None:
+    text = _text(file, ".+/Reflectance/Metadata/Coordinate_System/Map_Info")
+    return envi_georeference(Header(cube.path, {"map info": text.strip("{} ")}))
+
+
+GRIDS = {
+    "geotransform": _geotransform, "corners": _corners, "hdf_eos": _hdf_eos, "map_info": _map_info,
+}  # fmt: skip
+
+
+def _planes(request: Request, file: Any, patterns: tuple[str, str] | None) -> list[Cube]:
+    """Open two 2-D arrays, if both are there."""
+    names = [name for pattern in patterns or () for name in list(find(file, pattern))[:1]]
+    configs = [InputConfig(variable=name, axes="yx") for name in names if len(names) == 2]
+    return [hdf5.read(Request(request.path, each, request.scratch, "plane")) for each in configs]
+
+
+def _with_lonlat(cube: Cube, planes: list[Cube]) -> Cube:
+    def degrees(plane: Cube, start: int, stop: int) -> Array:
+        values = plane.read(start, stop).astype(float) * (1 if plane.gain is None else plane.gain)
+        return values if plane.offset is None else values + plane.offset
+
+    def read_lonlat(start: int, stop: int) -> Array:
+        pairs = np.concatenate([degrees(plane, start, stop) for plane in planes], axis=2)
+        pairs[~(np.abs(pairs) <= (360, 90)).all(axis=2)] = np.nan  # fill values
+        return pairs
+
+    fitting = [(plane.rows, plane.cols) == (cube.rows, cube.cols) for plane in planes]
+    return replace(cube, read_lonlat=read_lonlat) if fitting == [True, True] else cube
+
+
+def _placed(cube: Cube, request: Request, file: Any, row: Container) -> Cube:
+    table = _planes(request, file, row.look_up)
+    if row.grid and (table or not row.look_up):
+        with suppress(KeyError):  # a swath
+            gridded = looked_up(cube, *table) if table else cube
+            return replace(gridded, georeference=GRIDS[row.grid](file, gridded))
+    cube = _with_lonlat(cube, _planes(request, file, row.lonlat))
+    if cube.read_lonlat is None and cube.georeference is None:
+        log.warning("%s does not say where it lies, so the outputs have no place", cube.path)
+    return cube
+
+
+def _detector(request: Request, file: Any, row: Container, detector: str, name: str) -> Cube:
+    config = request.config
+    bands = file[name].shape[(config.axes or row.axes).lower().find("b")]
+
+    def per_band(pattern: str) -> dict[str, Array]:
+        found = zip(*(each(file, pattern.format(detector)) for each in (find, _values)), strict=True)
+        return {path: values.astype(float) for path, values in found if values.size == bands}
+
+    lists = per_band(row.wavelengths)
+    # The general reader sees no attribute of the root, and elsewhere may find rival lists.
+    listed = request.axis_variable or next((path for path in lists if "/" in path), None)
+    config = structs.replace(config, variable=name, axes=config.axes or row.axes, wavelengths=listed)
+    cube = hdf5.read(replace(request, config=config))
+    centers, widths, good = (
+        next(iter(each.values()), None)
+        for each in (lists, per_band(row.widths), per_band(row.good_bands))
+    )
+    bad = np.zeros(bands, bool) if good is None else good == 0
+    if centers is not None:
+        for low, high in _values(file, row.bad_ranges):
+            bad |= (centers >= low) & (centers <= high)
+        if request.axis_variable is None:
+            cube = replace(cube, axis=SpectralAxis(centers, "nm", widths))
+    if row.scale:
+        gain, offset = row.scale(lambda pattern: _number(file, pattern.format(detector)))
+        cube = replace(cube, gain=np.array([gain]), offset=np.array([offset]))
+    with suppress(KeyError):
+        cube = replace(cube, nodata=_number(file, row.nodata))
+    return replace(cube, bad_bands=tuple(np.flatnonzero(bad).tolist()))
+
+
+def read(request: Request, row: Container) -> Cube:
+    """`input.variable` may name one detector's cube. Any other array is read as a bare one."""
+    path, wanted = request.path, "/" + (request.config.variable or "").strip("/").lower()
+    with (
+        reading(path, KeyError, RuntimeError, TypeError, ArithmeticError),
+        h5py.File(path, locking=False) as file,
+    ):
+        parts = []
+        for detector in row.detectors:
+            names = find(file, row.cube.format(detector))
+            fitting = [name for name in names if wanted == "/" or f"/{name.lower()}".endswith(wanted)]
+            parts += [_detector(request, file, row, detector, name) for name in fitting[:1]]
+        if not parts:
+            return hdf5.read(request)
+        cube = joined(parts) if len(row.detectors) > 1 else parts[0]
+        if row.zero_border and request.config.nodata is None:
+            stored = parts[0].read
+            cube = replace(cube, read_mask=lambda start, stop: stored(start, stop).any(axis=2))
+        return replace(_placed(cube, request, file, row), format=row.name)
