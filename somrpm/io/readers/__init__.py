@@ -196,10 +196,10 @@ def _check_single_bands(cubes: list[Cube]) -> None:
     single = [cube for cube in cubes if cube.bands == 1 and cube.files]
     if not single:
         return
-    from somrpm.io.readers.product_reader import refuse_band_file
+    from somrpm.io.readers.product_reader import check_band_file
 
     for cube in single:
-        refuse_band_file(cube)
+        check_band_file(cube)
     places = {cube.georeference for cube in single}
     if len(single) > 1 and len(places) == 1 and None not in places:
         log.warning(

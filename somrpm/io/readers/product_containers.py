@@ -25,15 +25,17 @@ from somrpm.io.readers.request import Request
 log = logging.getLogger(__name__)
 
 
-def _values(file: Any, pattern: str) -> list[Array]:
-    found = find(file, pattern).values()
-    return [np.ravel(item[()] if isinstance(item, h5py.Dataset) else item) for item in found]
+def _values(file: Any, pattern: str) -> dict[str, Array]:
+    return {
+        path: np.ravel(item[()] if isinstance(item, h5py.Dataset) else item)
+        for path, item in find(file, pattern).items()
+    }
 
 
 def _value(file: Any, pattern: str) -> Array:
     if not (values := _values(file, pattern)):
         raise KeyError(f"it has no {pattern.rpartition('/')[2]}")
-    return values[0]
+    return next(iter(values.values()))
 
 
 def _number(file: Any, pattern: str) -> float:
@@ -51,7 +53,9 @@ def _north_up(epsg: float, left: float, top: float, width: float, height: float)
 
 def _geotransform(file: Any, cube: Cube) -> Georeference:
     c, a, b, f, d, e = _value(file, "geotransform").tolist()
-    return Georeference(CRS.from_user_input(_text(file, "spatial_ref")).to_wkt(), (a, b, c, d, e, f))
+    return Georeference(
+        CRS.from_user_input(_text(file, "spatial_ref")).to_wkt(), (a, b, c, d, e, f)
+    )
 
 
 def _corners(file: Any, cube: Cube) -> Georeference:
@@ -128,30 +132,38 @@ def _detector(request: Request, file: Any, row: Container, detector: str, name: 
     config = request.config
     bands = file[name].shape[(config.axes or row.axes).lower().find("b")]
 
+    def number(pattern: str) -> float:
+        return _number(file, pattern.format(detector))
+
     def per_band(pattern: str) -> dict[str, Array]:
-        found = zip(*(each(file, pattern.format(detector)) for each in (find, _values)), strict=True)
+        found = _values(file, pattern.format(detector)).items()
         return {path: values.astype(float) for path, values in found if values.size == bands}
 
     lists = per_band(row.wavelengths)
     # The general reader sees no attribute of the root, and elsewhere may find rival lists.
     listed = request.axis_variable or next((path for path in lists if "/" in path), None)
-    config = structs.replace(config, variable=name, axes=config.axes or row.axes, wavelengths=listed)
+    config = structs.replace(
+        config, variable=name, axes=config.axes or row.axes, wavelengths=listed
+    )
     cube = hdf5.read(replace(request, config=config))
     centers, widths, good = (
         next(iter(each.values()), None)
         for each in (lists, per_band(row.widths), per_band(row.good_bands))
     )
     bad = np.zeros(bands, bool) if good is None else good == 0
-    if centers is not None:
-        for low, high in _values(file, row.bad_ranges):
+    if centers is None:
+        log.warning("%s: no list of wavelengths fits the %d bands of %s", cube.path, bands, name)
+    else:
+        for low, high in _values(file, row.bad_ranges).values():
             bad |= (centers >= low) & (centers <= high)
         if request.axis_variable is None:
             cube = replace(cube, axis=SpectralAxis(centers, "nm", widths))
     if row.scale:
-        gain, offset = row.scale(lambda pattern: _number(file, pattern.format(detector)))
+        gain, offset = row.scale(number)
         cube = replace(cube, gain=np.array([gain]), offset=np.array([offset]))
-    with suppress(KeyError):
-        cube = replace(cube, nodata=_number(file, row.nodata))
+    if row.nodata:
+        with suppress(KeyError):
+            cube = replace(cube, nodata=row.nodata(number))
     return replace(cube, bad_bands=tuple(np.flatnonzero(bad).tolist()))
 
 
@@ -164,13 +176,11 @@ def read(request: Request, row: Container) -> Cube:
     ):
         parts = []
         for detector in row.detectors:
-            names = find(file, row.cube.format(detector))
-            fitting = [name for name in names if wanted == "/" or f"/{name.lower()}".endswith(wanted)]
-            parts += [_detector(request, file, row, detector, name) for name in fitting[:1]]
+            names = list(find(file, row.cube.format(detector)))
+            if wanted != "/":
+                names = [name for name in names if f"/{name.lower()}".endswith(wanted)]
+            parts += [_detector(request, file, row, detector, name) for name in names[:1]]
         if not parts:
             return hdf5.read(request)
         cube = joined(parts) if len(row.detectors) > 1 else parts[0]
-        if row.zero_border and request.config.nodata is None:
-            stored = parts[0].read
-            cube = replace(cube, read_mask=lambda start, stop: stored(start, stop).any(axis=2))
         return replace(_placed(cube, request, file, row), format=row.name)

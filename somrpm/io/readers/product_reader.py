@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from somrpm._runtime.files import read_text, reading
+from somrpm._typing import Array
 from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
@@ -17,24 +18,26 @@ from somrpm.io.readers import gdal, products, tiff
 from somrpm.io.readers.envi import read_envi
 from somrpm.io.readers.formats import signature
 from somrpm.io.readers.joining import aligned, joined, onto_grid_of
-from somrpm.io.readers.products import ENMAP, FileSet, Scene
+from somrpm.io.readers.products import ENMAP, SENTINEL_2, Container, FileSet, Scene
 from somrpm.io.readers.request import Request, finished
 
 log = logging.getLogger(__name__)
 
 MOST_LISTED = 4
+# What follows the name in NAME = 1, "NAME": "1" and <NAME unit="none">1.
+STATED_NUMBER = r'(?: unit="\w*")?["\s=:>]+([-+]?\d[\d.]*(?:[eE][-+]?\d+)?)'
 ENMAP_BANDS = "specific/bandCharacterisation/bandID"
 ENMAP_COLUMNS = ("wavelengthCenterOfBand", "FWHMOfBand", "GainOfBand", "OffsetOfBand")
 
 
 def _raster(path: Path, request: Request) -> Cube:
     request = Request(path, InputConfig(), request.scratch)
-    if path.suffix.lower() in (".bsq", ".bil", ".bip"):
+    if path.suffix.lower() in (".bsq", ".bil", ".bip", ".hdr"):
         return finished(read_envi(request, tiff.read_alone), request)
     return finished((tiff if signature(path) == "tiff" else gdal).read(request), request)
 
 
-def _is_packed_in_integers(cube: Cube) -> bool:
+def _is_unscaled(cube: Cube) -> bool:
     """Floats have been scaled by whoever converted them."""
     return cube.dtype.kind in "iu"
 
@@ -72,7 +75,7 @@ def _with_enmap_bands(parts: dict[str, Cube], path: Path) -> list[Cube]:
     for detector, part in parts.items():
         own = table[-part.bands :] if detector == "SWIR" else table[: part.bands]
         centers, widths, gain, offset = own.T.copy()
-        if _is_packed_in_integers(part):
+        if _is_unscaled(part):
             part = replace(part, gain=gain, offset=offset)
         axis, fill = SpectralAxis(centers, "nm", widths), part.nodata
         described.append(replace(part, axis=axis, nodata=nodata if fill is None else fill))
@@ -81,14 +84,13 @@ def _with_enmap_bands(parts: dict[str, Cube], path: Path) -> list[Cube]:
 
 def _scaled(cube: Cube, row: FileSet, band: str, metadata: str) -> Cube:
     def number(name: str) -> float:
-        """Read NAME = 1, "NAME": "1" and <NAME unit="none">1 alike. Level 2 comes before 1."""
+        """Take the first, as Landsat's metadata gives level 2 before level 1."""
         name = name.format(band, index=list(row.bands).index(band))
-        found = re.search(rf'{name}(?: unit="\w*")?["\s=:>]+([-+]?\d[\d.]*(?:[eE][-+]?\d+)?)', metadata)
-        if found is None:
+        if (found := re.search(name + STATED_NUMBER, metadata)) is None:
             raise KeyError(name)
         return float(found[1])
 
-    if not _is_packed_in_integers(cube):
+    if not _is_unscaled(cube):
         return cube
     cube = replace(cube, nodata=0 if cube.nodata is None else cube.nodata)
     for named, scale in row.scales if cube.gain is None else ():
@@ -97,6 +99,16 @@ def _scaled(cube: Cube, row: FileSet, band: str, metadata: str) -> Cube:
                 gain, offset = scale(number)
                 return replace(cube, gain=np.array([gain]), offset=np.array([offset]))
     return cube
+
+
+def _without_zeros(cube: Cube) -> Cube:
+    """0 is fill even in one band alone, as the bands do not all end at the same pixel."""
+
+    def read_mask(start: int, stop: int) -> Array:
+        filled: Array = cube.read(start, stop)[..., 0] != 0
+        return filled if cube.read_mask is None else filled & cube.read_mask(start, stop)
+
+    return replace(cube, read_mask=read_mask)
 
 
 def _band(scene: Scene, band: str, request: Request, metadata: str) -> Cube:
@@ -109,6 +121,8 @@ def _band(scene: Scene, band: str, request: Request, metadata: str) -> Cube:
     cube = replace(cube, band_names=(f"B{band}",))
     if row is None:
         return replace(cube, axis=None)
+    if cube.dtype.kind == "u" and request.config.nodata is None and band not in row.bad_bands:
+        cube = _without_zeros(cube)
     center, width = np.array(row.bands[band], float)[:, None]
     return replace(
         _scaled(cube, row, band, metadata),
@@ -130,28 +144,25 @@ def _stacked(scene: Scene, request: Request) -> Cube:
     known = row.bands if row else sorted(scene.images, key=lambda band: int(band.rstrip("A")))
     metadata = read_text(scene.metadata[0]) if scene.metadata else ""
     parts = [_band(scene, band, request, metadata) for band in known if band in scene.images]
-    if not parts:
-        raise InputError(f"{path} has no reflective band. Put those band files in its folder.")
+    if len(parts) < 2:
+        raise InputError(f"{path} lacks the files of its reflective bands. Put them in the folder.")
     if row is None:
         log.warning("%s: stacking %d band files of a sensor that is not known", path, len(parts))
-    elif not metadata:
-        log.warning("%s has no metadata file, so its scale and offset may be unknown", path)
+    elif not metadata and (row is SENTINEL_2 or parts[0].gain is None):
+        log.warning(
+            "%s: taken for %s by its file names; put its metadata file beside them, or its scale "
+            "and offset may be wrong",
+            path,
+            row.name,
+        )
     finest = min(parts, key=_pixel_area)
     return joined([onto_grid_of(part, finest) for part in parts])
 
 
-def _several(path: Path, names: list[Path]) -> InputError:
-    listed = ", ".join(name.name for name in names[:MOST_LISTED])
-    return InputError(
-        f"{path} holds {len(names)} products ({listed}{', ...' * (len(names) > MOST_LISTED)}). "
-        "Name the one to read by its own file or metadata file, or give each a folder."
-    )
-
-
-def refuse_band_file(cube: Cube) -> None:
+def check_band_file(cube: Cube) -> None:
     """One band of a scene, taken for a cube, would give a picture of nothing but brightness."""
     path = cube.path
-    if cube.bands > 1 or not products.is_band_file(path):
+    if not products.is_band_file(path):
         return
     with reading(path.parent):
         scenes = products.scenes_in(path.parent)
@@ -161,37 +172,41 @@ def refuse_band_file(cube: Cube) -> None:
         if len(scenes) > 1 and own[0].metadata:
             whole = own[0].metadata[0]
         raise InputError(f"{path} is only one band of a scene. Name {whole} to read them all.")
+    if cube.georeference:
+        log.warning("%s seems to be only one band of a scene, and is read as it is", path)
 
 
-def _only_product(path: Path) -> Scene | Path:
+def _products(path: Path) -> tuple[list[Scene], dict[Path, Container]]:
     with reading(path):
-        if not path.is_dir():
-            if products.container_of(path):
-                return path
-            scenes, files = products.scenes_of(path), []
-        else:
-            scenes, files = products.scenes_in(path), products.containers_in(path)
-    found: list[Scene | Path] = [*scenes, *files]
-    if not found:
-        raise InputError(f"{path} describes a product whose images are not beside it. Add them.")
-    if len(found) > 1:
-        raise _several(path, [(*each.metadata, *each.members)[0] for each in scenes] + files)
-    return found[0]
+        if path.is_dir():
+            return products.scenes_in(path), products.containers_in(path)
+        if row := products.container_of(path):
+            return [], {path: row}
+        return products.scenes_of(path), {}
 
 
 def read(request: Request) -> Cube:
-    path = request.path
-    if path.is_file() and products.is_packed(path):
-        raise InputError(f"{path} is a packed product. Unpack it, and name the folder.")
-    product = _only_product(path)
-    if isinstance(product, Path):
+    # A folder given as "." needs its name, for the titles and folders of the outputs.
+    path = request.path.resolve() if request.path.name in ("", "..") else request.path
+    scenes, containers = _products(path)
+    names = [(*scene.metadata, *scene.members)[0].name for scene in scenes]
+    names += [file.name for file in containers]
+    if not names:
+        raise InputError(f"{path} describes images that are not beside it. Put them there.")
+    if len(names) > 1:
+        listed = ", ".join(names[:MOST_LISTED]) + ", ..." * (len(names) > MOST_LISTED)
+        raise InputError(
+            f"{path} holds {len(names)} products ({listed}). Name one by its file or its metadata "
+            "file, or give each a folder of its own."
+        )
+    if containers:
         from somrpm.io.readers import product_containers
 
-        row = products.container_of(product)
-        assert row is not None
-        return replace(product_containers.read(replace(request, path=product), row), path=path)
-    name = product.row.name if product.row else "band"
-    request.refuse_array_settings(name)
-    cube = (_enmap if product.row is ENMAP else _stacked)(product, request)
-    kind = name if product.row else "band files"
-    return replace(cube, path=path, format=kind, files=(*product.metadata[:1], *cube.files))
+        file, row = containers.popitem()
+        return replace(product_containers.read(replace(request, path=file), row), path=path)
+    (scene,) = scenes
+    kind = scene.row.name if scene.row else "stacked band"
+    request.refuse_array_settings(kind)
+    cube = (_enmap if scene.row is ENMAP else _stacked)(scene, replace(request, path=path))
+    files = dict.fromkeys((*scene.metadata[:1], *cube.files))  # GDAL lists some metadata too
+    return replace(cube, path=path, format=kind, files=tuple(files))

@@ -27,8 +27,7 @@ class Container:
     good_bands: str = ""
     bad_ranges: str = ""
     scale: Scale | None = None  # where the CF attributes do not give it
-    nodata: str = ""
-    zero_border: bool = False  # 0 is a measurement, unless all bands have it
+    nodata: Callable[[Number], float] | None = None  # likewise
     grid: Literal["geotransform", "corners", "hdf_eos", "map_info"] | None = None
     look_up: tuple[str, str] | None = None  # for each map cell, a column and a row from 1
     lonlat: tuple[str, str] | None = None
@@ -61,7 +60,7 @@ def _sentinel_scale(number: Number) -> tuple[float, float]:
 PRISMA = "HDFEOS/SWATHS/PRS_L{}_HCO/"
 PRISMA_L2 = Container(
     "PRISMA L2", PRISMA.format("2[BC]") + "Data Fields/{}_Cube", "ybx",
-    "List_Cw_{}", "List_Fwhm_{}", ("VNIR", "SWIR"), "List_Cw_{}_Flags", zero_border=True,
+    "List_Cw_{}", "List_Fwhm_{}", ("VNIR", "SWIR"), "List_Cw_{}_Flags", nodata=lambda _: 0,
     scale=lambda number: _from_range(number("L2Scale{}Min"), number("L2Scale{}Max"), 0, 65535),
     lonlat=(PRISMA.format(".+") + "Geolocation Fields/Longitude(_VNIR)?",
             PRISMA.format(".+") + "Geolocation Fields/Latitude(_VNIR)?"),
@@ -71,8 +70,8 @@ BANDS = "sensor_band_parameters/"
 NEON = ".+/Reflectance/"
 LANDSAT_SCALES: tuple[tuple[str, Scale], ...] = (
     ("_(sr|toa)_band", lambda _: (1e-4, 0)),  # Collection 1, whose MTL is still that of level 1
+    ("_SR_B", lambda _: (2.75e-5, -0.2)),  # Collection 2
     ("", lambda number: (number("REFLECTANCE_MULT_BAND_{}"), number("REFLECTANCE_ADD_BAND_{}"))),
-    ("_SR_B", lambda _: (2.75e-5, -0.2)),
     ("", lambda number: (number("RADIANCE_MULT_BAND_{}"), number("RADIANCE_ADD_BAND_{}"))),
     ("", lambda number: _from_range(
         *(number(name + "_BAND{}") for name in ("LMIN", "LMAX", "QCALMIN", "QCALMAX")))),
@@ -113,7 +112,7 @@ CONTAINERS = (
         "NEON", NEON + "Reflectance_Data", "yxb", NEON + "Metadata/Spectral_Data/Wavelength",
         NEON + "Metadata/Spectral_Data/FWHM", bad_ranges=NEON + r"Band_Window_\d_Nanometers",
         scale=lambda number: (1 / number(NEON + "Reflectance_Data/Scale_Factor"), 0),
-        nodata=NEON + "Reflectance_Data/Data_Ignore_Value", grid="map_info",
+        nodata=lambda number: number(NEON + "Reflectance_Data/Data_Ignore_Value"), grid="map_info",
     ),
 )  # fmt: skip
 
@@ -187,14 +186,13 @@ def container_of(path: Path) -> Container | None:
 
 METADATA_SUFFIXES = (".txt", ".xml", ".json")
 METADATA_START = 1 << 14
-PACKED = r".*\.(zip|tar|tgz|tar\.gz)"
 BAND_FILE = (
     r"(?P<head>(?:.*[^a-z\d])?)b(?:and)?_?0?(?P<band>8a|\d\d?)(?:_vcid_\d)?(?:_(?P<meters>\d0)m)?"
     r"(?P<tail>(?:[^a-z\d].*)?)\.(?:tiff?|jp2)"
 )
 DETECTOR_FILE = (
     r"(?P<head>.*)SPECTRAL_IMAGE(?:_(?P<band>VNIR|SWIR))?(?:_COG)?"
-    r"\.(?:(?:geo)?tiff?|bsq|bil|bip|jp2|jpeg2000|hdr)"
+    r"\.(?:(?:geo)?tiff?|bsq|bil|bip|jp2|jpeg2000|(?:b..\.)?hdr)"
 )
 OLD_LANDSAT = r"(L[45]|L7[12])(\d{6}_\d{11}_B\d)\d"  # B10 is band 1, and L72 goes with L71
 IMAGE_FOLDER = r"GRANULE|IMG_DATA|R\d0m"  # of a Sentinel-2 product
@@ -248,7 +246,8 @@ def _scene(head: str, members: list[Path], metadata: dict[Path, FileSet], alone:
     for path in members:  # sorted, so that 10 m comes before 20 m
         if path.suffix.lower() != ".hdr":
             images.setdefault((_image_name(path) or {})["band"].upper(), path)
-    row = next((row for row in FILE_SETS if _fits(row.named, head)), None)
+    title = head or members[0].absolute().parent.name
+    row = next((row for row in FILE_SETS if row.bands and _fits(row.named, title)), None)
     padded = all(re.match(r"B\d\d", path.name, re.IGNORECASE) for path in members)
     if _fits(DETECTOR_FILE, members[0].name):
         row = ENMAP
@@ -288,16 +287,14 @@ def scenes_in(folder: Path) -> list[Scene]:
 
 def scenes_of(file: Path) -> list[Scene]:
     """Give the scenes to which an image or a metadata file belongs."""
-    return [each for each in scenes_in(file.parent) if file in each.members + each.metadata]
+    scenes = [each for each in scenes_in(file.parent) if file in each.members + each.metadata]
+    name = _image_name(file)
+    named = {name["band"].upper(): file} if name else {}  # and not its copy in another format
+    return [replace(scene, images=scene.images | named) for scene in scenes]
 
 
-def containers_in(folder: Path) -> list[Path]:
-    return [path for path in _files(folder) if container_of(path)]
-
-
-def is_packed(path: Path) -> bool:
-    named = any(re.match(row.named, path.name) for row in FILE_SETS) or path.name[:5] == "PRS_L"
-    return named and _fits(PACKED + "$", path.name)
+def containers_in(folder: Path) -> dict[Path, Container]:
+    return {path: row for path in _files(folder) if (row := container_of(path))}
 
 
 def is_band_file(path: Path) -> bool:
@@ -312,4 +309,4 @@ def is_product(path: Path) -> bool:
         return False
     if re.fullmatch(DETECTOR_FILE, path.name, re.IGNORECASE):
         return bool(scenes_of(path))
-    return is_packed(path) or bool(_described(path) or container_of(path))
+    return bool(_described(path) or container_of(path))
