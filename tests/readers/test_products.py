@@ -291,14 +291,15 @@ def test_a_folder_of_several_scenes_needs_one_named(tmp_path):
         open_cube(tmp_path / f"{OLI}_MTL.txt")
 
 
-def test_the_commands_take_a_folder_and_refuse_its_band_files(tmp_path, somrpm, run):
-    lines = stated("OLI", *LEVEL_1)
-    scene = files.landsat(tmp_path / "scene", OLI + "_B{}.TIF", SEVEN, OLI + "_MTL.txt", lines)
+def test_the_commands_take_a_folder_and_refuse_its_band_files(tmp_path, somrpm, run, monkeypatch):
+    name, lines = "LT52240631988227CUB02_", stated("TM", *RADIANCE)
+    scene = files.landsat(tmp_path / "scene", name + "B{}.TIF", SEVEN, name + "MTL.txt", lines)
     refused = somrpm("train", *scene.glob("*_B?.TIF"), "-o", tmp_path / "model.npz")
     assert refused.exit_code == 3
     assert f"Name {scene} to read" in " ".join(refused.stderr.split())
-    folder = run(scene)
+    monkeypatch.chdir(tmp_path)
+    folder = run(scene.relative_to(tmp_path))
     assert json.loads((folder / "metrics.json").read_text())["cube"]["path"] == str(scene)
     assert somrpm("cluster", folder, "-k", 2, "-o", tmp_path / "classes").exit_code == 0
-    files.raster(scene / f"{OLI}_B7.TIF", counts(1))
+    files.raster(scene / f"{name}B7.TIF", counts(1))
     assert somrpm("cluster", folder, "-k", 2, "-o", tmp_path / "classes").exit_code == 3

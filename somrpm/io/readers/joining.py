@@ -71,7 +71,7 @@ def joined(parts: Sequence[Cube]) -> Cube:
     names = [name for part in parts for name in part.band_names or [""] * part.bands]
     return replace(
         first,
-        files=tuple(dict.fromkeys(file for part in parts for file in part.files)),
+        files=tuple(file for part in parts for file in part.files),
         bands=len(order),
         dtype=dtype,
         read=read,
@@ -203,5 +203,4 @@ def looked_up(swath: Cube, cols: Cube, rows: Cube) -> Cube:
         cols=rows.cols,
         read=lambda start, stop: gather(swath.read, start, stop, fill),
         read_mask=read_mask,
-        read_lonlat=None,
     )

@@ -121,7 +121,7 @@ def _placed(cube: Cube, request: Request, file: Any, row: Container) -> Cube:
     if row.grid and (table or not row.look_up):
         with suppress(KeyError):  # a swath
             gridded = looked_up(cube, *table) if table else cube
-            return replace(gridded, georeference=GRIDS[row.grid](file, gridded))
+            return replace(gridded, georeference=GRIDS[row.grid](file, gridded), read_lonlat=None)
     cube = _with_lonlat(cube, _planes(request, file, row.lonlat))
     if cube.read_lonlat is None and cube.georeference is None:
         log.warning("%s does not say where it lies, so the outputs have no place", cube.path)
@@ -183,4 +183,4 @@ def read(request: Request, row: Container) -> Cube:
         if not parts:
             return hdf5.read(request)
         cube = joined(parts) if len(row.detectors) > 1 else parts[0]
-        return replace(_placed(cube, request, file, row), format=row.name)
+        return replace(_placed(cube, request, file, row), format=row.name, files=parts[0].files)

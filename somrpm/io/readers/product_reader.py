@@ -208,5 +208,6 @@ def read(request: Request) -> Cube:
     kind = scene.row.name if scene.row else "stacked band"
     request.refuse_array_settings(kind)
     cube = (_enmap if scene.row is ENMAP else _stacked)(scene, replace(request, path=path))
-    files = dict.fromkeys((*scene.metadata[:1], *cube.files))  # GDAL lists some metadata too
-    return replace(cube, path=path, format=kind, files=tuple(files))
+    # GDAL lists Landsat's metadata too, by its absolute path.
+    files = {file.resolve(): file for file in (*scene.metadata[:1], *cube.files)}
+    return replace(cube, path=path, format=kind, files=tuple(files.values()))
