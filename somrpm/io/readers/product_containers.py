@@ -17,7 +17,7 @@ from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube, Georeference, SpectralAxis
 from somrpm.io.readers import hdf5
 from somrpm.io.readers.envi_header import Header
-from somrpm.io.readers.gdal import envi_georeference
+from somrpm.io.readers.envi_place import envi_georeference
 from somrpm.io.readers.joining import joined, looked_up
 from somrpm.io.readers.products import Container, find
 from somrpm.io.readers.request import Request
