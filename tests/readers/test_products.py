@@ -42,14 +42,14 @@ def test_emit_goes_onto_its_map_grid(tmp_path, monkeypatch, name):
 
 
 @pytest.mark.parametrize("level", ["1", "2B", "2C", "2D"])
-def test_prisma_is_joined_in_order_of_wavelength(tmp_path, level):
+def test_prisma_is_joined_in_order_of_wavelength(tmp_path, caplog, level):
     vnir, swir = counts(4), counts(4, 1)
     cube = open_cube(files.prisma(tmp_path / "x.he5", level, vnir, swir))
     both = np.dstack([vnir / 100, swir / 200 - 1])
     assert_allclose(physical(cube), both[..., [3, 2, 6, 1, 5, 4]])
     assert cube.axis.values.tolist() == [400, 700, 950, 970, 1600, 2400]
     assert cube.axis.widths.tolist() == [10, 11, 7, 12, 8, 9]
-    assert (cube.bad_bands, cube.nodata) == ((3,), 0)
+    assert (cube.bad_bands, cube.nodata, caplog.text) == ((3,), 0, "")
     if level == "2D":
         assert_on_grid(cube)
     else:

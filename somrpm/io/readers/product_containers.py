@@ -95,37 +95,18 @@ GRIDS = {
 }  # fmt: skip
 
 
-def _planes(request: Request, file: Any, patterns: tuple[str, str] | None) -> list[Cube]:
-    """Open two 2-D arrays, if both are there."""
-    names = [name for pattern in patterns or () for name in list(find(file, pattern))[:1]]
-    configs = [InputConfig(variable=name, axes="yx") for name in names if len(names) == 2]
-    return [hdf5.read(Request(request.path, each, request.scratch, "plane")) for each in configs]
-
-
-def _with_lonlat(cube: Cube, planes: list[Cube]) -> Cube:
-    def degrees(plane: Cube, start: int, stop: int) -> Array:
-        values = plane.read(start, stop).astype(float) * (1 if plane.gain is None else plane.gain)
-        return values if plane.offset is None else values + plane.offset
-
-    def read_lonlat(start: int, stop: int) -> Array:
-        pairs = np.concatenate([degrees(plane, start, stop) for plane in planes], axis=2)
-        pairs[~(np.abs(pairs) <= (360, 90)).all(axis=2)] = np.nan  # fill values
-        return pairs
-
-    fitting = [(plane.rows, plane.cols) == (cube.rows, cube.cols) for plane in planes]
-    return replace(cube, read_lonlat=read_lonlat) if fitting == [True, True] else cube
-
-
-def _placed(cube: Cube, request: Request, file: Any, row: Container) -> Cube:
-    table = _planes(request, file, row.look_up)
-    if row.grid and (table or not row.look_up):
-        with suppress(KeyError):  # a swath
-            gridded = looked_up(cube, *table) if table else cube
-            return replace(gridded, georeference=GRIDS[row.grid](file, gridded), read_lonlat=None)
-    cube = _with_lonlat(cube, _planes(request, file, row.lonlat))
-    if cube.read_lonlat is None and cube.georeference is None:
-        log.warning("%s does not say where it lies, so the outputs have no place", cube.path)
-    return cube
+def _on_grid(cube: Cube, request: Request, file: Any, row: Container) -> Cube:
+    """A swath stays as it is, and so does a copy that has lost its grid."""
+    names = row.look_up or ()
+    if row.grid is None or not all(find(file, name) for name in names):
+        return cube
+    configs = [InputConfig(variable=name, axes="yx") for name in names]
+    table = [hdf5.read(Request(request.path, each, request.scratch, "plane")) for each in configs]
+    gridded = looked_up(cube, *table) if table else cube
+    try:
+        return replace(gridded, georeference=GRIDS[row.grid](file, gridded), read_lonlat=None)
+    except KeyError:
+        return cube
 
 
 def _detector(request: Request, file: Any, row: Container, detector: str, name: str) -> Cube:
@@ -183,4 +164,7 @@ def read(request: Request, row: Container) -> Cube:
         if not parts:
             return hdf5.read(request)
         cube = joined(parts) if len(row.detectors) > 1 else parts[0]
-        return replace(_placed(cube, request, file, row), format=row.name, files=parts[0].files)
+        cube = _on_grid(cube, request, file, row)
+    if row.grid and cube.georeference is None and cube.read_lonlat is None:
+        log.warning("%s has lost its map grid, so the outputs will not lie on a map", path)
+    return replace(cube, format=row.name, files=parts[0].files)

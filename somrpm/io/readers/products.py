@@ -16,7 +16,10 @@ Scale = Callable[[Number], tuple[float, float]]  # gives a gain and an offset
 
 @dataclass(frozen=True)
 class Container:
-    """A product in one HDF5 file. Names are paths of datasets or attributes; {} is a detector."""
+    """A product in one HDF5 file. Names are paths of datasets or attributes; {} is a detector.
+
+    The general reader finds a swath's longitudes and latitudes.
+    """
 
     name: str
     cube: str
@@ -30,7 +33,6 @@ class Container:
     nodata: Callable[[Number], float] | None = None  # likewise
     grid: Literal["geotransform", "corners", "hdf_eos", "map_info"] | None = None
     look_up: tuple[str, str] | None = None  # for each map cell, a column and a row from 1
-    lonlat: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,19 +53,17 @@ def _from_range(low: float, high: float, first: float, last: float) -> tuple[flo
 
 
 def _sentinel_scale(number: Number) -> tuple[float, float]:
-    steps = number("(?:BOA_)?QUANTIFICATION_VALUE")
+    steps = number("(?:<|BOA_)QUANTIFICATION_VALUE")
     with suppress(KeyError):  # there is no offset before baseline 04.00
         return 1 / steps, number('_ADD_OFFSET band_id="{index}"') / steps
     return 1 / steps, 0
 
 
-PRISMA = "HDFEOS/SWATHS/PRS_L{}_HCO/"
+PRISMA = "HDFEOS/SWATHS/PRS_L{}_HCO/Data Fields/{{}}_Cube"
 PRISMA_L2 = Container(
-    "PRISMA L2", PRISMA.format("2[BC]") + "Data Fields/{}_Cube", "ybx",
+    "PRISMA L2", PRISMA.format("2[BC]"), "ybx",
     "List_Cw_{}", "List_Fwhm_{}", ("VNIR", "SWIR"), "List_Cw_{}_Flags", nodata=lambda _: 0,
     scale=lambda number: _from_range(number("L2Scale{}Min"), number("L2Scale{}Max"), 0, 65535),
-    lonlat=(PRISMA.format(".+") + "Geolocation Fields/Longitude(_VNIR)?",
-            PRISMA.format(".+") + "Geolocation Fields/Latitude(_VNIR)?"),
 )  # fmt: skip
 TANAGER = "HDFEOS/(GRIDS|SWATHS)/HYP/Data Fields/(surface_reflectance|toa_radiance)"
 BANDS = "sensor_band_parameters/"
@@ -81,32 +81,25 @@ CONTAINERS = (
     Container(
         "EMIT", "reflectance|radiance", "yxb", BANDS + "wavelengths", BANDS + "fwhm",
         good_bands=BANDS + "good_wavelengths", grid="geotransform",
-        look_up=("location/glt_x", "location/glt_y"), lonlat=("location/lon", "location/lat"),
+        look_up=("location/glt_x", "location/glt_y"),
     ),
     replace(
-        PRISMA_L2, name="PRISMA L1", cube=PRISMA.format("1") + "Data Fields/{}_Cube",
+        PRISMA_L2, name="PRISMA L1", cube=PRISMA.format("1"),
         scale=lambda number: (1 / number("ScaleFactor_{}"), -number("Offset_{}")),
     ),
     PRISMA_L2,
-    replace(
-        PRISMA_L2, name="PRISMA L2D", cube=PRISMA.format("2D") + "Data Fields/{}_Cube",
-        grid="corners",
-    ),
+    replace(PRISMA_L2, name="PRISMA L2D", cube=PRISMA.format("2D"), grid="corners"),
     Container(
         "PACE OCI L2", "geophysical_data/(Rrs|rhos)", "yxb",
         "(geophysical_data|sensor_band_parameters)/wavelength(_3d)?",
-        lonlat=("navigation_data/longitude", "navigation_data/latitude"),
     ),
     Container(
         "PACE OCI L1B", "observation_data/(rhot|Lt)_{}", "byx", BANDS + "{}_wavelength",
         detectors=("blue", "red", "SWIR"),
-        lonlat=("geolocation_data/longitude", "geolocation_data/latitude"),
     ),
     Container(
         "Tanager", TANAGER, "byx", TANAGER + "/wavelengths", TANAGER + "/fwhm",
         good_bands=TANAGER + "/good_wavelengths", grid="hdf_eos",
-        lonlat=("HDFEOS/SWATHS/HYP/Geolocation Fields/Longitude",
-                "HDFEOS/SWATHS/HYP/Geolocation Fields/Latitude"),
     ),
     Container(
         "NEON", NEON + "Reflectance_Data", "yxb", NEON + "Metadata/Spectral_Data/Wavelength",
