@@ -38,10 +38,18 @@ Metrics = dict[str, Any]
 Work = Callable[[Job, Backend, Path, Path], Metrics]  # takes a cube and its folder
 
 
+def _stem(cube: Path) -> str:
+    """A folder may be given as ".", and only letters after its last dot are an extension."""
+    if not cube.is_dir():
+        return cube.stem
+    folder = cube.resolve() if cube.name in ("", "..") else cube
+    return folder.stem if folder.suffix[1:].isalpha() else folder.name
+
+
 def folders_for(cubes: Sequence[Path], pattern: str) -> list[Path]:
     if len(cubes) > 1 and STEM not in pattern:
         raise ConfigError(f"several cubes need a folder each: write -o '{Path(pattern) / STEM}'.")
-    names = [cube.stem for cube in cubes]
+    names = [_stem(cube) for cube in cubes]
     # Cubes of one name are told apart by their folders, then by their extensions, then by number.
     renamings: list[Callable[[Path, int], str]] = [
         lambda cube, _: f"{cube.absolute().parent.name}_{cube.stem}",

@@ -27,8 +27,8 @@ METERS = {
     r"us_survey_f(?:oo|ee)t": 1200 / 3937,
 } | {form: factor / 1e9 for form, unit, factor in UNITS if unit == "nm"}
 DEGREES = {
-    "x": r"(nav_|x)?lon(g|gitude)?|degrees?_?e(ast)?",
-    "y": r"(nav_|x)?lat(itude)?|degrees?_?n(orth)?",
+    "x": r"(nav_|x)?lon(g|gitude)?(_vnir)?|degrees?_?e(ast)?",
+    "y": r"(nav_|x)?lat(itude)?(_vnir)?|degrees?_?n(orth)?",
 }
 CRS_KEYS = ("crs_wkt", "spatial_ref", "esri_pe_string", "crs", "proj:code", "epsg_code", "proj4")
 UNEVEN = 0.05  # of a pixel; printed coordinates are rounded

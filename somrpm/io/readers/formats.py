@@ -90,7 +90,10 @@ def format_of(path: Path) -> str:
         if any((path / name).is_file() for name in ZARR_MARKS):
             return "cf"
         if path.is_dir():
-            raise InputError(f"{path} is a folder. Name the file in it.")
+            raise InputError(
+                f"{path} is a folder, and holds no known product and no set of band files. "
+                "Name the file or folder in it to read."
+            )
         if not path.exists() and URL.match(str(path)):
             raise InputError(f"{path} is not a local file. Download or unpack it first.")
         if not path.exists():
