@@ -74,7 +74,8 @@ def plan_reduction(dataset: Dataset, labelled: int, maps: int) -> Facts:
 
 
 def space_facts(scenes: Sequence[Scene], plan: MemoryPlan, held: float, scratch: int = 0) -> Facts:
-    cubes = [scene.cube for scene in scenes if scene.cube.decoded]
+    parts = [part for scene in scenes for part in (scene.cube, scene.keep_mask, scene.drop_mask)]
+    cubes = {id(part): part for part in parts if part and part.decoded}.values()
     decoded = sum(cube.pixels * cube.bands * cube.dtype.itemsize for cube in cubes)
     sizes = {
         "memory": plan.working + min(held, plan.spare),

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Allocate, Array
 from somrpm.analysis.regions import SAME_PLACE, map_frame, shape_of
 from somrpm.cube import Cube
-from somrpm.engine.scene import Scene, check_grid
+from somrpm.engine.masks import placed_mask, read_mask
+from somrpm.engine.scene import Scene
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers import open_plane
-from somrpm.io.readers.geojson import burn, read_shapes
+from somrpm.io.rasterize import burn
+from somrpm.io.readers.shapes import read_shapes
 from somrpm.scene_map import strips
 
 log = logging.getLogger(__name__)
@@ -48,14 +50,18 @@ def rasterize(selection: Selection, scene: Scene, allocate: Allocate) -> tuple[A
         log.info("With no --slice, shapes reach through all %d slices", len(slices))
     for kind, numbers in selection.shapes:
         _draw_shape(slices, kind, numbers, _frame(selection, scene))
+    scratch = Scratch()
+    files: list[Path] = []
     for path in selection.shape_files:
-        shapes = read_shapes(path)
-        place = scene.georeference
-        slices |= burn(shapes, [1] * len(shapes.features), place, rows, cols).view(bool)
-    masks = [open_plane(path) for path in selection.mask_files]
-    for mask in masks:
-        _draw_mask(drawn, mask, scene)
-    return drawn, [*selection.shape_files, *(file for mask in masks for file in mask.files)]
+        plane = burn(read_shapes(path), scene.georeference, rows, cols, scratch)
+        for _, part in strips((1, rows, cols)):
+            slices[:, part] |= plane.read(part.start, part.stop)[..., 0] != 0
+        files += plane.files
+    for path in selection.mask_files:
+        plane = placed_mask(read_mask(path, "draw"), "draw", scene.cube, scene.config.bin, scratch)
+        _draw_mask(drawn, plane, scene)
+        files += plane.files
+    return drawn, files
 
 
 def _check(selection: Selection, scene: Scene) -> None:
@@ -102,7 +108,6 @@ def _extent(frame: Array, rows: int, cols: int) -> str:
 
 def _draw_mask(drawn: Array, mask: Cube, scene: Scene) -> None:
     """A binned pixel is drawn if any of its parts is marked."""
-    check_grid(mask, scene)
     size, holds_any = scene.config.bin, False
     depth, rows, cols = drawn.shape
     for z, part in strips((depth, rows, cols * size**2)):
@@ -114,5 +119,5 @@ def _draw_mask(drawn: Array, mask: Cube, scene: Scene) -> None:
         holds_any |= bool(marked.any())
     if not holds_any:
         raise InputError(
-            f"{mask.path} marks no pixel: all are 0 or no-data. Mark the region in it."
+            f"{mask.path} marks no pixel of the cube: all are 0 or no-data. Mark the region in it."
         )

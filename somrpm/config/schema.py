@@ -64,6 +64,8 @@ def about(meaning: str, **limits: Any) -> Meta:
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 FilePath = Annotated[str, Meta(min_length=1, extra={"path": True})]
+Code = Annotated[int, Meta(ge=-(2**53), le=2**53)]
+Bit = Annotated[int, Meta(ge=0, le=62)]
 Rigidity = Annotated[float, Meta(ge=-1, le=10)]
 
 
@@ -89,11 +91,25 @@ class InputConfig(Section, frozen=True):
         float | bool | None, about("overrides the file's; false keeps every finite value")
     ] = None
     keep_mask: Annotated[
-        FilePath | None, about("use only the pixels where this raster is not 0")
+        FilePath | None, about("use only the pixels in these shapes, or where this raster is not 0")
     ] = None
+    keep_values: Annotated[
+        tuple[Code, ...], about("keep only where keep_mask has one of these values: [4, 5, 6]")
+    ] = ()
+    keep_bits: Annotated[
+        tuple[Bit, ...], about("or has one of these bits set, counted from 0")
+    ] = ()
     drop_mask: Annotated[
-        FilePath | None, about("use all but the pixels where this raster is not 0")
+        FilePath | None,
+        about("use all but those pixels; {stem}_cloud.tif gives each cube its own"),
     ] = None
+    drop_values: Annotated[
+        tuple[Code, ...],
+        about("drop where drop_mask has no data or one of these values: [3, 8, 9]"),
+    ] = ()
+    drop_bits: Annotated[
+        tuple[Bit, ...], about("or has one of these bits set, counted from 0")
+    ] = ()
     dark: Annotated[
         FilePath | None, about("dark capture: a full frame, a few scan lines or one spectrum")
     ] = None
@@ -295,7 +311,7 @@ class ReductionConfig(Section, frozen=True):
     features: Annotated[int, about("how many to make", ge=1, le=1000)] = 10
     smooth: Annotated[bool, about("pass the features through an edge-keeping 9 x 9 filter")] = False
     label_field: Annotated[
-        str | None, about("the labels' GeoJSON property, or their array in a .mat, .npz or HDF5")
+        str | None, about("the shapes' field with the class, or the array in a .mat, .npz or HDF5")
     ] = None
     test_label_field: Annotated[
         str | None, about("the same for the test labels; null is label_field")

@@ -21,6 +21,8 @@ from somrpm.config.schema import Config, choices, plain_value
 from somrpm.errors import ConfigError, InputError
 
 COMMENT_COLUMN = 26
+STEM = "{stem}"
+TYPED_PART = "/./"  # in a path with {stem} that was made absolute, what follows was relative
 
 
 @dataclass(frozen=True)
@@ -150,9 +152,25 @@ def typed_path(text: str, folder: Path) -> Path:
     return path if os.path.lexists(path) else Path(str(path).replace("\\", "/"))
 
 
+def _absolute_pattern(text: str, folder: Path) -> str:
+    """Keep the part that was typed apart, as it is also looked for beside each cube."""
+    typed = os.path.expanduser(text).replace("\\", "/")  # noqa: PTH111
+    return typed if typed.startswith("/") else f"{folder.absolute()}{TYPED_PART}{Path(typed)}"
+
+
+def _quoted_patterns(text: str) -> str:
+    """Quote each value that begins with {stem}, which YAML would take for a mapping."""
+    return re.sub(
+        r"(?m)^( *[\w.]+ *: +)(\{stem\}.*?)(?= +#| *$)",
+        lambda match: match[1] + render_value(match[2]),
+        text,
+    )
+
+
 def changes_in_text(text: str, path: Path) -> Changes:
     # YAML knows neither tabs nor the no-break spaces of text pasted from web pages.
-    tree = parse_yaml(text.replace("\N{NO-BREAK SPACE}", " ").expandtabs(), str(path))
+    text = text.replace("\N{NO-BREAK SPACE}", " ").expandtabs()
+    tree = parse_yaml(_quoted_patterns(text), str(path))
     if not isinstance(tree, dict | None):
         raise ConfigError(f"{path} must hold lines of 'key: value', as the presets do.")
     return _flattened(tree or {}, "", folder_of(path))
@@ -175,8 +193,11 @@ def parse_yaml(text: str, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"{error.problem}"
+        snippet = error.problem_mark and error.problem_mark.get_snippet(max_length=1000)
         if "escape" in problem:
             problem += "; write a Windows path in single quotes, or with /"
+        elif STEM in (snippet or ""):
+            problem += f"; put a path with {STEM} in quotes"
         elif "block" in problem:
             problem += "; check the indentation, and do not mix tabs with spaces"
         raise ConfigError(f"{source}{line}: {problem}.") from None
@@ -222,6 +243,8 @@ def _nearest(key: str) -> str:
 
 def _tidied(key: str, value: Any, folder: Path) -> Any:
     setting = settings()[key]
+    if key.endswith(("_values", "_bits")) and isinstance(value, str):
+        value = value.replace(",", " ").split()  # a list typed without its brackets
     if isinstance(setting.default, tuple) and not isinstance(value, list | tuple):
         value = [] if value is None else [value]
     if spelling := {choice.lower(): choice for choice in setting.choices}:
@@ -234,6 +257,8 @@ def _tidied(key: str, value: Any, folder: Path) -> Any:
         return value
     if isinstance(value, float) and not math.isfinite(value):
         raise ConfigError(f"{key} must be finite.")
+    if setting.path is True and key.startswith("input.") and STEM in str(value):
+        return _absolute_pattern(value, folder) if isinstance(value, str) else value
     if setting.path and isinstance(value, str) and value:
         path = typed_path(value, folder)
         if setting.path is True or path.is_file():

@@ -4,28 +4,30 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.config.schema import BandsConfig, InputConfig
+from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube, Georeference, Location, SpectralAxis
-from somrpm.errors import InputError
-from somrpm.io.readers import CubeLike, open_cubes, open_plane, open_reference
+from somrpm.engine.masks import Use, mask_values, placed_mask, read_mask
+from somrpm.engine.patterns import path_for
+from somrpm.engine.references import check_capture, frame_lines, mean_line
+from somrpm.errors import ConfigError
+from somrpm.io.readers import CubeLike, open_cubes, open_reference
 from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
 from somrpm.preprocessing.gaps import GapFiller, gap_sample_size
 from somrpm.preprocessing.masking import StoredBlock, ValidPixels, look_like_counts, valid_pixels
-from somrpm.preprocessing.matching import nearest_bands
 from somrpm.preprocessing.sentinels import find_sentinels
 from somrpm.preprocessing.statistics import thinned
 
 BLOCK_VALUES = 1 << 20  # fixed, as it fixes the order of every floating-point sum
 LEAST_BANDS = 16  # a pixel of fewer counts as this many values: its results take room too
-GRID_TOLERANCE = 0.1  # pixels
 SURVEY_VALUES = 1 << 18
 SURVEY_LINES = (6, 64)
 MOST_LINES = 1 << 14  # to look through for a sample, where few hold valid pixels
@@ -147,71 +149,22 @@ class Scene:
                 kept = self.marked(plane, z, rows) == wanted
                 mask = kept if mask is None else mask & kept
         dark_line, white_line = self._reference_lines
-        dark = _frame_lines(self.dark, start, stop) if dark_line is None else dark_line
-        white = _frame_lines(self.white, start, stop) if white_line is None else white_line
+        dark = frame_lines(self.dark, start, stop) if dark_line is None else dark_line
+        white = frame_lines(self.white, start, stop) if white_line is None else white_line
         return StoredBlock(
             cube.read(start, stop), mask, cube.nodata, cube.settings.nodata is not False,
             self.bands.used, cube.gain, cube.offset, dark, white, size, sentinels, holds_counts,
         )  # fmt: skip
 
     def plane_values(self, plane: Cube, z: int, rows: slice) -> Array:
-        """Read a mask or label raster behind some rows of the picture, in the cube's own pixels.
-
-        It may lie on the binned grid, and one plane serves every slice. No data becomes 0.
-        """
-        cube, size = self.cube, self.config.bin
-        step = size if (plane.rows, plane.cols) == (cube.rows, cube.cols) else 1
-        first = z * plane.rows if plane.depth > 1 else 0
-        start, stop = first + rows.start * step, first + min(rows.stop * step, plane.rows)
-        values = _known(plane, start, stop)[..., 0]
-        values[np.isnan(values)] = 0
-        if step < size:
-            values = values.repeat(size, axis=0).repeat(size, axis=1)
-        return values[: cube.rows - rows.start * size, : cube.cols]
+        return mask_values(plane, self.cube, self.config.bin, z, rows)
 
     def marked(self, plane: Cube, z: int, rows: slice) -> Array:
         return self.plane_values(plane, z, rows) != 0
 
     @cached_property
     def _reference_lines(self) -> list[Array | None]:
-        """Return the mean scan line of each capture that is not a full frame, or one a slice."""
-        frames = ((self.cube.lines, self.cube.cols), (self.cube.rows, self.cube.cols))
-        return [
-            _mean_line(capture) if capture and (capture.lines, capture.cols) not in frames else None
-            for capture in (self.dark, self.white)
-        ]
-
-
-def _known(cube: Cube, start: int, stop: int) -> Array:
-    """Read lines as stored, in float64, with NaN where the file has no data."""
-    stored = cube.read(start, stop)
-    values = stored.astype(float)
-    if cube.nodata:
-        values[stored == cube.nodata] = np.nan
-    if cube.read_mask is not None:
-        values[~cube.read_mask(start, stop)] = np.nan
-    return values
-
-
-def _physical(cube: Cube, start: int, stop: int) -> Array:
-    values = _known(cube, start, stop) * (1 if cube.gain is None else cube.gain)
-    return values if cube.offset is None else values + cube.offset
-
-
-def _frame_lines(capture: Cube | None, start: int, stop: int) -> Array | None:
-    """Read a full frame at these lines of the cube. One frame may serve every slice."""
-    if capture is None:
-        return None
-    return _physical(capture, start % capture.lines, (stop - 1) % capture.lines + 1)
-
-
-def _mean_line(capture: Cube) -> Array:
-    sums, counts = np.zeros((2, capture.cols, capture.bands))
-    for line in range(capture.lines):
-        values = _physical(capture, line, line + 1)[0]
-        sums += np.where(np.isfinite(values), values, 0)
-        counts += np.isfinite(values)
-    return np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)[None]
+        return [mean_line(capture, self.cube) for capture in (self.dark, self.white)]
 
 
 def open_scenes(
@@ -223,76 +176,34 @@ def open_scenes(
     for given, cube in zip(cubes, open_cubes(cubes, config, mass_axis, **options), strict=True):
         files = frozenset(file.resolve() for file in cube.files)  # `*` names header and data both
         distinct.setdefault(files if isinstance(given, str | os.PathLike) else id(given), cube)
-    masks = [
-        open_plane(Path(name)) if name else None for name in (config.keep_mask, config.drop_mask)
-    ]
-    captures = [
-        open_reference(Path(name), config.axes) if name else None
-        for name in (config.dark, config.white)
-    ]
-    scenes = [Scene(cube, config, *masks, *captures) for cube in distinct.values()]
-    for scene in scenes:
-        for mask in filter(None, masks):
-            check_grid(mask, scene)
-        for capture in filter(None, captures):
-            _check_capture(capture, scene.cube)
-    return scenes
+    scratch = Scratch()
+    # A file that serves all the cubes is opened once.
+    opened_mask, opened_reference = cache(read_mask), cache(open_reference)
 
+    def mask(cube: Cube, use: Use) -> Cube | None:
+        name, values, bits = (getattr(config, f"{use}_{key}") for key in ("mask", "values", "bits"))
+        if name is None:
+            if values or bits:
+                key = f"input.{use}_{'values' if values else 'bits'}"
+                raise ConfigError(f"{key} needs input.{use}_mask, the quality layer.")
+            return None
+        found = opened_mask(path_for(cube.path, f"input.{use}_mask", name), use, values, bits)
+        return placed_mask(found, use, cube, config.bin, scratch, quality=bool(values or bits))
 
-def check_grid(plane: Cube, scene: Scene) -> None:
-    """Refuse a mask or label raster that lies neither on the cube's grid nor on the binned one."""
-    cube = scene.cube
-    grids = {scene.shape[1:]: scene.georeference, (cube.rows, cube.cols): cube.georeference}
-    size = (plane.rows, plane.cols)
-    if not (size in grids and plane.depth in (1, cube.depth) and _same_place(plane, grids[size])):
-        raise InputError(
-            f"{plane.path} is on another grid ({_grid(plane)}) than {cube.path} ({_grid(cube)}). "
-            "Resample it onto the cube's grid."
+    def capture(cube: Cube, key: str) -> Cube | None:
+        if (name := getattr(config, key)) is None:
+            return None
+        found = opened_reference(path_for(cube.path, f"input.{key}", name), config.axes)
+        check_capture(found, cube)
+        return found
+
+    return [
+        Scene(
+            cube, config, mask(cube, "keep"), mask(cube, "drop"),
+            capture(cube, "dark"), capture(cube, "white"),
         )
-
-
-def _same_place(plane: Cube, wanted: Georeference | None) -> bool:
-    own = plane.georeference
-    if own is None or wanted is None:
-        return True
-    corners = np.array([[0, plane.cols, 0], [0, 0, plane.rows], [1, 1, 1]])
-    ours, theirs = (np.reshape(place.transform, (2, 3)) for place in (own, wanted))
-    if np.abs((ours - theirs) @ corners).max() > GRID_TOLERANCE * np.abs(theirs[:, :2]).max():
-        return False
-    return own.crs is None or wanted.crs is None or own.crs_name == wanted.crs_name
-
-
-def _grid(cube: Cube) -> str:
-    slices = f" x {cube.depth}" if cube.depth > 1 else ""
-    size = f"{cube.rows} x {cube.cols}{slices} pixels"
-    if (place := cube.georeference) is None:
-        return size
-    a, _, x, d, _, y = place.transform
-    where = f" in {place.crs_name}" if place.crs else ""
-    return f"{size} of {np.hypot(a, d):g} from ({x:.10g}, {y:.10g}){where}"
-
-
-def _check_capture(capture: Cube, cube: Cube) -> None:
-    if capture.bands != cube.bands or capture.cols not in (1, cube.cols):
-        raise InputError(
-            f"the reference {capture.path} has {capture.cols} columns and {capture.bands} bands, "
-            f"but {cube.path} has {cube.cols} and {cube.bands}. Give a full frame, scan lines as "
-            "wide as the cube, or one spectrum, all with the cube's bands."
-        )
-    if not same_axis(cube.axis, capture.axis, BandsConfig()):
-        raise InputError(
-            f"the bands of the reference {capture.path} lie elsewhere on the spectral axis than "
-            f"those of {cube.path}. Capture both with the same settings."
-        )
-
-
-def same_axis(first: SpectralAxis | None, second: SpectralAxis | None, config: BandsConfig) -> bool:
-    """Tell whether two axes agree band by band. An unknown axis agrees with any."""
-    if first is None or second is None:
-        return True
-    if first.unit != second.unit and (first.nanometres is None or second.nanometres is None):
-        return False
-    return np.array_equal(nearest_bands(first, second, config), np.arange(len(second.values)))
+        for cube in distinct.values()
+    ]  # fmt: skip
 
 
 class Block(NamedTuple):

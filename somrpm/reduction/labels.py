@@ -1,4 +1,4 @@
-"""Labels from a raster or from a property of GeoJSON shapes, as a list of labeled pixels."""
+"""Labels from a raster or from a field of shapes, as a list of labeled pixels."""
 
 import logging
 import re
@@ -11,21 +11,22 @@ from pathlib import Path
 
 import numpy as np
 
+from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.config.schema import Config
 from somrpm.cube import Cube, Legend
-from somrpm.engine.scene import Scene, check_grid
+from somrpm.engine.scene import Scene
 from somrpm.errors import ConfigError, InputError
+from somrpm.io.rasterize import burn, check_not_empty
 from somrpm.io.readers import open_plane
 from somrpm.io.readers.formats import format_of
-from somrpm.io.readers.geojson import Shapes, burn, read_shapes
 from somrpm.io.readers.planes import read_legend
-from somrpm.io.readers.sources import in_memory, make_cube
+from somrpm.io.readers.shapes import Shapes, holds_shapes, read_shapes
+from somrpm.io.regrid import on_grid
 from somrpm.reduction.classifier import LARGEST_ID, MOST_CLASSES
 
 log = logging.getLogger(__name__)
 
-SHAPE_SUFFIXES = (".geojson", ".json")
 STRIP_PIXELS = 1 << 18
 SPARED = 100  # thinning leaves a class about this many pixels, if it has them
 
@@ -37,11 +38,12 @@ class Labels:
     legend: Legend
     places: Array  # flat indices into the scene, rising
     ids: Array
+    shapes: Array  # the number, from 1, of the shape that gave each label; 0 for a raster
 
 
 def has_fields(path: Path) -> bool:
     """Tell whether a label file is of a kind in which a property or an array can be named."""
-    return path.suffix.lower() in SHAPE_SUFFIXES or format_of(path) in ("npz", "matlab", "hdf5")
+    return holds_shapes(path) or format_of(path) in ("npz", "matlab", "hdf5")
 
 
 def read_labels(
@@ -51,13 +53,16 @@ def read_labels(
     """Shapes that only name their class take its id from `known`."""
     if field is not None and not has_fields(path):
         raise ConfigError(f"{path} has no properties or named arrays, so it takes no label field.")
-    if path.suffix.lower() in SHAPE_SUFFIXES:
-        plane, legend = burn_classes(path, field, scene.cube, known or {})
+    cube, class_of = scene.cube, None
+    if holds_shapes(path):
+        shapes = read_shapes(path)
+        class_of, legend = _classes(shapes, field, known or {})
+        plane = burn(shapes, cube.georeference, cube.rows, cube.cols, Scratch())
     else:
-        plane, legend = open_plane(path, field), read_legend(path)
-        check_grid(plane, scene)
+        plane = on_grid(open_plane(path, field), cube, scene.config.bin, Scratch(), "unlabelled")
+        legend = read_legend(path)
     sizes: Counter[int] = Counter()
-    for _, ids in _labelled(plane, scene):
+    for _, ids, _ in _labelled(plane, class_of, scene):
         values, counts = np.unique(ids, return_counts=True)
         sizes.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
         if len(sizes) > MOST_CLASSES:
@@ -67,6 +72,11 @@ def read_labels(
             )
     if not sizes:
         raise InputError(f"{path} labels no pixel: all are 0 or no-data. Number classes from 1.")
+    if class_of is not None and (lost := sorted(set(class_of.tolist()) - {0, *sizes})):
+        log.warning(
+            "in %s, no pixel has the class %s: its shapes hold no pixel's centre, or lie under "
+            "later ones", path, ", ".join(str(legend.get(each, [each])[0]) for each in lost),
+        )  # fmt: skip
     share = config.reduction.max_labels / sizes.total()
     if share < 1:
         log.info(
@@ -76,25 +86,33 @@ def read_labels(
     ordered = sorted(sizes)
     chances = np.array([max(share, SPARED / sizes[each]) for each in ordered])
     random, parts = np.random.default_rng(config.seed), []
-    for places, ids in _labelled(plane, scene):
+    for places, ids, numbers in _labelled(plane, class_of, scene):
         kept = random.random(len(ids)) < chances[np.searchsorted(ordered, ids)]
-        parts.append((places[kept], ids[kept]))
-    places, ids = map(np.concatenate, zip(*parts, strict=True))
-    return Labels(path, plane.files, legend, places, ids)
+        parts.append((places[kept], ids[kept], numbers[kept]))
+    return Labels(path, plane.files, legend, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _labelled(plane: Cube, scene: Scene) -> Iterator[tuple[Array, Array]]:
-    """Yield the places and ids of the labelled pixels, strip by strip."""
+def _labelled(
+    plane: Cube, class_of: Array | None, scene: Scene
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield the places, ids and shapes of the labelled pixels, strip by strip.
+
+    With `class_of`, the plane holds the numbers of shapes, and else ids.
+    """
     (depth, rows, cols), size = scene.shape, scene.config.bin
     strip = max(1, STRIP_PIXELS // (cols * size**2))
     for z in range(depth):
         for start in range(0, rows, strip):
             values = scene.plane_values(plane, z, slice(start, start + strip))
-            ids = _whole_ids(plane.path, values, start * size)
+            if class_of is None:
+                ids = _whole_ids(plane.path, values.astype(float), start * size)
+                numbers = np.zeros(ids.shape, np.uint8)
+            else:
+                ids, numbers = class_of[values], values
             if size > 1:
-                ids = _unanimous(ids, size)
+                ids, numbers = _unanimous(ids, size), numbers[::size, ::size]
             places = np.flatnonzero(ids)
-            yield places + (z * rows + start) * cols, ids.reshape(-1)[places]
+            yield places + (z * rows + start) * cols, ids.flat[places], numbers.flat[places]
 
 
 def _whole_ids(path: Path, values: Array, first_row: int) -> Array:
@@ -121,11 +139,11 @@ USUAL_FIELDS = ("class", "classid", "label", "classname")  # without case, space
 NUMBER = re.compile(r"[+-]?[0-9]+\.?[0-9]*")
 
 
-def burn_classes(path: Path, field: str | None, cube: Cube, known: Legend) -> tuple[Cube, Legend]:
-    """Return a plane of ids. Names that `known` lacks are numbered in alphabetical order."""
-    shapes = read_shapes(path)
-    field = _field(shapes, field)
-    texts = [_text(path, field, feature.properties.get(field)) for feature in shapes.features]
+def _classes(shapes: Shapes, field: str | None, known: Legend) -> tuple[Array, Legend]:
+    """Return each shape's id by its number. Names that `known` lacks go in alphabetical order."""
+    check_not_empty(shapes)
+    path, field = shapes.path, _field(shapes, field)
+    texts = [_text(path, field, value) for value in shapes.fields[field].tolist()]
     if blank := texts.count(""):
         log.warning("%d of the shapes in %s have no %s, and label nothing", blank, path, field)
     given = sorted(set(texts) - {""}, key=lambda text: (text.casefold(), text))
@@ -136,23 +154,14 @@ def burn_classes(path: Path, field: str | None, cube: Cube, known: Legend) -> tu
         ids = _numbered(path, given, known)
         for name in reversed(given):
             legend[ids[name]] = (name, None)
-    plane = burn(
-        shapes, [ids.get(text, 0) for text in texts], cube.georeference, cube.rows, cube.cols
-    )
-    burnt = {value for line in plane for value in np.unique(line).tolist()}
-    if lost := [text for text in given if ids[text] and ids[text] not in burnt]:
-        log.warning(
-            "in %s, no pixel has the class %s: its shapes hold no pixel's centre, or lie under "
-            "later ones", path, ", ".join(lost),
-        )  # fmt: skip
-    return make_cube(path, "GeoJSON", in_memory(plane), "yx"), legend
+    return np.array([0, *(ids.get(text, 0) for text in texts)]), legend
 
 
 def _field(shapes: Shapes, wanted: str | None) -> str:
     def plain(name: str) -> str:
         return re.sub(r"[\s_]", "", name).casefold()
 
-    fields = list(dict.fromkeys(key for feature in shapes.features for key in feature.properties))
+    fields = list(shapes.fields)
     if not fields:
         raise InputError(f"the shapes in {shapes.path} have no properties. Give each a 'class'.")
     if wanted in fields or (wanted is None and len(fields) == 1):
@@ -168,7 +177,7 @@ def _field(shapes: Shapes, wanted: str | None) -> str:
 
 
 def _text(path: Path, field: str, value: object) -> str:
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | np.ndarray):
         raise InputError(f"{path}: {field} is {value!s:.60}, not a class. Give a number or a name.")
     if value is None or value != value:
         return ""
@@ -218,4 +227,4 @@ def read_test_labels(path: Path, training: Labels, scene: Scene, config: Config)
         log.warning(
             "%d pixels of %s are training pixels too, and are not scored", (~fresh).sum(), test.path
         )
-    return replace(test, places=test.places[fresh], ids=test.ids[fresh])
+    return replace(test, places=test.places[fresh], ids=test.ids[fresh], shapes=test.shapes[fresh])

@@ -19,7 +19,7 @@ SPLIT_KEYS = ("train_fraction", "split", "repeats", "block_size")
     required=True,
     type=options.PATH,
     metavar="FILE",
-    help="A raster or GeoJSON of classes; 0 and no-data are unlabelled.",
+    help="A raster or shapes of classes; 0 and no-data are unlabelled.",
 )
 @options.output("DIR", "The folder for the class map, the classifier, the scores and the report.")
 @click.option(

@@ -21,7 +21,7 @@ LABEL_KEYS = ("label_field", "max_labels")
     "--labels",
     type=options.PATH,
     metavar="FILE",
-    help="A raster or GeoJSON of classes, for lda, dica and svm-dica.",
+    help="A raster or shapes of classes, for lda, dica and svm-dica.",
 )
 @options.feature_options
 @options.settings

@@ -76,7 +76,10 @@ def _finite(context: click.Context, option: click.Parameter, number: float) -> f
 @click.option(
     "--map", "on_map", is_flag=True, help="Those three take X,Y on the cube's map, not ROW,COL."
 )
-@click.option("--shapes", multiple=True, type=options.PATH, metavar="FILE", help="GeoJSON.")
+@click.option(
+    "--shapes", multiple=True, type=options.PATH, metavar="FILE",
+    help="A GeoPackage, a shapefile or GeoJSON.",
+)  # fmt: skip
 @click.option(
     "--mask", multiple=True, type=options.PATH, metavar="FILE", help="A raster; 0 is outside."
 )

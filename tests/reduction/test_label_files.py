@@ -122,11 +122,11 @@ def test_thinning_spares_small_classes(classify, tmp_path):
 @pytest.mark.parametrize(
     ("values", "options", "words"),
     [
-        (LABELS[:, :30], {}, ["32 x 30 pixels", "32 x 40 pixels"]),
+        (LABELS[:, :30], {"crs": None, "transform": None}, ["32 x 30 pixels", "32 x 40 pixels"]),
         (
             LABELS,
-            {"transform": Affine(30, 0, 400_030, 0, -30, 5_800_000)},
-            ["(400030,", "(400000,"],
+            {"transform": Affine(30, 0, 401_200, 0, -30, 5_800_000)},
+            ["not overlap", "(401200,", "(400000,"],
         ),
         (LABELS, {"crs": "EPSG:32632"}, ["EPSG:32632", "EPSG:32633"]),
         (LABELS / 2, {}, ["5.5 in row 0, column 16", "whole numbers"]),

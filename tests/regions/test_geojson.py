@@ -7,9 +7,11 @@ import pytest
 from rasterio.crs import CRS
 from rasterio.warp import transform_geom
 
+from somrpm._runtime.scratch import Scratch
 from somrpm.cube import Georeference
 from somrpm.errors import InputError
-from somrpm.io.readers.geojson import burn, read_shapes
+from somrpm.io.rasterize import burn
+from somrpm.io.readers.shapes import read_shapes
 
 UTM = Georeference(CRS.from_epsg(32616).to_wkt(), (20, 0, 500_000, 0, -20, 4_480_000))
 BOX = np.zeros((10, 12), bool)
@@ -30,8 +32,8 @@ def collection(*geometries, crs=None):
 def burnt(tmp_path, document, place):
     path = tmp_path / "shapes.geojson"
     path.write_text(document if isinstance(document, str) else json.dumps(document), "utf-8-sig")
-    shapes = read_shapes(path)
-    return burn(shapes, 300 * np.arange(1, len(shapes.features) + 1), place, *BOX.shape)
+    plane = burn(read_shapes(path), place, *BOX.shape, Scratch())
+    return 300 * plane.read(0, plane.rows)[..., 0].astype(int)
 
 
 OWN = polygon(UTM.transform)

@@ -1,0 +1,57 @@
+"""Find the mask or reference that a path with {stem} names for one cube."""
+
+import glob
+import os
+from pathlib import Path
+
+from somrpm._runtime.files import IN_MEMORY
+from somrpm.config.text import STEM, TYPED_PART
+from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers.formats import DATA_SUFFIXES
+from somrpm.io.readers.shapes import split_layer
+
+INNER_SUFFIXES = (*DATA_SUFFIXES, ".ome", ".tif")  # as in scene.img.hdr and scene.ome.tif
+
+
+def path_for(cube: Path, key: str, pattern: str) -> Path:
+    """A relative pattern is looked for in a cube's folder, beside it, and where it was typed."""
+    if STEM not in pattern:
+        return Path(pattern)
+    if cube is IN_MEMORY:
+        raise ConfigError(f"{key} has {STEM}, but an array has no name. Name the file in full.")
+    cube = Path(os.path.abspath(cube))  # noqa: PTH100  (a link keeps its own name and folder)
+    typed_in, _, typed = pattern.rpartition(TYPED_PART)
+    file, layer = split_layer(Path(typed))
+    folders = [cube] * cube.is_dir() + [cube.parent]
+    usual = Path(f"{typed_in}/") if TYPED_PART in pattern else Path.cwd()
+    if not (usual / cube.name).exists() or (usual / cube.name).samefile(cube):
+        folders.append(usual)  # or else the files there belong to another cube of this name
+    stems = _stems(cube)
+    for folder in folders:
+        for stem in stems:
+            if found := _matches(folder, str(file), stem):
+                if len(found) > 1:
+                    raise InputError(
+                        f"{key} matches several files for {cube}: {found[0]} and {found[1]}. "
+                        "Give a pattern that matches one."
+                    )
+                return Path(f"{found[0]}:{layer}") if layer else found[0]
+    tried = dict.fromkeys(str(folder / str(file).replace(STEM, cube.stem)) for folder in folders)
+    raise InputError(
+        f"{cube} has no {key}: there is no {' or '.join(tried)}. Put the file there, or correct "
+        "the pattern."
+    )
+
+
+def _stems(cube: Path) -> list[str]:
+    if cube.is_dir():  # a dot in a folder's name need not begin a suffix
+        return [cube.name, cube.stem]
+    inner = Path(cube.stem)
+    return [cube.stem, inner.stem] if inner.suffix.lower() in INNER_SUFFIXES else [cube.stem]
+
+
+def _matches(folder: Path, pattern: str, stem: str) -> list[Path]:
+    """Only the pattern's own stars are wildcards."""
+    escaped = "*".join(glob.escape(part.replace(STEM, stem)) for part in pattern.split("*"))
+    names = glob.glob(escaped, root_dir=folder, recursive=True)  # noqa: PTH207  (it may be absolute)
+    return sorted(folder / name for name in names)
