@@ -40,7 +40,7 @@ def burn(
     check_not_empty(shapes)
     for placed, transform, assumption in _readings(shapes, place, rows, cols):
         near = shapely.intersects(_footprint(transform, slice(0, rows), cols), placed)
-        plane = _plane(shapes, np.where(near, placed, None), transform, rows, cols, scratch)
+        plane = _plane(shapes, placed, transform, rows, cols, scratch)
         if near.any() and any(plane.read(row, row + 1).any() for row in range(rows)):
             if assumption:
                 log.info("%s names no coordinate system, so x and y %s", shapes.path, assumption)

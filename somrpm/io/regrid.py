@@ -38,12 +38,14 @@ def reprojected(points: Array, source: Any, target: Any) -> Array:
 
     if source == target or not len(points):
         return points
+    if source.is_geographic:  # GDAL would raise an error for each such point, without end
+        points = np.where(np.abs(points[:, 1:]) <= 90, points, np.nan)
     try:
         with Env():
             moved = np.column_stack(transform(source, target, *points.T.tolist()))
     except CPLE_NotSupportedError:  # one of the systems is not tied to the Earth
         return np.full(points.shape, np.nan)
-    except CPLE_AppDefinedError:  # one bad point fails all; GDAL stops raising after 20 of them
+    except CPLE_AppDefinedError:  # one bad point fails all, until GDAL has reported 20 of them
         halves = np.array_split(points, 2) if len(points) > 1 else []
         parts = [reprojected(half, source, target) for half in halves]
         return np.concatenate(parts or [np.full((1, 2), np.nan)])

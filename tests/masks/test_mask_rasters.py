@@ -3,18 +3,7 @@
 import cubes
 import numpy as np
 import pytest
-from mask_files import (
-    BOX,
-    COLS,
-    GRID,
-    ROWS,
-    UTM,
-    mapped,
-    scene_of,
-    used,
-    write_cube,
-    write_raster,
-)  # fmt: skip
+from mask_files import BOX, COLS, GRID, ROWS, UTM, mapped, scene_of, used, write_cube, write_raster
 from rasterio.transform import Affine
 from rasterio.warp import transform
 

@@ -21,7 +21,7 @@ from mask_files import (
     used,
     write_cube,
     write_shapes,
-)  # fmt: skip
+)
 from rasterio.features import rasterize
 from rasterio.warp import transform, transform_geom
 

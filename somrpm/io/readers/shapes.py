@@ -192,7 +192,7 @@ def _bare(geometry: dict[str, Any] | None) -> dict[str, Any] | None:
     if geometry["type"] == "GeometryCollection":
         key, content = "geometries", list(filter(None, map(_bare, geometry["geometries"])))
     else:
-        key, content = "coordinates", geometry["coordinates"]
+        key, content = "coordinates", [part for part in geometry["coordinates"] or () if part != []]
     return {"type": geometry["type"], key: content} if content else None
 
 
