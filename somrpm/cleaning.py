@@ -13,7 +13,8 @@ from somrpm.config.schema import DENOISING_STEPS, Config, InputConfig
 from somrpm.denoising import fit_denoiser
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.reader import BlockReader
-from somrpm.engine.scene import Block, Scene, same_axis
+from somrpm.engine.references import same_axis
+from somrpm.engine.scene import Block, Scene
 from somrpm.errors import ConfigError, InputError
 from somrpm.preprocessing.bands import (
     CONSTANT,

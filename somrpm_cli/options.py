@@ -133,6 +133,6 @@ feature_options = together(
     click.option(
         "--label-field",
         metavar="NAME",
-        help="The GeoJSON property with the class, or the labels' array in a .mat file.",
+        help="The shapes' field with the class, or the labels' array in a .mat file.",
     ),
 )

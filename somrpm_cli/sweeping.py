@@ -20,8 +20,9 @@ from somrpm.config.text import changed
 from somrpm.engine import open_backend
 from somrpm.engine.dataset import Backend
 from somrpm.engine.memory import MemoryPlan, plan_memory
-from somrpm.engine.scene import Scene, check_grid, open_scenes
+from somrpm.engine.scene import Scene, open_scenes
 from somrpm.errors import ConfigError, InputError, SomrpmError, combined_error
+from somrpm.io.regrid import check_size
 from somrpm.io.writers.tables import csv_text
 from somrpm.mapping import MappedScene
 from somrpm.model import Model, TrainedSom, write_model
@@ -147,7 +148,7 @@ def _checked_trials(
                 (opened[unbinned],) = open_scenes([cube], config.input)
             scene = replace(opened[unbinned], config=config.input)
             for mask in filter(None, (scene.keep_mask, scene.drop_mask)):
-                check_grid(mask, scene)
+                check_size(mask, scene.cube, config.input.bin)
             excluded_bands(config.bands, scene.cube.bands, scene.cube.axis)
             fingerprint(start_files(config))
             plan = plan_memory([scene], config, job.resources, libraries)
