@@ -1,5 +1,6 @@
 """Set up the reading of another cube in a stored model's bands, or say why that cannot be done."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,17 +17,21 @@ from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Scene, open_scenes
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers import CubeLike
-from somrpm.preprocessing.bands import MISSING
+from somrpm.preprocessing.bands import CONSTANT, MISSING
 from somrpm.preprocessing.masking import RARE_ZEROS, PixelCounts
-from somrpm.preprocessing.matching import check_scale, match_bands
-from somrpm.preprocessing.noise import SpikeRule, without
+from somrpm.preprocessing.matching import brightness, check_scale, match_bands
+from somrpm.preprocessing.noise import SPIKE_FACTOR, SpikeRule, without
 from somrpm.preprocessing.preparation import Preparation
 from somrpm.preprocessing.statistics import thinned
+
+log = logging.getLogger(__name__)
 
 PREVIEW_BLOCKS = 4
 PREVIEW_PIXELS = 256  # from each
 CLEARLY = 2
 MOST_SPIKES = 0.02
+MANY_NOVEL = 0.1  # of the valid pixels
+OTHER_LEVEL = 4  # times as bright or as dark as the training cubes
 
 
 def check_calibrations(preparation: Preparation, config: Config) -> None:
@@ -49,10 +54,10 @@ def open_for(preparation: Preparation, cube: CubeLike, config: Config, **options
 
 @stage("read")
 def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Array]:
-    """Return how to read the dataset's one scene, and a few pixels for `Preparation.pixels`."""
+    """Return how to read the dataset's one scene, and a few of its pixels in physical units."""
     scene, config = dataset.scene, dataset.config
     bands = (
-        inspect_cubes(dataset, scene.bands, config.seed).bands
+        inspect_cubes(dataset, scene.bands, config.seed).bands.keeping(CONSTANT)
         if config.bands.resample
         else scene.bands
     )
@@ -72,7 +77,7 @@ def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Arra
     far = preparation.spikes.distances(sample) > preparation.spikes.radius
     if far.mean() > MOST_SPIKES:  # then the whole cube is brighter
         reader = _changed(reader, spikes=SpikeRule.fit(sample))
-    return reader.averaging(), preparation.without_neighbors(sample)
+    return reader.averaging(), sample
 
 
 def _changed(reader: BlockReader, **changes: Any) -> BlockReader:
@@ -99,6 +104,40 @@ def check_gaps(reader: BlockReader, scene: Scene, counts: PixelCounts, config: C
         with _mismatch(scene):
             present = scene.bands.dropping(np.flatnonzero(counts.mostly_missing), MISSING)
             match_bands(reader.preparation.bands, present, config.bands)
+
+
+def warn_of_novel(
+    preparation: Preparation, scene: Scene, sample: Array, valid: int, marked: int, novel: int,
+    fate: str,
+) -> None:  # fmt: skip
+    """`sample` is from `adapt`. `novel` includes the `marked` pixels, whose `fate` is told."""
+    findings = []
+    if marked:
+        findings.append(
+            f"{marked:,} of {valid:,} lie far beyond all training pixels, and are {fate}"
+        )
+    if novel - marked > MANY_NOVEL * valid:
+        findings.append(
+            f"{(novel - marked) / valid:.0%}{' more' * bool(marked)} fit the model worse than "
+            "nearly all training pixels did"
+        )
+    levels = brightness(sample, [0.01, 0.5, 0.99])
+    ratios = levels / preparation.brightness
+    if preparation.sees_brightness and max(ratios.min(), 1 / ratios.max()) > OTHER_LEVEL:
+        findings.append(
+            f"its values are around {levels[1]:.3g}, the model's around "
+            f"{preparation.brightness[1]:.3g}"
+        )
+    if preparation.novelty is None and not (findings or preparation.removes_background):
+        usual = preparation.spikes.radius / SPIKE_FACTOR
+        if (preparation.spikes.distances(sample) > CLEARLY * usual).mean() > MOST_SPIKES:
+            findings.append("some lie far from the training pixels")
+    if findings:
+        older = "" if preparation.novelty else " This model is too old to mark them."
+        log.warning(
+            "%s has novel pixels: %s.%s Check its scale and its clouds, or train on it too.",
+            scene.cube.path, "; ".join(findings), older,
+        )  # fmt: skip
 
 
 @contextmanager

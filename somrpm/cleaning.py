@@ -43,8 +43,9 @@ from somrpm.preprocessing.noise import (
     without,
 )
 from somrpm.preprocessing.preparation import Preparation
+from somrpm.preprocessing.scales import check_common_scale
 from somrpm.preprocessing.statistics import Moments, Reservoir, ReservoirKeys, sample_size, thinned
-from somrpm.preprocessing.steps import FITTED_STEPS, Step
+from somrpm.preprocessing.steps import FITTED_STEPS, Step, removes_scale
 
 log = logging.getLogger(__name__)
 
@@ -59,13 +60,14 @@ class CubeStatistics:
     moments: Moments  # of the valid pixels in the used bands, spikes and all
     sample: Array  # of those pixels
     counts: PixelCounts
+    levels: list[Array]  # for each scene, a column with the brightness of some pixels
 
 
 def inspect_cubes(dataset: Dataset, bands: BandChoice, seed: int) -> CubeStatistics:
     """Find the bands and pixels that hold data.
 
-    It takes one pass, and another each time that a band proves missing, gaps to need filling, or
-    flat pixels to be data.
+    It takes one pass, and another each time that a band proves missing or constant, gaps to need
+    filling, or flat pixels to be data. So the last pass judges each pixel as all later ones do.
     """
     zero_is_fill = negative_is_fill = True
     fill = False  # most gaps go with the bands that are dropped
@@ -73,12 +75,12 @@ def inspect_cubes(dataset: Dataset, bands: BandChoice, seed: int) -> CubeStatist
         if not len(bands.used):
             reasons = "; ".join(f"{why}: {which}" for why, which in bands.dropped().items())
             raise InputError(f"{name_of(dataset)} has no band left, so no valid pixel ({reasons}).")
-        by_scene, moments, sample = _inspect_pass(
+        by_scene, moments, sample, levels = _inspect_pass(
             dataset, bands.used, zero_is_fill, negative_is_fill, fill, seed
         )
-        missing = np.any([counts.mostly_missing[bands.used] for counts in by_scene], axis=0)
-        if missing.any():
-            bands = bands.dropping(bands.used[missing], MISSING)
+        constant = _constant(moments, dataset.config.input)
+        if (fewer := _without_missing(bands, by_scene, constant)) is not bands:
+            bands = fewer
             continue
         whole = PixelCounts.empty(bands.total)
         for counts in by_scene:
@@ -94,13 +96,39 @@ def inspect_cubes(dataset: Dataset, bands: BandChoice, seed: int) -> CubeStatist
             negative_is_fill = False
             if whole.pixels[FLAT_NEGATIVE]:
                 continue
-        break
+        if constant.all() or not constant.any():
+            break
+        # A dead band hides that a border is flat, and that border has swayed the two rules.
+        bands, negative_is_fill = bands.dropping(bands.used[constant], CONSTANT), True
+        zero_is_fill |= bool(moments.low[constant].any())
     if not moments.count:
         raise no_valid_pixel(name_of(dataset))
     for scene, counts in zip(dataset.scenes, by_scene, strict=True):
         if not counts.pixels[WITH_DATA]:
             log.warning("%s has no valid pixel", scene.cube.path)
-    return CubeStatistics(bands, zero_is_fill, negative_is_fill, moments, sample, whole)
+    return CubeStatistics(bands, zero_is_fill, negative_is_fill, moments, sample, whole, levels)
+
+
+def _constant(moments: Moments, config: InputConfig) -> Array:
+    """Return which bands have one value; all of them if there is no pixel."""
+    if not moments.count:
+        return np.ones(len(moments.low), bool)
+    rounding = BIN_ROUNDING if config.bin > 1 else 0
+    return moments.high <= moments.low + rounding * np.abs(moments.low)
+
+
+def _without_missing(bands: BandChoice, by_scene: list[PixelCounts], constant: Array) -> BandChoice:
+    """Drop bands that most pixels lack, unless those may be a border with values in dead bands."""
+    missing = np.any([counts.mostly_missing[bands.used] for counts in by_scene], axis=0)
+    if not missing.any():
+        return bands
+    if constant[~missing].all():
+        empty = np.any([c.missing[bands.used] >= max(c.pixels[WITH_DATA], 1) for c in by_scene], 0)
+        if empty.any():
+            missing = empty
+        elif not (constant.all() or missing.all()):
+            return bands.dropping(bands.used[~missing], CONSTANT)
+    return bands.dropping(bands.used[missing], MISSING)
 
 
 def name_of(dataset: Dataset) -> str:
@@ -122,18 +150,20 @@ def _inspect_pass(
     negative_is_fill: bool,
     fill: bool,
     seed: int,
-) -> tuple[list[PixelCounts], Moments, Array]:
+) -> tuple[list[PixelCounts], Moments, Array, list[Array]]:
+    levels: list[list[Array]] = [[] for _ in dataset.scenes]
     by_scene = [PixelCounts.empty(scene.cube.bands) for scene in dataset.scenes]
     moments = Moments.of(np.empty((0, len(bands))))
     sample = Reservoir(sample_size(len(bands)), seed)
     look = partial(
         _inspect_block, (bands, zero_is_fill, negative_is_fill, fill), sample.reservoir_keys
     )
-    for block, (counts, more, keys, drawn) in dataset.map(look, "Checking"):
+    for block, (counts, more, keys, drawn, level) in dataset.map(look, "Checking"):
         by_scene[block.scene].add(counts)
+        levels[block.scene].append(level)
         moments += more
         sample.add(keys, drawn)
-    return by_scene, moments, sample.columns()[0]
+    return by_scene, moments, sample.columns()[0], list(map(np.concatenate, levels))
 
 
 def _inspect_block(
@@ -141,13 +171,16 @@ def _inspect_block(
     reservoir_keys: ReservoirKeys,
     scene: Scene,
     block: Block,
-) -> tuple[PixelCounts, Moments, Array, Array]:
+) -> tuple[PixelCounts, Moments, Array, Array, Array]:
     found = scene.read(block.z, block.rows, *rules)
     drawn, keys = reservoir_keys.draw(block.number, len(found.values))
     usable = ~found.blinded[drawn]
-    return found.counts, Moments.of(found.values), keys[usable], found.values[drawn[usable]]
+    with np.errstate(over="ignore"):  # a spike may overflow
+        level = np.abs(thinned(found.values, LEVEL_PIXELS)).mean(axis=1, dtype=float, keepdims=True)
+    return found.counts, Moments.of(found.values), keys[usable], found.values[drawn[usable]], level
 
 
+LEVEL_PIXELS = 251  # of a block
 NAMED_CUBES = 20
 FLAT_SHARE = 0.02
 BIN_ROUNDING = 64 * np.finfo(float).eps  # the mean of equal values may be off in its last digits
@@ -167,33 +200,50 @@ def calibrations(config: InputConfig) -> tuple[str, ...]:
     return tuple(name for name in given if given[name])
 
 
-def choose_bands(dataset: Dataset) -> Cleaned:
-    """Clean the bands and find the spikes. No preprocessing step is fitted yet."""
+def inspect_dataset(dataset: Dataset) -> CubeStatistics:
+    """Find the bands and pixels that training would use, with the dataset's settings."""
     config = dataset.config
     bands = _common_bands(dataset, config)
     bands = bands.dropping(excluded_bands(config.bands, bands.total, bands.axis), EXCLUDED)
     if not len(bands.used) and EXCLUDED in bands.reasons:
         raise ConfigError("bands.exclude and bands.exclude_ranges leave no band.")
     found = inspect_cubes(dataset, bands, config.seed)
-    low, high = found.moments.low, found.moments.high
-    rounding = BIN_ROUNDING if config.input.bin > 1 else 0
-    varies = high > low + rounding * np.abs(low)
-    if not varies.any():
+    if config.bands.drop_noisy and not _constant(found.moments, config.input).all():
+        noisy = _noisy(dataset, _cleaned(found, config).reader, config.bands.min_snr)
+        if len(noisy):
+            found = inspect_cubes(dataset, found.bands.dropping(noisy, NOISY), config.seed)
+    return found
+
+
+def choose_bands(dataset: Dataset) -> Cleaned:
+    """Clean the bands and find the spikes. No preprocessing step is fitted yet."""
+    config, found = dataset.config, inspect_dataset(dataset)
+    if _constant(found.moments, config.input).all():
         count = found.moments.count
         what = "only one valid pixel" if count == 1 else f"{count:,} valid pixels, all identical"
         raise InputError(
             f"{name_of(dataset)} has {what}: no band varies, so there is nothing to colour."
         )
-    bands = found.bands.dropping(found.bands.used[~varies], CONSTANT)
-    cleaned = _with_bands(found, bands, config)
-    if config.bands.drop_noisy:
-        bands = bands.dropping(_noisy(dataset, cleaned.reader, config.bands.min_snr), NOISY)
-        cleaned = _with_bands(found, bands, config)
+    bands, cleaned = found.bands, _cleaned(found, config)
+    if config.bands.check_scale and not removes_scale(config.preprocess):
+        paths = [scene.cube.path for scene in dataset.scenes]
+        check_common_scale(paths, found.levels, partial(_some_pixels, dataset, cleaned.reader))
     _warn_of_flat_pixels(cleaned.sample, config.input)
     for reason, numbers in bands.dropped().items():
         count = bands.reasons.count(reason)
         log.info("Dropped %d of %d bands, %s: %s", count, bands.total, reason, numbers)
     return cleaned
+
+
+def _some_pixels(dataset: Dataset, reader: BlockReader, scene: int) -> Array:
+    """Read a scene until it has given enough pixels to tell its kind of noise."""
+    parts: list[Array] = []
+    wanted = sample_size(len(reader.match.bands)) // 8
+    for block in dataset.blocks:
+        if block.scene == scene and sum(map(len, parts)) < wanted:
+            found, spikes = reader.read(dataset.scenes[scene], block)
+            parts.append(without(found.values, spikes | ~found.values.any(axis=1)))
+    return np.concatenate(parts)
 
 
 @stage("read")
@@ -213,8 +263,8 @@ def clean_dataset(dataset: Dataset, max_pixels: int | None = None) -> Cleaned:
             step = Step.fit(name, reduce(add, (part for _, part in parts)))
         preparation = replace(reader.preparation, steps=(*reader.preparation.steps, step))
         reader = replace(reader, preparation=preparation)
-    reader = replace(reader, preparation=reader.preparation.pivoted(sample))
-    return replace(chosen, reader=reader, sample=sample)
+    preparation = reader.preparation.pivoted(sample).with_novelty(chosen.sample)
+    return replace(chosen, reader=replace(reader, preparation=preparation), sample=sample)
 
 
 def _with_denoiser(
@@ -254,9 +304,8 @@ def _band_summary(scene: Scene) -> str:
     return f"{bands.total} bands{span}"
 
 
-def _with_bands(found: CubeStatistics, bands: BandChoice, config: Config) -> Cleaned:
-    kept = np.isin(found.bands.used, bands.used)
-    sample = found.sample if kept.all() else found.sample.compress(kept, axis=1)
+def _cleaned(found: CubeStatistics, config: Config) -> Cleaned:
+    bands, sample = found.bands, found.sample
     spikes = SpikeRule.fit(sample)
     sample = without(sample, spikes.find(sample))
     preparation = Preparation(

@@ -122,6 +122,7 @@ lr_max, lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
     def transform(self, cube: CubeLike, **options: Any) -> Any:
         """Return the picture: uint8 RGBA of shape (rows, cols, 4), clear where there is no data.
 
+        Pixels far beyond all training pixels get black and white stripes, and a logged warning.
         A volume gives (slices, rows, cols, 4). A DataArray gives a DataArray with its coordinates.
         `options` are `wavelengths` and `mask`, as in `open_cube`.
         """
@@ -131,6 +132,7 @@ lr_max, lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
     def predict(self, cube: CubeLike, **options: Any) -> Any:
         """Return each pixel's BMU: uint16 of shape (rows, cols), 65535 where there is no data.
 
+        A pixel far beyond all training pixels gets 65534, and a warning is logged.
         Volumes, DataArrays and `options` are as in `transform`.
         """
         with self._new_data(cube, options) as dataset:

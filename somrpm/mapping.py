@@ -9,7 +9,7 @@ import numpy as np
 
 from somrpm._runtime.progress import stage
 from somrpm._typing import Allocate, Array
-from somrpm.adapting import adapt, check_gaps
+from somrpm.adapting import adapt, check_gaps, warn_of_novel
 from somrpm.color import Palette
 from somrpm.color.adjacency import adjacency_sums
 from somrpm.color.scores import Scores, score_picture
@@ -21,6 +21,7 @@ from somrpm.engine.scene import Block, Scene
 from somrpm.model import Model
 from somrpm.preprocessing.masking import PixelCounts, ValidPixels, log_invalid
 from somrpm.preprocessing.noise import usable_rows, without
+from somrpm.preprocessing.novelty import NO_EXTENT, Extent
 from somrpm.preprocessing.preparation import LARGEST, Preparation
 from somrpm.preprocessing.statistics import (
     Reservoir,
@@ -29,7 +30,7 @@ from somrpm.preprocessing.statistics import (
     sums_of_present,
     telling_columns,
 )
-from somrpm.scene_map import NO_NEURON, SceneMap, strips
+from somrpm.scene_map import MARKED, NO_NEURON, SceneMap, strips
 from somrpm.som.grid import Grid
 from somrpm.som.quality import LargestDistances, Quality
 from somrpm.som.search.bmu import BmuSearch
@@ -56,7 +57,10 @@ LAYERS = {
 
 @dataclass
 class MapStatistics:
-    """Totals over the mapped pixels. Spikes count as valid, and in nothing else."""
+    """Totals over the mapped pixels. Spikes count as valid, and in nothing else.
+
+    Marked pixels count in the errors, but belong to no neuron.
+    """
 
     hits: Array
     sums: Array  # of each neuron's pixels, as the SOM sees them; zeros except in training
@@ -66,6 +70,8 @@ class MapStatistics:
     largest: LargestDistances
     quality: Quality = field(default_factory=Quality)
     valid: int = 0
+    marked: int = 0
+    extent: Extent = NO_EXTENT  # only in training
 
     @property
     def spikes(self) -> int:
@@ -87,9 +93,13 @@ class MappedScene(SceneMap):
             colors = self.shaded.reshape(-1, 3)[self.sample_places]
         return score_picture(self.sample, colors, seed)
 
-    def pixels_beyond(self, distance: float) -> int:
-        limit, parts = np.float32(min(distance, LARGEST)), strips(self.bmu.shape)
-        return sum(int(np.count_nonzero(self.distance[where] > limit)) for where in parts)
+    def novel_pixels(self, distance: float) -> int:
+        """Count those that are marked, or further than this from their neuron."""
+        limit = np.float32(min(distance, LARGEST))
+        return sum(
+            int(np.count_nonzero((self.distance[where] > limit) | (self.bmu[where] == MARKED)))
+            for where in strips(self.bmu.shape)
+        )
 
 
 class RenderedBlock(NamedTuple):
@@ -108,15 +118,18 @@ class BlockRenderer:
     false_color_bands: Array
 
     def render(
-        self, block: Block, found: ValidPixels, spikes: Array, pixels: Array, bmus: Bmus
-    ) -> RenderedBlock:
-        layers = {"bmu": bmus.bmu, "distance": np.minimum(bmus.distance, LARGEST)}
+        self, block: Block, found: ValidPixels, spikes: Array, marked: Array, pixels: Array,
+        bmus: Bmus,
+    ) -> RenderedBlock:  # fmt: skip
+        neurons = np.where(marked, np.uint16(MARKED), bmus.bmu)
+        layers = {"bmu": neurons, "distance": np.minimum(bmus.distance, LARGEST)}
         if self.shading is not None:
             layers["shaded"] = self.shading.colors(pixels, bmus.bmu, self.centers)
         if len(self.false_color_bands):
             layers["false_color"] = found.values[:, self.false_color_bands].clip(-LARGEST, LARGEST)
         drawn, keys = self.reservoir_keys.draw(block.number, len(pixels))
-        drawn, keys = drawn[~spikes[drawn]], keys[~spikes[drawn]]
+        kept = ~(spikes[drawn] | marked[drawn])
+        drawn, keys = drawn[kept], keys[kept]
         sample = keys, pixels[drawn], np.flatnonzero(found.valid)[drawn]
         return RenderedBlock(found.valid, layers, sample)
 
@@ -182,8 +195,10 @@ def _false_color_bands(preparation: Preparation, weights: Array) -> Array:
 
 
 class _MappedBlock(NamedTuple):
-    bmus: Bmus  # of the pixels that are not spikes
+    bmus: Bmus  # of the pixels that are neither spikes nor marked
     valid: int
+    marked: int
+    extent: Extent
     quality: Quality
     counts: PixelCounts
     sums: tuple[Array, Array] | None  # the neurons that were hit, and their pixels' sums
@@ -197,7 +212,7 @@ class Mapper:
     reader: BlockReader
     grid: Grid
     search: BmuSearch
-    training: bool = False  # then it also sums each neuron's pixels
+    training: bool = False  # then it sums each neuron's pixels, and marks none
     measuring: bool = False  # then it also sums their measured spectra
     pulling: Array | None = None  # given the weights, it also sums the pulls between neighbors
 
@@ -218,6 +233,8 @@ class Mapper:
             totals.quality.add(mapped.quality)
             totals.counts.add(mapped.counts)
             totals.valid += mapped.valid
+            totals.marked += mapped.marked
+            totals.extent |= mapped.extent
             for name in ("sums", "measured", "adjacency"):
                 if (part := getattr(mapped, name)) is not None:
                     getattr(totals, name)[part[0]] += part[1]
@@ -234,21 +251,29 @@ class Mapper:
         self, renderer: BlockRenderer | None, scene: Scene, block: Block
     ) -> _MappedBlock:
         found, spikes, pixels = self.reader.pixels(scene, block)
+        preparation, marked, extent = self.reader.preparation, np.zeros_like(spikes), NO_EXTENT
         with stage("render" if self.training else "som"):
-            bmus = self.search.find(pixels)
-            usual = Bmus(*(without(part, spikes) for part in bmus))
-            rendered = renderer.render(block, found, spikes, pixels, bmus) if renderer else None
+            if self.training:
+                extent = preparation.extent_of(found.values, spikes, pixels)
+            else:
+                marked = preparation.marked(found.values, spikes, pixels)
+            bmus, left_out = self.search.find(pixels), spikes | marked
+            usual = Bmus(*(without(part, left_out) for part in bmus))
+            rendered = None
+            if renderer:
+                rendered = renderer.render(block, found, spikes, marked, pixels, bmus)
         sums = sums_of_present(without(pixels, spikes), usual.bmu) if self.training else None
         measured = adjacency = None
         if self.pulling is not None:
             rows = usable_rows(found.valid, spikes)
             adjacency = adjacency_sums(np.append(bmus.bmu, -1)[rows], self.pulling)
         if self.measuring:
-            measured = sums_of_present(without(found.values, spikes), usual.bmu)
-        quality = Quality.of(usual, self.grid)
+            measured = sums_of_present(without(found.values, left_out), usual.bmu)
+        quality = Quality.of(Bmus(*(without(part, spikes) for part in bmus)), self.grid)
         return _MappedBlock(
-            usual, len(pixels), quality, found.counts, sums, measured, adjacency, rendered
-        )
+            usual, len(pixels), int(marked.sum()), extent, quality, found.counts, sums, measured,
+            adjacency, rendered,
+        )  # fmt: skip
 
 
 def shows_spectra(config: Config) -> bool:
@@ -261,10 +286,14 @@ def map_scene(model: Model, dataset: Dataset) -> MappedScene:
     preparation, scene, config = model.preparation, dataset.scene, dataset.config
     reader, sample = adapt(preparation, dataset)
     weights = model.som.weights - preparation.origin
-    search = dataset.backend.bmu_search(weights, preparation.pixels(sample), scene.pixels)
+    few = preparation.pixels(preparation.without_neighbors(sample))
+    search = dataset.backend.bmu_search(weights, few, scene.pixels)
     mapper = Mapper(reader, model.som.grid, search, measuring=shows_spectra(config))
     renderer = Renderer.of(model, dataset, config.color.shading, dataset.allocator())
     statistics = mapper.map(dataset, renderer)
     check_gaps(reader, scene, statistics.counts, config)
     mapper.log_left_out(statistics)
-    return renderer.finished(statistics)
+    mapped = renderer.finished(statistics)
+    counts = statistics.valid, statistics.marked, mapped.novel_pixels(model.som.novel_distance)
+    warn_of_novel(preparation, scene, sample, *counts, "marked with stripes")
+    return mapped

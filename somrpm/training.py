@@ -70,7 +70,7 @@ class Trained:
 
     @property
     def preparation(self) -> Preparation:
-        return self.mapper.reader.preparation
+        return self.mapper.reader.preparation.with_extent(self.statistics.extent)
 
     @stage("render")
     def scene_map(self, model: Model, dataset: Dataset, allocate: Allocate) -> MappedScene:

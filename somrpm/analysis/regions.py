@@ -13,7 +13,7 @@ from somrpm._typing import Allocate, Array
 from somrpm.errors import ConfigError
 from somrpm.model import Model
 from somrpm.rpm.layout import ring_points
-from somrpm.scene_map import NO_NEURON, strips
+from somrpm.scene_map import MARKED, NO_NEURON, strips
 
 SAME_PLACE = np.array([[1.0, 0, 0], [0, 1, 0]])
 
@@ -106,7 +106,7 @@ def select_region(
     if not counts.any() and not rule.neurons:
         raise ConfigError(
             "all that is drawn lies on invalid pixels (no-data or masked), which are clear in "
-            "similarity.png. Draw on its coloured part."
+            "similarity.png, or on novel ones, which are striped. Draw on its coloured part."
         )
     whole = np.array(rule.neurons, int)
     if rule.mode == "similar":
@@ -115,7 +115,7 @@ def select_region(
     is_whole = np.isin(np.arange(NO_NEURON + 1), whole)
     mask, valid_pixels, selected = allocate(bmu.shape, bool), 0, 0
     for where in strips(bmu.shape):
-        valid, chosen = bmu[where] != NO_NEURON, is_whole.take(bmu[where])
+        valid, chosen = bmu[where] < MARKED, is_whole.take(bmu[where])
         if rule.mode == "selection":
             chosen |= drawn[where]
         mask[where] = (chosen != rule.invert) & valid

@@ -62,6 +62,10 @@ class BandChoice:
             reasons[band] = reasons[band] or reason
         return replace(self, reasons=tuple(reasons))
 
+    def keeping(self, reason: str) -> BandChoice:
+        """Take back the bands that were dropped for this reason."""
+        return replace(self, reasons=tuple("" if why == reason else why for why in self.reasons))
+
     def summary(self) -> dict[str, Any]:
         return {"bands": self.total, "used_bands": len(self.used), "dropped_bands": self.dropped()}
 

@@ -211,6 +211,7 @@ class _Rule(NamedTuple):
     zero_state: int  # and at 0
     zero_is_nodata: bool
     negative_is_fill: bool
+    cols: int
 
 
 def _rule(
@@ -236,6 +237,7 @@ def _rule(
         zero_is_nodata=stored.nodata == 0,
         # Before an offset, a stored value's sign means nothing.
         negative_is_fill=negative_is_fill and stored.offset is None,
+        cols=stored.lines.shape[1],
     )
 
 
@@ -251,6 +253,9 @@ def _find_states(
             continue
         spectrum = values[pixel]
         states[pixel] = _flat_state(spectrum, rule, pixels)
+        if states[pixel] == WITH_DATA and _is_scaled_fill(values, pixel, rule):
+            pixels[FLAT_NEGATIVE] += 1
+            states[pixel] = BORDER if rule.negative_is_fill else WITH_DATA
         if states[pixel] not in (WITH_DATA, EMPTY, SATURATED):
             continue
         odd, counted = np.int32(0), np.int32(states[pixel] == WITH_DATA)
@@ -304,6 +309,24 @@ def _flat_state(spectrum: Array, rule: _Rule, pixels: Array) -> int:
     if level == rule.largest:
         return rule.largest_state
     return BORDER if level <= FILL_BELOW else WITH_DATA
+
+
+@kernel_part
+def _is_scaled_fill(values: Array, pixel: int, rule: _Rule) -> bool:
+    """Fill that was scaled band by band is negative throughout, and repeats or ends its line."""
+    col, negative = pixel % rule.cols, 0
+    before = after = True
+    inside = 0 < col < rule.cols - 1
+    for k in rule.fill_bands:
+        value = values[pixel, k]
+        if abs(value) < rule.ceiling and value != rule.nodata:
+            if value >= 0:
+                return False
+            negative += 1
+            if inside:
+                before &= value == values[pixel - 1, k]
+                after &= value == values[pixel + 1, k]
+    return negative >= rule.fill_count and (before or after)
 
 
 @kernel_part

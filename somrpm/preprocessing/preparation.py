@@ -15,9 +15,10 @@ from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.denoiser import Denoiser, DenoiserText, pack_denoiser, unpack_denoiser
 from somrpm.preprocessing.features import Features
 from somrpm.preprocessing.noise import SpikeRule
+from somrpm.preprocessing.novelty import Extent, NoveltyRule, pack_novelty, unpack_novelty
 from somrpm.preprocessing.smoothing import unaveraged
 from somrpm.preprocessing.statistics import thinned
-from somrpm.preprocessing.steps import FITTED_STEPS, Step, apply_step, rescale
+from somrpm.preprocessing.steps import FITTED_STEPS, SCALE_FREE_STEPS, Step, apply_step, rescale
 
 LARGEST = float(np.finfo(np.float32).max)
 TOO_LARGE = (
@@ -47,6 +48,7 @@ class Preparation:
     # With a denoiser, `steps` are those after it, and `pixels` takes a table of averaged pixels.
     earlier_steps: tuple[Step, ...] = ()
     denoiser: Denoiser | None = None
+    novelty: NoveltyRule | None = None  # it takes `for_novelty`; older archives have none
 
     @property
     def step_names(self) -> tuple[StepName, ...]:
@@ -56,6 +58,46 @@ class Preparation:
     @property
     def features(self) -> Features | None:
         return self.denoiser.features if self.denoiser else None
+
+    @property
+    def sees_brightness(self) -> bool:
+        if self.denoiser and not self.denoiser.choices.brightness:
+            return False
+        return not set(self.step_names) & set(SCALE_FREE_STEPS)
+
+    @property
+    def removes_background(self) -> bool:
+        """Tell whether a step takes out a factor or a baseline, which then makes no pixel novel."""
+        return bool(set(self.step_names) & {*SCALE_FREE_STEPS, "savgol"})
+
+    def for_novelty(self, values: Array, pixels: Array | None = None) -> Array:
+        """Return what novelty is judged on. Give the values' `pixels` if they are at hand."""
+        if not self.removes_background:
+            return values
+        if self.denoiser:
+            return self.before_denoising(values)
+        return self.pixels(values) if pixels is None else pixels
+
+    def with_novelty(self, sample: Array) -> Preparation:
+        """Add a rule that still lacks its extent. `sample` is in physical units."""
+        ignored = np.zeros(sample.shape[1], bool)
+        if self.denoiser:
+            ignored = self.denoiser.smoother.noise.scale == 0
+        judged = self.for_novelty(thinned(sample, 2048))
+        return replace(self, novelty=NoveltyRule.fit(judged, ignored))
+
+    def with_extent(self, extent: Extent) -> Preparation:
+        return replace(self, novelty=self.novelty and replace(self.novelty, extent=extent))
+
+    def extent_of(self, values: Array, spikes: Array, pixels: Array | None = None) -> Extent:
+        assert self.novelty is not None
+        return self.novelty.extent_of(self.for_novelty(values, pixels), spikes)
+
+    def marked(self, values: Array, spikes: Array, pixels: Array) -> Array:
+        """Return which pixels lie far beyond all training pixels."""
+        if self.novelty is None:
+            return np.zeros(len(values), bool)
+        return self.novelty.find(self.for_novelty(values, pixels), spikes, self.sees_brightness)
 
     @property
     def dimensions(self) -> int:
@@ -153,6 +195,8 @@ def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[st
         "brightness": preparation.brightness,
         "pivot": preparation.pivot,
     }
+    if preparation.novelty:
+        arrays |= pack_novelty(preparation.novelty)
     for index, step in enumerate(preparation.earlier_steps + preparation.steps):
         arrays |= {f"step_{index}_shift": step.shift, f"step_{index}_scale": step.scale}
     return text, {name: array for name, array in arrays.items() if array is not None}
@@ -189,4 +233,5 @@ def unpack_preparation(text: PreparationText, archive: Archive) -> Preparation:
         text.negative_is_fill,
         steps[:earlier],
         unpack_denoiser(text.denoiser, archive, *used) if text.denoiser else None,
+        unpack_novelty(archive, *used),
     )

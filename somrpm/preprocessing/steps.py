@@ -1,5 +1,6 @@
 """The preprocessing steps. None gives NaN: where a divisor is 0, the result is 0."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,6 +15,11 @@ from somrpm.preprocessing.statistics import Moments
 FITTED_STEPS = ("poisson", "keenan", "standardize", "pareto", "minmax")
 SCALE_FREE_STEPS = ("tic", "l2", "snv")
 SCALE_KEEPING_STEPS = ("sqrt", "savgol", "poisson", "keenan")  # a factor on x is one on the result
+
+
+def removes_scale(steps: Iterable[StepName]) -> bool:
+    """Tell whether a factor on a spectrum leaves the result of these steps as it is."""
+    return next((name for name in steps if name not in SCALE_KEEPING_STEPS), "") in SCALE_FREE_STEPS
 
 
 @dataclass(frozen=True)

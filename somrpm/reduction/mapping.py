@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
-from somrpm.adapting import adapt, check_gaps
+from somrpm.adapting import adapt, check_gaps, warn_of_novel
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.memory import MemoryPlan, plan_memory, too_little
@@ -25,6 +25,14 @@ from somrpm.reduction.neighbors import Neighbors
 Planes = Iterator[tuple[Block, Array]]
 
 
+@dataclass
+class ScanCounts:
+    """What a pass with a stored classifier has met."""
+
+    pixels: PixelCounts
+    marked: int = 0
+
+
 def places_in(places: Array, scene: Scene, block: Block, margin: int = 0) -> Array:
     """Pick those of some rising flat indices that lie in a block, and count them from its start."""
     _, rows, cols = scene.shape
@@ -36,19 +44,21 @@ def places_in(places: Array, scene: Scene, block: Block, margin: int = 0) -> Arr
 def scan_features(
     dataset: Dataset, reader: BlockReader, extractor: Extractor,
     finish: Callable[[Array], Array] = np.asarray, wanted: Array | None = None,
-    counts: PixelCounts | None = None,
+    counts: ScanCounts | None = None,
 ) -> Iterator[tuple[Block, Array, Array]]:  # fmt: skip
     """Yield each block, the places of its valid pixels, and `finish` of their features.
 
     With `wanted`, only those pixels are given, and blocks far from all of them are not read.
+    With `counts`, the model is a stored one: pixels that it marks are counted and left out.
     """
     (scene,), bandwidth = dataset.scenes, extractor.bandwidth
 
     def planes() -> Planes:
-        project = partial(_project, reader, extractor.projection, wanted)
-        for block, (plane, found) in dataset.map(project, "Mapping"):
+        project = partial(_project, reader, extractor.projection, wanted, counts is not None)
+        for block, (plane, found, marked) in dataset.map(project, "Mapping"):
             if counts is not None:
-                counts.add(found)
+                counts.pixels.add(found)
+                counts.marked += marked
             yield block, plane
 
     def finish_block(item: tuple[Block, Array]) -> tuple[Block, Array, Array]:
@@ -66,16 +76,21 @@ def scan_features(
 
 
 def _project(
-    reader: BlockReader, projection: Projection, wanted: Array | None, scene: Scene, block: Block
-) -> tuple[Array, PixelCounts]:
-    """Return (rows, cols, features), NaN where a pixel is invalid."""
+    reader: BlockReader, projection: Projection, wanted: Array | None, marking: bool, scene: Scene,
+    block: Block,
+) -> tuple[Array, PixelCounts, int]:  # fmt: skip
+    """Return (rows, cols, features), NaN where a pixel is invalid or marked."""
     shape = (block.rows.stop - block.rows.start, scene.shape[2], len(projection.weights))
     plane = np.full(shape, np.nan, np.float32)
     if wanted is not None and not len(places_in(wanted, scene, block, RADIUS)):
-        return plane, PixelCounts.empty(scene.cube.bands)
-    found, _, pixels = reader.pixels(scene, block)
-    plane[found.valid] = projection(pixels)
-    return plane, found.counts
+        return plane, PixelCounts.empty(scene.cube.bands), 0
+    found, spikes, pixels = reader.pixels(scene, block)
+    features, marked = projection(pixels), np.zeros_like(spikes)
+    if marking:
+        marked = reader.preparation.marked(found.values, spikes, pixels)
+    features[marked] = np.nan
+    plane[found.valid] = features
+    return plane, found.counts, int(marked.sum())
 
 
 def _with_margins(planes: Iterable[tuple[Block, Array]], rows: int) -> Planes:
@@ -97,7 +112,7 @@ def map_classes(
     dataset: Dataset,
     reader: BlockReader,
     class_map: Array,
-    counts: PixelCounts | None = None,
+    counts: ScanCounts | None = None,
 ) -> Array:
     """Fill `class_map` with 0 for no data and n for the nth class. Return each class's pixels."""
     vote = Neighbors.fit(
@@ -145,14 +160,17 @@ def plan_features(
     return MemoryPlan(need(1), threads, need(threads), memory - need(threads))
 
 
-def classify_scene(classifier: Classifier, dataset: Dataset) -> tuple[Array, Array]:
-    """Map a dataset's one scene with a stored classifier. Return the map and each class's size."""
-    scene, (reader, _) = dataset.scene, adapt(classifier.preparation, dataset)
-    class_map, counts = (
-        dataset.allocator()(scene.shape, np.uint8),
-        PixelCounts.empty(scene.cube.bands),
-    )
+def classify_scene(classifier: Classifier, dataset: Dataset) -> tuple[Array, Array, int]:
+    """Map a dataset's one scene with a stored classifier.
+
+    Return the map, each class's size, and the count of marked pixels, which get no class.
+    """
+    scene, (reader, sample) = dataset.scene, adapt(classifier.preparation, dataset)
+    class_map = dataset.allocator()(scene.shape, np.uint8)
+    counts = ScanCounts(PixelCounts.empty(scene.cube.bands))
     sizes = map_classes(classifier, dataset, reader, class_map, counts)
-    check_gaps(reader, scene, counts, dataset.config)
-    log_invalid(counts, reader.match.bands)
-    return class_map, sizes
+    check_gaps(reader, scene, counts.pixels, dataset.config)
+    log_invalid(counts.pixels, reader.match.bands)
+    marked, valid = counts.marked, int(sizes.sum()) + counts.marked
+    warn_of_novel(classifier.preparation, scene, sample, valid, marked, marked, "left unclassified")
+    return class_map, sizes, marked

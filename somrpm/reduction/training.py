@@ -2,7 +2,8 @@
 
 import logging
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial, reduce
+from operator import or_
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from somrpm.engine.scene import Block, Scene
 from somrpm.errors import InputError
 from somrpm.preprocessing.masking import log_invalid
 from somrpm.preprocessing.noise import side_by_side, usable_rows
+from somrpm.preprocessing.novelty import Extent
+from somrpm.preprocessing.preparation import Preparation
 from somrpm.preprocessing.statistics import Reservoir, ReservoirKeys, sample_size
 from somrpm.reduction.classifier import (
     STORED_SECTIONS,
@@ -49,6 +52,12 @@ class TrainingSet:
     def config(self) -> Config:
         return self.dataset.config
 
+    @cached_property
+    def preparation(self) -> Preparation:
+        """Return what a classifier stores. Labelled or not, no pixel of the scene is novel."""
+        extents = self.dataset.map(partial(_extent, self.reader), "Measuring the range")
+        return self.reader.preparation.with_extent(reduce(or_, (each for _, each in extents)))
+
     def fit(self, method: MethodName, train: Array, seed: int) -> Extractor:
         """Fit to the pixels with these indices. Of very many, a sample of each class will do."""
         if (share := sample_size(self.pixels.shape[1]) / len(train)) < 1:
@@ -76,9 +85,7 @@ class TrainingSet:
         own = {"method": (method,), "label_field": None, "test_label_field": None}
         config = changed(stored, {f"reduction.{key}": value for key, value in own.items()})
         features = self.features(extractor)
-        return Classifier(
-            config, self.reader.preparation, extractor, self.classes, features, self.members
-        )
+        return Classifier(config, self.preparation, extractor, self.classes, features, self.members)
 
     def features(self, extractor: Extractor) -> Array:
         """Return those of the labelled pixels. Smoothing needs their neighbors from the cube."""
@@ -133,6 +140,11 @@ def named_classes(ids: Array, labels: Labels) -> tuple[PixelClass, ...]:
         name, color = labels.legend.get(value, (None, None))
         classes.append(PixelClass(value, name, color or default_color(index)))
     return tuple(classes)
+
+
+def _extent(reader: BlockReader, scene: Scene, block: Block) -> Extent:
+    found, spikes = reader.read(scene, block)
+    return reader.preparation.extent_of(found.values, spikes)
 
 
 def _gather(

@@ -89,10 +89,11 @@ def _describe_cube(cube: Cube) -> Facts:
 
 
 def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> Facts:
-    from somrpm.cleaning import inspect_cubes
+    from somrpm.cleaning import inspect_dataset
     from somrpm.engine.dataset import Backend
     from somrpm.engine.memory import MemoryPlan
     from somrpm.engine.scene import open_scenes
+    from somrpm.preprocessing.bands import CONSTANT
     from somrpm.preprocessing.masking import log_invalid
 
     facts: Facts = {}
@@ -105,7 +106,7 @@ def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> F
             f"--pixel counts from 0, and the cube has {rows} x {cols} x {depth} pixels."
         )
     with Backend(job.resources).dataset([scene], job.config, plan) as dataset:
-        found = inspect_cubes(dataset, scene.bands, job.config.seed)
+        found = inspect_dataset(dataset)
     log_invalid(found.counts, found.bands.used)
     if stats:
         moments = found.moments
@@ -118,10 +119,14 @@ def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> F
             "max": float(moments.high.max()),
         }
     if pixel:
-        rules = found.bands.used, found.zero_is_fill, found.negative_is_fill
-        line = scene.read(z, slice(row, row + 1), *rules)
+        rules = found.zero_is_fill, found.negative_is_fill
+        judged, line = (
+            scene.read(z, slice(row, row + 1), bands.used, *rules)
+            for bands in (found.bands, found.bands.keeping(CONSTANT))
+        )
         valid = line.valid[0]
-        facts["spectrum"] = line.values[valid[:col].sum()].tolist() if valid[col] else None
+        known = valid[col] and judged.valid[0, col]
+        facts["spectrum"] = line.values[valid[:col].sum()].tolist() if known else None
     return facts
 
 

@@ -98,13 +98,19 @@ class ClassFolder(OutputFolder):
         if self._pictures is not None:
             self._pictures[classifier.method] = page_picture(class_map, classes)
 
-    def finish_applying(self, classifier: Classifier, sizes: Array, source: Facts) -> Facts:
+    def finish_applying(
+        self, classifier: Classifier, sizes: Array, marked: int, source: Facts
+    ) -> Facts:
         """Put the outputs in place, and return the metrics."""
         classes = [
             {"id": each.id, "name": each.name, "color": each.hex, "pixels": int(size)}
             for each, size in zip(classifier.classes, sizes, strict=True)
         ]
         metrics = self._metrics(classifier.preparation, sizes)
+        valid = metrics["pixels"]["valid"] + marked
+        metrics["pixels"] |= {"valid": valid, "marked": marked}
+        if classifier.preparation.novelty:
+            metrics["pixels"] |= {"novel": marked, "novel_share": marked / valid}
         return self._finish(metrics | {"model": source, "classes": classes})
 
     def finish_training(

@@ -11,12 +11,13 @@ from somrpm._typing import Array
 from somrpm.analysis.classes import Classes
 from somrpm.analysis.spectra import mean_and_spread, separation
 from somrpm.color.distinct import distinct_colors
+from somrpm.errors import InputError
 from somrpm.io.writers import write_raster
 from somrpm.io.writers.envi import write_library
 from somrpm.io.writers.png import write_png
 from somrpm.io.writers.tables import csv_text
 from somrpm.preprocessing.bands import BandChoice
-from somrpm.scene_map import NO_NEURON, strips
+from somrpm.scene_map import MARKED, NO_NEURON, strips
 from somrpm_cli.console import Facts
 from somrpm_cli.finished_run import FinishedRun
 from somrpm_cli.outputs.folder import OutputFolder
@@ -55,8 +56,16 @@ def write_region(
     )  # fmt: skip
     return {
         "overlay_slice": _write_overlay(folder, run, selection, drawn, mask),
+        "marked_pixels": _count_marked(run, "the region and the rest"),
         "parting_bands": _write_region_spectra(folder, run, mask),
     }
+
+
+def _count_marked(run: FinishedRun, groups: str) -> int:
+    count = sum(np.count_nonzero(run.bmu[where] == MARKED) for where in strips(run.bmu.shape))
+    if count:
+        log.warning("%s pixels are marked as novel, and are left out of %s", f"{count:,}", groups)
+    return int(count)
 
 
 def _write_overlay(
@@ -75,7 +84,7 @@ def _write_region_spectra(
 ) -> list[dict[str, Any]]:
     """Return the bands that part the region from the rest most."""
     bands = run.model.preparation.bands
-    rest, region = run.moments(mask.__getitem__, 2)
+    rest, region, _ = run.moments(lambda at: np.where(run.bmu[at] == MARKED, 2, mask[at]), 3)
     (mean, spread), (rest_mean, rest_spread) = mean_and_spread(region), mean_and_spread(rest)
     apart, ranked = separation(region, rest)
     columns = {"mean": mean, "std": spread, "rest_mean": rest_mean, "rest_std": rest_spread}
@@ -105,6 +114,12 @@ def write_classes(folder: OutputFolder, run: FinishedRun, classes: Classes) -> l
     value_of[: len(classes.of_neuron)] = classes.of_neuron + 1
     colors = distinct_colors(run.model.palettes[0].rgb[classes.typical])
     names = [f"class {value + 1}" for value in range(len(colors))]
+    if not any((run.bmu[where] < MARKED).any() for where in strips(run.bmu.shape)):
+        raise InputError(
+            f"all valid pixels of {run.folder} are marked as novel, so none can have a class. "
+            "Train a model on this cube."
+        )
+    _count_marked(run, "every class")
     _write_maps(folder, run, value_of, colors, names)
     _write_class_spectra(folder, run, value_of, colors, names)
     return _describe(folder, run, value_of, colors)

@@ -80,7 +80,7 @@ class SceneFolder(OutputFolder):
 
 def scene_metrics(job: Job, model: Model, scene: MappedScene) -> Facts:
     totals, palette, denoiser = scene.statistics, model.palettes[0], model.preparation.denoiser
-    novel = scene.pixels_beyond(model.som.novel_distance)
+    novel = scene.novel_pixels(model.som.novel_distance)
     return job.metrics() | {
         "pixels": {
             "total": scene.bmu.size,
@@ -90,6 +90,7 @@ def scene_metrics(job: Job, model: Model, scene: MappedScene) -> Facts:
             "spikes": totals.spikes,
             "novel": novel,
             "novel_share": novel / totals.valid,
+            "marked": totals.marked,
         },
         "bands": band_metrics(model.preparation.bands),
         "denoise": denoiser and denoiser.choices.summary(),

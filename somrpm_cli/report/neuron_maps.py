@@ -136,5 +136,5 @@ def far_pixels(model: Model, scene: SceneMap) -> Array:
     for where in strips(scene.bmu.shape):
         counts += np.bincount(
             scene.bmu[where][scene.distance[where] > limit], minlength=len(counts)
-        )
+        )[: len(counts)]
     return counts

@@ -70,7 +70,7 @@ def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_fo
         bands=bands,
         som=model.config.som,
         alike_delta_e=ALIKE_DELTA_E,
-        notices=notices(picture, data["spectra"]),
+        notices=_novelty_notice(metrics["pixels"]) + notices(picture, data["spectra"]),
         choices=model.preparation.denoiser and model.preparation.denoiser.choices,
         measured_planes=model.som.spectra is not None,
         explained=explained_metrics(metrics),
@@ -96,7 +96,9 @@ MEANINGS = (
     ("pixels.spikes", "Spikes",
      "Extreme pixels: coloured, but kept out of training and of every mean."),
     ("pixels.novel", "Novel pixels",
-     "Those further from their neuron than 99.9% of the training pixels were."),
+     "Those further from their neuron than 99.9% of the training pixels were, or marked."),
+    ("pixels.marked", "Marked pixels",
+     "Those far beyond all training pixels: they have stripes, and no neuron."),
     ("bands.total", "Bands", "All of the cube's bands."),
     ("bands.used", "Used bands", "Those left after cleaning."),
     ("seconds.read", "Reading, s", "Time to read and prepare the cube."),
@@ -133,6 +135,15 @@ def dropped_bands(bands: BandChoice) -> list[tuple[str, str, str]]:
     if len(rows) > MOST_DROPPED_ROWS:
         rows[MOST_DROPPED_ROWS:] = [("…", "", "metrics.json lists the rest")]
     return rows
+
+
+def _novelty_notice(pixels: dict[str, Any]) -> list[str]:
+    if not (marked := pixels.get("marked")):
+        return []
+    return [
+        f"Black and white stripes mark {marked:,} of {pixels['valid']:,} pixels as novel: they lie "
+        "far beyond all that the model was trained on."
+    ]
 
 
 def notices(picture: dict[str, Any], spectra: dict[str, Any]) -> list[str]:

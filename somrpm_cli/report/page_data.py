@@ -14,7 +14,7 @@ from somrpm.color.palette import FROM_RING, RING_PALETTES, fit_palette
 from somrpm.config.schema import PaletteName
 from somrpm.model import Model, evidence
 from somrpm.rpm.layout import ring_points
-from somrpm.scene_map import SceneMap
+from somrpm.scene_map import SceneMap, stripe_width
 from somrpm_cli.report.neuron_maps import band_variances, for_last_model, telling_bands, u_matrix
 
 PIECE_BYTES = 1 << 20
@@ -107,6 +107,7 @@ def picture_layers(scene: SceneMap, typical_distance: float) -> dict[str, Any]:
         "cols": cols,
         "step": step,
         "coarseStep": coarse,
+        "stripeWidth": -(-stripe_width(scene.bmu.shape) // step),
         "sliceStep": slices.step,
         "distanceUnit": unit,
         "codesPerDoubling": CODES_PER_DOUBLING,

@@ -64,6 +64,7 @@ const data = await unpack(JSON.parse(document.getElementById("data").textContent
 const { picture, map, spectra, hits } = data;
 const NEURONS = map.size ** 2;
 const NO_VALUE = 65535;
+const MARKED = 65534; // in place of a neuron: far beyond all training pixels
 const ALL_NEURONS = [...hits.keys()];
 
 /** A layer holds one value for each `step` x `step` pixels of some of the slices. */

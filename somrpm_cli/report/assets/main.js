@@ -18,9 +18,10 @@ const currentPalette = () => palettes[byId("palette").selectedIndex];
 const currentSlice = () => byId("slice").valueAsNumber;
 const shownSelections = () => state.cards.map((card) => card.selection).filter((selection) => selection.shown);
 
-function neuronAt([row, col]) {
-  const neuron = picture.layers.neurons[fine.index(currentSlice(), row, col)];
-  return neuron === NO_VALUE ? null : neuron;
+const codeAt = ([row, col]) => picture.layers.neurons[fine.index(currentSlice(), row, col)];
+
+function neuronAt(pixel) {
+  return codeAt(pixel) < MARKED ? codeAt(pixel) : null;
 }
 
 function addSelection(origin) {
@@ -55,8 +56,9 @@ function pickNeurons(neurons, event) {
 function hover(neuron, pixel) {
   const code = pixel && neuron !== null ? picture.layers.distance[coarse.index(currentSlice(), ...pixel)] : NO_VALUE;
   byId("at-place").textContent = pixel ? pixel.join(", ") : "–";
+  const lack = pixel ? (codeAt(pixel) === MARKED ? "novel" : "no data") : "–";
   byId("at-neuron").replaceChildren(
-    neuron === null ? (pixel ? "no data" : "–") : keyed(css(neuronColor(currentPalette(), neuron)), neuron));
+    neuron === null ? lack : keyed(css(neuronColor(currentPalette(), neuron)), neuron));
   byId("at-hits").textContent = neuron === null ? "–" : grouped(hits[neuron]);
   byId("at-distance").textContent =
     code === NO_VALUE ? "–" : (coarse.step > 1 ? "up to " : "") + short(decodeDistance(code), 3);

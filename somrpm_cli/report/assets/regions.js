@@ -87,7 +87,7 @@ class Selection {
     if (shape) {
       this.drawn = new Float64Array(NEURONS);
       const slice = picture.layers.neurons.subarray(fine.start(z));
-      eachPixelOf(shape, (at) => { if (slice[at] !== NO_VALUE) this.drawn[slice[at]] += fine.step ** 2; });
+      eachPixelOf(shape, (at) => { if (slice[at] < MARKED) this.drawn[slice[at]] += fine.step ** 2; });
     }
     this.update();
   }

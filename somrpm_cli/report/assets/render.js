@@ -42,6 +42,22 @@ function colorSheet(z, layer) {
   });
 }
 
+const STRIPES = [word([0, 0, 0]), word([255, 255, 255])];
+const HAS_MARKS = picture.layers.neurons.includes(MARKED);
+
+/** The stripes over marked pixels, as a list of one sheet or none. */
+function markSheets(z) {
+  if (!HAS_MARKS) return [];
+  const neurons = neuronsIn(z);
+  return [sheet(fine, (pixels) => {
+    for (let row = 0, i = 0; row < fine.rows; row++) {
+      for (let col = 0; col < fine.cols; col++, i++) {
+        if (neurons[i] === MARKED) pixels[i] = STRIPES[Math.floor((z + row + col) / picture.stripeWidth) % 2];
+      }
+    }
+  })];
+}
+
 const RAMP_WORDS = Array.from({ length: 256 }, (_, i) => word(rampColor(i / 255)));
 
 /** For each view: its sheets from the bottom up, and its legend. */
@@ -51,6 +67,7 @@ const VIEWS = {
       palette.shaded
         ? colorSheet(z, picture.layers.shaded)
         : neuronSheet(z, (neuron) => word(neuronColor(palette, neuron))),
+      ...markSheets(z),
     ],
     legend: () => [],
   },
@@ -92,7 +109,7 @@ function veilSheet(z, selections, tint) {
     lookUp(pixels, neurons, NEURONS, (neuron) => colors[neuron]);
     for (const selection of selections.filter((each) => each.onlyDrawn && each.z === z)) {
       const color = lit(selection);
-      eachPixelOf(selection.shape, (at) => { if (neurons[at] !== NO_VALUE) pixels[at] = color; });
+      eachPixelOf(selection.shape, (at) => { if (neurons[at] < MARKED) pixels[at] = color; });
     }
   });
 }
