@@ -76,7 +76,7 @@ def inspect_cubes(dataset: Dataset, bands: BandChoice, seed: int) -> CubeStatist
             reasons = "; ".join(f"{why}: {which}" for why, which in bands.dropped().items())
             raise InputError(f"{name_of(dataset)} has no band left, so no valid pixel ({reasons}).")
         by_scene, moments, sample, levels = _inspect_pass(
-            dataset, bands.used, zero_is_fill, negative_is_fill, fill, seed
+            dataset, bands, zero_is_fill, negative_is_fill, fill, seed
         )
         constant = _constant(moments, dataset.config.input)
         if (fewer := _without_missing(bands, by_scene, constant)) is not bands:
@@ -145,7 +145,7 @@ def no_valid_pixel(name: object) -> InputError:
 
 def _inspect_pass(
     dataset: Dataset,
-    bands: Array,
+    choice: BandChoice,
     zero_is_fill: bool,
     negative_is_fill: bool,
     fill: bool,
@@ -153,8 +153,10 @@ def _inspect_pass(
 ) -> tuple[list[PixelCounts], Moments, Array, list[Array]]:
     levels: list[list[Array]] = [[] for _ in dataset.scenes]
     by_scene = [PixelCounts.empty(scene.cube.bands) for scene in dataset.scenes]
+    bands = choice.used
     moments = Moments.of(np.empty((0, len(bands))))
-    sample = Reservoir(sample_size(len(bands)), seed)
+    # A pass that is repeated without constant or noisy bands draws the same pixels.
+    sample = Reservoir(sample_size(len(choice.keeping(CONSTANT).keeping(NOISY).used)), seed)
     look = partial(
         _inspect_block, (bands, zero_is_fill, negative_is_fill, fill), sample.reservoir_keys
     )
