@@ -13,7 +13,7 @@ from somrpm.errors import InputError
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.preparation import Preparation
 from somrpm.preprocessing.statistics import thinned
-from somrpm.preprocessing.steps import SCALE_FREE_STEPS, SCALE_KEEPING_STEPS
+from somrpm.preprocessing.steps import removes_scale
 
 OTHER_SCALE = 20  # times beyond the brightest or darkest usual pixels of the training cubes
 NAMED_BANDS = 8
@@ -129,11 +129,8 @@ def brightness(sample: Array, shares: list[float]) -> Array:
 
 
 def check_scale(preparation: Preparation, sample: Array) -> None:
-    for name in preparation.step_names:
-        if name in SCALE_FREE_STEPS:
-            return
-        if name not in SCALE_KEEPING_STEPS:
-            break
+    if removes_scale(preparation.step_names):
+        return
     (level,), (low, usual, high) = brightness(sample, [0.5]), preparation.brightness
     if level > OTHER_SCALE * high or level < low / OTHER_SCALE:
         raise InputError(

@@ -110,6 +110,6 @@ def _classify_cube(
         backend.dataset([scene], job.config, plan) as dataset,
         ClassFolder(output, job, dataset, [classifier.method], applying=True) as folder,
     ):
-        class_map, sizes = classify_scene(classifier, dataset)
+        class_map, sizes, marked = classify_scene(classifier, dataset)
         folder.write_map(classifier, class_map, sizes)
-        return folder.finish_applying(classifier, sizes, source)
+        return folder.finish_applying(classifier, sizes, marked, source)

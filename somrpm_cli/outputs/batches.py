@@ -32,6 +32,7 @@ COLUMNS = {
     "quantization_error": ("som", "quantization_error"),
     "rank_correlation": ("color", "rank_correlation"),
     "seconds": ("seconds", "total"),
+    "marked_pixels": ("pixels", "marked"),
 }
 
 Metrics = dict[str, Any]
