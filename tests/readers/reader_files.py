@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import rasterio
 import scipy.io
+import scipy.sparse
 import tifffile
 from forms import BANDS, COLS, CUBE, ROWS
 from pyimzml.compression import NoCompression, ZlibCompression
@@ -168,12 +169,17 @@ def samples():
     }
     shape = {"shape": (ROWS, COLS)}
     by_columns = CUBE.reshape(-1, BANDS, order="F")
+    sparse = {
+        "s": {"graph": scipy.sparse.eye_array(999), "Y": scipy.sparse.csc_array(by_columns * 1.0)}
+    }
     return (
         {name: (files, {}, flat) for name, files in cubes.items()}
         | {name: (files, {}, VOLUME) for name, files in volumes.items()}
         | {
             "table": ({"x.npy": lambda path: np.save(path, table)}, shape, flat),
             "mat_table": ({"x.mat": mat({"Y": by_columns.T, "A": CUBE[..., :3]})}, shape, flat),
+            "mat_sparse": ({"x.mat": mat(sparse, do_compression=True)}, shape, flat),
+            "mat_version_4": ({"x.mat": mat({"Y": by_columns}, format="4")}, shape, flat),
             "mat_table_tall": ({"x.mat": mat({"Y": by_columns})}, shape, flat),
             "mat_table_c": ({"x.mat": mat({"Y": table})}, shape | {"order": "C"}, flat),
             "axes": (

@@ -1,6 +1,7 @@
 """Choosing an array, its order and its metadata in .npy, .npz, MATLAB, HDF5 and TIFF files."""
 
 import io
+import struct
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +10,13 @@ import forms
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 from forms import BANDS, CUBE, NM
 from reader_files import MZ, bif6, hdf5, mat, stack
 
 from somrpm._runtime.scratch import Scratch
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers import sources
+from somrpm.io.readers import open_cube, sources
 
 
 def npz(**arrays):
@@ -46,6 +48,18 @@ def test_cf_attributes_multiply(opened):
     )
     assert (cube.nodata, set(cube.gain), set(cube.offset)) == (-1, {2}, {5})
     assert cube.bad_bands == (0, 8, 9)
+
+
+@pytest.mark.parametrize("slip", [-48, 16])
+def test_wrong_lengths_of_matlab_cells_are_forgiven_as_by_scipy(tmp_path, slip):
+    cell = np.array([np.arange(9.0), "text"], object)
+    mat({"s": {"include": cell, "data": CUBE}})(path := tmp_path / "x.mat")
+    stored = bytearray(path.read_bytes())
+    at = stored.index(struct.pack("<4I", 6, 8, 1, 0)) - 4
+    struct.pack_into("<I", stored, at, struct.unpack_from("<I", stored, at)[0] + slip)
+    path.write_bytes(stored)
+    expected = scipy.io.loadmat(path, simplify_cells=True)["s"]["data"]
+    np.testing.assert_array_equal(open_cube(path).read(0, 99), expected)
 
 
 def test_named_dimensions_give_the_order(opened):

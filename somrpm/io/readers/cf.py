@@ -1,5 +1,6 @@
 """The CF conventions, for netCDF, Zarr, HDF5 and xarray alike: axes, values, dates and place."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,16 +10,17 @@ from functools import partial
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.cube import Cube
+from somrpm.cube import Cube, SpectralAxis
 from somrpm.io.readers.axis import counts_bands
 from somrpm.io.readers.coordinates import placed
 from somrpm.io.readers.dimensions import AXIS_NAME, numbers, role_of, text
 from somrpm.io.readers.formats import signature
-from somrpm.io.readers.packing import as_declared, scaling, with_one_nodata
+from somrpm.io.readers.packing import as_declared, scaling, unpacked, with_one_nodata
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import in_memory
+from somrpm.io.readers.sources import Region, Source, in_memory
 from somrpm.io.readers.variables import Dimension, Selection, Variable, select
 
+SHORTEST_WAVELENGTH = 300  # a lower number in a name counts the bands
 REFERENCES = ("ancillary_variables", "bounds", "coordinates")
 
 
@@ -64,6 +66,44 @@ def _lists_in_attributes(variable: Variable) -> Iterator[Variable]:
                 yield Variable(name, values.shape, partial(in_memory, values), unit=unit)
 
 
+def _stack(name: str, bands: list[Variable]) -> Variable:
+    shape = (len(bands), *bands[0].shape)
+
+    def source() -> Source:
+        planes = [unpacked(each.source(), each.attributes) for each in bands]
+
+        def get(region: Region) -> Array:
+            out = np.empty([part.stop - part.start for part in region], np.float32)
+            for target, plane in zip(out, planes[region[0]], strict=True):
+                target[...] = plane.get(region[1:])
+            return out
+
+        return Source(shape, np.dtype(np.float32), get, any(each.decoded for each in planes))
+
+    return Variable(
+        name, shape, source, dimensions=(Dimension("", name, "b"), *bands[0].dimensions),
+        attributes={key: text(bands[0].attributes, key) for key in ("grid_mapping", "coordinates")},
+        metadata={"band_names": tuple(each.leaf for each in bands)},
+    )  # fmt: skip
+
+
+def _stacks(variables: list[Variable]) -> Iterator[Variable]:
+    """Join numbered images into cubes: GDAL's Band1, Band2, or the Rrs_412, Rrs_443 of a sensor."""
+    groups = defaultdict(list)
+    for each in (variable.squeezed(2) for variable in variables):
+        named = re.fullmatch(r"(.*?[a-z_])(\d+)a?", each.name, re.IGNORECASE)
+        if named and each.numeric and len(each.dimensions) == 2 and each.size:
+            groups[named[1], each.shape, each.dimensions].append((int(named[2]), each))
+    for (prefix, *_), members in groups.items():
+        if len(members) > 1:
+            members.sort(key=lambda member: (member[0], member[1].name))
+            stack = _stack(prefix + "*", [each for _, each in members])
+            numbering = np.array([number for number, _ in members], float)
+            if numbering[0] >= SHORTEST_WAVELENGTH:
+                stack.metadata["axis"] = SpectralAxis(numbering, "")
+            yield stack
+
+
 def _dates(values: Array) -> list[str]:
     """Write dates in ISO form, with the time of day only if some have one."""
     stamps = [str(value).replace(" ", "T")[:19] for value in values]
@@ -99,14 +139,17 @@ def read_labeled(request: Request, kind: str, variables: list[Variable], order: 
     """Open the cube among these variables. Groups are among them too, with no shape."""
     variables = described(variables)
     variables += [each for holder in variables for each in _lists_in_attributes(holder)]
+    config = request.config
+    if request.role != "plane" and not config.shape and len(config.axes or "yxb") == 3:
+        variables += list(_stacks(variables))
     selection = select(request, variables, order)
     attributes = selection.variable.attributes
     source, nodata = as_declared(selection.source, attributes), None
-    if request.config.nodata is None:
+    if config.nodata is None:
         source, nodata = with_one_nodata(source, attributes)
     names = _band_names(selection, variables)
     more = {"nodata": nodata, "band_names": names and tuple(names), **scaling(attributes)}
-    selection = replace(selection, source=source, metadata=selection.metadata | more)
+    selection = replace(selection, source=source, metadata=more | selection.metadata)
     return placed(request, selection, variables).cube(request, kind)
 
 

@@ -86,7 +86,7 @@ def _crs(mapping: Attributes, unit: str) -> Any:
     for key in CRS_KEYS:
         with suppress(CRSError):
             return CRS(text(mapping, key))
-    parameters = {
+    parameters: dict[str, Any] = {
         key: text(mapping, key) if isinstance(value, bytes) else np.squeeze(value).tolist()
         for key, value in mapping.items()
         if key not in CRS_KEYS
@@ -166,11 +166,11 @@ def _on_grid(request: Request, selection: Selection, x: Array, y: Array, crs: An
         return _with(selection, georeference=Georeference(crs and crs.to_wkt(), transform))
     if crs is None:
         return selection
-    from pyproj import Transformer, network
+    from pyproj import Transformer
 
-    # A change of datum may fetch a grid, where the user has allowed PROJ to.
-    degrees = (crs.source_crs or crs) if network.is_network_enabled() else "EPSG:4326"
-    transformer = Transformer.from_crs(crs, degrees, always_xy=True)
+    transformer = Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
+    if transformer.is_network_enabled:  # a change of datum might then fetch a grid
+        transformer = Transformer.from_crs(crs, crs.source_crs or crs, always_xy=True)
 
     def read_lonlat(start: int, stop: int) -> Array:
         rows = np.arange(start, stop) % len(y)

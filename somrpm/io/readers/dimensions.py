@@ -78,7 +78,7 @@ def named_axes(roles: Sequence[str], slices_first: bool = True) -> str:
     spare = unnamed if len(unnamed) + len(places) > 2 else []
 
     def take(letter: str, *choices: int | None) -> None:
-        places[letter] = next(at for at in choices if at not in (None, *places.values()))
+        places[letter] = next(at for at in choices if at is not None and at not in places.values())
 
     if len(roles) > 2:
         take("b", named.get("b"), *spare[::-1], named.get("t"), named.get("z"))

@@ -24,12 +24,13 @@ from somrpm.io.readers.dimensions import text
 from somrpm.io.readers.packing import with_default_fill
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, in_memory, mapped, spooled
-from somrpm.io.readers.variables import PICTURE_CHANNELS, Dimension, Variable
+from somrpm.io.readers.variables import MOST_LISTED, PICTURE_CHANNELS, Dimension, Variable
 
 log = logging.getLogger(__name__)
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 SMALLEST_OWN_CHUNK = 1 << 13  # bytes; below this, Python's loop costs more than threads gain
+UNLINKED = "//"  # in the name of a scale that no link leads to; no HDF5 name has it
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
@@ -77,11 +78,11 @@ def _inflate(dataset: Any, filters: list[int], region: Region, out: Array) -> No
 
 def _virtual_parts(dataset: Any) -> list[tuple[Path, str]]:
     """List the files and datasets that a virtual dataset joins, found as HDF5 finds them."""
-    own, parts = Path(dataset.file.filename), {}
+    own, parts = Path(dataset.file.filename), []
     for part in dataset.virtual_sources() if dataset.is_virtual else ():
         path = own if part.file_name == "." else own.parent / part.file_name
-        parts[path if path.exists() else own.parent / path.name, part.dset_name] = None
-    return list(parts)
+        parts.append((path if path.exists() else own.parent / path.name, part.dset_name))
+    return list(dict.fromkeys(parts))
 
 
 def _check_parts(dataset: Any) -> None:
@@ -97,9 +98,10 @@ def _check_parts(dataset: Any) -> None:
                 _check_parts(part)
 
 
-def _source(request: Request, path: Path, name: str) -> Source:
-    with _opened(path) as file:
+def _source(request: Request, start: Path, name: str) -> Source:
+    with _opened(start) as file:
         dataset = file[name]
+        path = Path(dataset.file.filename)  # another, after an external link
         shape, dtype, from_matlab = dataset.shape, dataset.dtype, "MATLAB_class" in dataset.attrs
         if h5py.check_string_dtype(dtype):
             return in_memory(dataset.asstr("utf-8", "replace")[...])
@@ -112,7 +114,7 @@ def _source(request: Request, path: Path, name: str) -> Source:
         chunks = dataset.chunks or (1,) * len(shape)
 
     def decode(region: Region, out: Array) -> None:
-        with _opened(path) as file:
+        with _opened(start) as file:
             if filters and exact:
                 _inflate(file[name], filters, region, out)
             else:
@@ -197,15 +199,14 @@ def _variable(
         or text(attributes, "name").startswith(BARE_DIMENSION)
     ):
         return Variable.group(name, attributes)
-    # Any byte may be data, unless the writer had the variable filled.
-    filled = netcdf and (item.dtype.itemsize > 1 or item.fillvalue != 0)
+    place = (Path(item.file.filename), item.name) if UNLINKED in name else (request.path, name)
     numeric = item.dtype.kind in "buifc" or item.dtype.names == ("real", "imag")
     return Variable(
         name.replace("_nc4_non_coord_", ""),
         item.shape[::-1] if matlab_class else item.shape,
-        partial(_source, request, Path(item.file.filename), item.name),
+        partial(_source, request, *place),
         dimensions=_dimensions(name, item, names),
-        attributes=with_default_fill(attributes, item.dtype) if filled else attributes,
+        attributes=with_default_fill(attributes, item.dtype) if netcdf else attributes,
         numeric=numeric and matlab_class != "char",
     )
 
@@ -218,9 +219,11 @@ def _files(items: list[Any]) -> Iterator[Path]:
 
 
 def _lost(broken: dict[str, Any]) -> str:
-    name, link = next(iter(broken.items()))
-    target = link.filename if isinstance(link, h5py.ExternalLink) else link.path
-    return f"{name} is a link to {target}, which cannot be opened"
+    links = (
+        f"{name} is a link to {getattr(link, 'filename', link.path)}"
+        for name, link in list(broken.items())[:MOST_LISTED]
+    )
+    return f"{' and '.join(links)}, which cannot be opened"
 
 
 def read(request: Request) -> Cube:
@@ -231,7 +234,7 @@ def read(request: Request) -> Cube:
         for name, item in list(items.items()):  # a linked dataset's scales stay in its own file
             for place, dimension in enumerate(item.dims if "DIMENSION_LIST" in item.attrs else ()):
                 if (scale := _scale(dimension)) is not None and scale not in names:
-                    names[scale] = f"{name}/{place}{scale.name}"
+                    names[scale] = f"{name}{UNLINKED}{place}{scale.name}"
                     items[names[scale]] = scale
         netcdf = any({"_NCProperties", "_Netcdf4Dimid"} & set(each.attrs) for each in names)
         variables = [_variable(request, *pair, names, netcdf) for pair in items.items()]

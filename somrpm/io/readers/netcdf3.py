@@ -17,16 +17,19 @@ from somrpm.io.readers.packing import with_default_fill
 from somrpm.io.readers.sources import Region, Shape, Source, in_memory
 from somrpm.io.readers.variables import Dimension, Variable
 
+SMALL_FILE, READ_AHEAD = 1 << 20, 1 << 16
 _LOCK = threading.Lock()  # the netCDF library is not thread-safe
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, padding: bytes = b"\0") -> Iterator[Any]:
     """Given a path, netCDF may take it for a URL, and reads a truncated file as zeros."""
     with _LOCK, reading(path, RuntimeError, IndexError, AttributeError), path.open("rb") as file:
-        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        pages: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if len(pages) < SMALL_FILE:  # the library reads ahead of the header, and past the end
+            pages = pages.read() + padding * READ_AHEAD
         try:
-            dataset = netCDF4.Dataset("cube", memory=pages)  # type: ignore[arg-type]
+            dataset = netCDF4.Dataset("cube", memory=pages)
         except OSError as error:
             raise damaged(path, "its header cannot be read") from error
         with dataset:
@@ -36,14 +39,18 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _source(path: Path, name: str, shape: Shape, dtype: np.dtype[Any]) -> Source:
-    def get(region: Region) -> Array:
-        with _opened(path) as dataset:
+    short = damaged(path, f"it ends within {name}")
+
+    def get(region: Region, padding: bytes = b"\0") -> Array:
+        with _opened(path, padding) as dataset:
             try:
                 return np.asarray(dataset.variables[name][region], dtype)
             except RuntimeError as error:
-                raise damaged(path, f"it ends within {name}") from error
+                raise short from error
 
-    get(tuple(slice(length - 1, length) for length in shape))
+    last = tuple(slice(length - 1, length) for length in shape)
+    if get(last).tobytes() != get(last, b"\1").tobytes():
+        raise short
     return Source(shape, dtype, get)
 
 

@@ -10,10 +10,10 @@ from somrpm._typing import Array
 from somrpm.io.readers.dimensions import Attributes, numbers, text
 from somrpm.io.readers.sources import Source
 
-MISSING_KEYS = ("_fillvalue", "missing_value", "data_ignore_value", "nodata")
+MISSING_KEYS = ("missing_value", "data_ignore_value", "nodata", "_fillvalue")
 LIMIT_KEYS = ("valid_range", "valid_min", "valid_max")
-DEFAULT_FILLS = {
-    "i1": -127, "u1": 255, "i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295,
+DEFAULT_FILLS = {  # bytes have none, as any of their values may be data
+    "i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295,
     "i8": -9223372036854775806, "u8": 18446744073709551614,
     "f4": 9.969209968386869e36, "f8": 9.969209968386869e36,
 }  # fmt: skip
@@ -26,11 +26,9 @@ def _is_unsigned(attributes: Attributes, dtype: np.dtype[Any]) -> bool:
 def with_default_fill(attributes: Attributes, dtype: np.dtype[Any]) -> Attributes:
     """netCDF fills what was never written, whether or not the variable says with what."""
     fill = DEFAULT_FILLS.get(dtype.str[1:])
-    if fill is None or _is_unsigned(attributes, dtype):
+    if fill is None or "_fillvalue" in attributes:
         return attributes
-    if "missing_value" in attributes and "_fillvalue" not in attributes:
-        return {**attributes, "default_fill": dtype.type(fill)}
-    return {"_fillvalue": dtype.type(fill), **attributes}
+    return {**attributes, "_fillvalue": dtype.type(fill)}
 
 
 def _changed(source: Source, dtype: np.dtype[Any], change: Callable[[Array], Array]) -> Source:
@@ -81,16 +79,14 @@ def as_declared(source: Source, attributes: Attributes) -> Source:
 def with_one_nodata(source: Source, attributes: Attributes) -> tuple[Source, Any]:
     """Turn all that is missing or out of range into one value, and give that value too."""
     dtype = source.dtype
-    listed = [
-        each for key in (*MISSING_KEYS, "default_fill") for each in _held(attributes, key, dtype)
-    ]
+    listed = [each for key in MISSING_KEYS for each in _held(attributes, key, dtype)]
     missing = list(dict.fromkeys(each.item() for each in listed if np.isfinite(each)))
     low, high = valid_range(attributes, dtype)
     least, most = (-np.inf, np.inf)
     if dtype.kind in "iu":
         least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     beyond = [least] * bool(low > least) + [most] * bool(high < most)
-    nodata = [*missing, *beyond, None][0]
+    nodata: Any = [*missing, *beyond, None][0]
     if len(missing) < 2 and not beyond:
         return source, nodata
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers.axis import NO_UNIT, counts_bands, unit_in
 from somrpm.io.readers.band_axis import likelier_band_axis
 from somrpm.io.readers.dimensions import AXIS_NAME, Attributes, is_settled, named_axes
+from somrpm.io.readers.fold_order import is_folded_wrongly
 from somrpm.io.readers.packing import unpacked
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import (
@@ -217,6 +218,20 @@ def _choose(request: Request, variables: list[Variable]) -> Variable:
     return chosen
 
 
+def _tested(source: Source, test: Callable[[], None]) -> Source:
+    """Run a test of a guess, which raises an error if the values speak against it."""
+    once = cache(test)
+
+    def get(region: Region) -> Array:
+        once()
+        return source.get(region)
+
+    if source.decoded and math.prod(source.shape) * source.dtype.itemsize > TESTED_ON_OPENING:
+        return replace(source, get=get)
+    test()
+    return source
+
+
 def _fold(request: Request, chosen: Variable, shape: tuple[int, int], order: str) -> Source:
     axes, pixels = request.config.axes, math.prod(shape)
     fitting = [
@@ -234,8 +249,18 @@ def _fold(request: Request, chosen: Variable, shape: tuple[int, int], order: str
             f"{request.path}: {chosen} is square. Set input.axes to pb if each row is a spectrum, "
             "or to bp if each column is."
         )
-    table = chosen.source()
-    return folded(table if fitting == ["pb"] else table.reversed(), *shape, order)
+    table = chosen.source() if fitting == ["pb"] else chosen.source().reversed()
+    other = "F" if order == "C" else "C"
+
+    def test() -> None:
+        if is_folded_wrongly(table, *(shape if order == "C" else shape[::-1])):
+            raise InputError(
+                f"{request.path}: folded in order {order}, {chosen} gives a scrambled image. "
+                f"Set `input.order={other}`, or swap the rows and columns of input.shape. "
+                f"If the image is right as it is, set `input.order={order}`."
+            )
+
+    return folded(table if request.config.order else _tested(table, test), *shape, order)
 
 
 def _axes(request: Request, chosen: Variable, axis_lengths: set[int]) -> str:
@@ -275,29 +300,18 @@ def _is_guess(request: Request, chosen: Variable, axis_lengths: set[int]) -> boo
     return request.role == "cube" and len(chosen.shape) > 2 and not settled
 
 
-def _tested(request: Request, chosen: Variable, source: Source, axes: str) -> Source:
-    """Refuse a guessed order of axes that the values speak against."""
-
-    @cache
-    def test() -> None:
-        place = likelier_band_axis(source, axes.index("b"))
-        if place is not None:
-            spatial = "zyx"[4 - len(axes) :]
-            raise InputError(
-                f"{request.path}: {chosen} does not say which of its dimensions holds the bands, "
-                f"and its values look like spectra along dimension {place + 1}, not "
-                f"{axes.index('b') + 1}. Set `input.axes={spatial[:place]}b{spatial[place:]}`, or "
-                f"`input.axes={axes}` if it does have {source.shape[axes.index('b')]} bands."
-            )
-
-    def get(region: Region) -> Array:
-        test()
-        return source.get(region)
-
-    if source.decoded and chosen.size * source.dtype.itemsize > TESTED_ON_OPENING:
-        return replace(source, get=get)
-    test()
-    return source
+def _test_axes(request: Request, chosen: Variable, source: Source, axes: str) -> None:
+    place = likelier_band_axis(source, axes.index("b"))
+    if place is not None:
+        others = [length for at, length in enumerate(source.shape) if at != place]
+        depth = others.index(min(others))  # a volume has fewer slices than rows, as a rule
+        spatial = "yx" if len(others) == 2 else "yx"[:depth] + "z" + "yx"[depth:]
+        raise InputError(
+            f"{request.path}: {chosen} does not say which of its dimensions holds the bands, "
+            f"and its values look like spectra along dimension {place + 1}, not "
+            f"{axes.index('b') + 1}. Set `input.axes={spatial[:place]}b{spatial[place:]}`, or "
+            f"`input.axes={axes}` if it does have {source.shape[axes.index('b')]} bands."
+        )
 
 
 def _spectral_axis(variable: Variable, variables: list[Variable]) -> SpectralAxis:
@@ -381,7 +395,7 @@ def select(request: Request, variables: list[Variable], order: str = "C") -> Sel
     lengths = {each.size for each in lists}
     source, axes = _laid_out(request, chosen, lengths, order)
     if _is_guess(request, chosen, lengths):
-        source = _tested(request, chosen, source, axes)
+        source = _tested(source, partial(_test_axes, request, chosen, source, axes))
     selection = Selection(chosen, source, axes, dict(chosen.metadata))
     bands = source.shape[axes.index("b")] if "b" in axes else 1
     lists = [each for each in lists if each.size == bands]

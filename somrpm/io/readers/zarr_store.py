@@ -16,7 +16,6 @@ from zarr.storage import LocalStore, ZipStore
 from somrpm._runtime.files import IN_MEMORY, reading
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.errors import InputError
 from somrpm.io.readers.formats import ZARR_MARKS
 from somrpm.io.readers.sources import Region, Source, in_memory, spooled
 from somrpm.io.readers.variables import Dimension, Variable
@@ -89,12 +88,6 @@ class Store:
 
     def _source(self, name: str, scratch: Scratch) -> Source:
         with self.opened(name) as array:
-            description = array.metadata.to_dict()
-            codecs = [description.get(key) for key in ("codecs", "filters", "compressor")]
-            if "pickle" in str(codecs).lower():
-                raise InputError(
-                    f"{self.path} holds pickled data, which could run any code. Save it without."
-                )
             if array.dtype.kind not in "buifc":
                 return in_memory(array[...])
             shape, dtype, chunks = array.shape, array.dtype, array.chunks
