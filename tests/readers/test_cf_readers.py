@@ -22,7 +22,7 @@ CUBE = np.random.default_rng(0).integers(1, 200, (6, 8, 5)).astype("i2")
 NM = np.linspace(400, 800, 5)
 X, Y = 365_015 + 30.0 * np.arange(8), 5_809_985 - 30.0 * np.arange(6)
 GRID, UTM = (30, 0, 365_000, 0, -30, 5_810_000), CRS.from_epsg(32633)
-FORMATS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA", "NETCDF4"]
+FORMATS = ["NETCDF3_CLASSIC", "NETCDF4"]
 
 
 def scene(x=X, y=Y, unit="m", mapping=None):
@@ -194,7 +194,7 @@ def test_an_uncertainty_is_no_rival_but_another_cube_is(tmp_path):
         from_netcdf(data.rename(Rrs_unc="radiance"), tmp_path)
 
 
-@pytest.mark.parametrize("form", FORMATS[:2])
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA"])
 def test_classic_netcdf_on_many_threads_and_cut_short(tmp_path, form):
     scene().to_netcdf(path := tmp_path / "x.nc", format=form, engine="netcdf4")
     cube = open_cube(path)

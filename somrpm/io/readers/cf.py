@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from somrpm._runtime.files import IN_MEMORY
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.io.readers.axis import counts_bands
@@ -17,8 +18,8 @@ from somrpm.io.readers.dimensions import AXIS_NAME, numbers, role_of, text
 from somrpm.io.readers.formats import signature
 from somrpm.io.readers.packing import as_declared, scaling, unpacked, with_one_nodata
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import Region, Source, in_memory
-from somrpm.io.readers.variables import Dimension, Selection, Variable, select
+from somrpm.io.readers.sources import Region, in_memory, spooled
+from somrpm.io.readers.variables import Dimension, Selection, Variable, coordinate_of, select
 
 SHORTEST_WAVELENGTH = 300  # a lower number in a name counts the bands
 REFERENCES = ("ancillary_variables", "bounds", "coordinates")
@@ -66,28 +67,32 @@ def _lists_in_attributes(variable: Variable) -> Iterator[Variable]:
                 yield Variable(name, values.shape, partial(in_memory, values), unit=unit)
 
 
-def _stack(name: str, bands: list[Variable]) -> Variable:
-    shape = (len(bands), *bands[0].shape)
+def _stack(request: Request, name: str, bands: list[Variable]) -> Variable:
+    shape, dtype = (len(bands), *bands[0].shape), np.dtype(np.float32)
 
-    def source() -> Source:
-        planes = [unpacked(each.source(), each.attributes) for each in bands]
+    def decode(region: Region, out: Array) -> None:
+        for target, band in zip(out, bands[region[0]], strict=True):
+            target[...] = unpacked(band.source(), band.attributes).get(region[1:])
 
-        def get(region: Region) -> Array:
-            out = np.empty([part.stop - part.start for part in region], np.float32)
-            for target, plane in zip(out, planes[region[0]], strict=True):
-                target[...] = plane.get(region[1:])
-            return out
-
-        return Source(shape, np.dtype(np.float32), get, any(each.decoded for each in planes))
-
+    source = partial(spooled, IN_MEMORY, request.scratch, shape, dtype, (1, *shape[1:]), decode)
     return Variable(
-        name, shape, source, dimensions=(Dimension("", name, "b"), *bands[0].dimensions),
+        name, shape, source,
+        dimensions=(Dimension("", name, "b"), *bands[0].dimensions),
         attributes={key: text(bands[0].attributes, key) for key in ("grid_mapping", "coordinates")},
-        metadata={"band_names": tuple(each.leaf for each in bands)},
+        metadata={"band_names": tuple(each.name.split("/")[-1] for each in bands)},
     )  # fmt: skip
 
 
-def _stacks(variables: list[Variable]) -> Iterator[Variable]:
+def _stack_axis(numbering: tuple[int, ...], bands: tuple[Variable, ...]) -> SpectralAxis | None:
+    stated = [numbers(each.attributes, "wavelength", "radiation_wavelength") for each in bands]
+    if len(values := [each[0] for each in stated if each is not None]) == len(bands):
+        unit = text(bands[0].attributes, "wavelength_units", "wavelength_unit")
+        return SpectralAxis(np.array(values, float), unit)
+    named = numbering[0] >= SHORTEST_WAVELENGTH
+    return SpectralAxis(np.array(numbering, float), "") if named else None
+
+
+def _stacks(request: Request, variables: list[Variable]) -> Iterator[Variable]:
     """Join numbered images into cubes: GDAL's Band1, Band2, or the Rrs_412, Rrs_443 of a sensor."""
     groups = defaultdict(list)
     for each in (variable.squeezed(2) for variable in variables):
@@ -97,11 +102,9 @@ def _stacks(variables: list[Variable]) -> Iterator[Variable]:
     for (prefix, *_), members in groups.items():
         if len(members) > 1:
             members.sort(key=lambda member: (member[0], member[1].name))
-            stack = _stack(prefix + "*", [each for _, each in members])
-            numbering = np.array([number for number, _ in members], float)
-            if numbering[0] >= SHORTEST_WAVELENGTH:
-                stack.metadata["axis"] = SpectralAxis(numbering, "")
-            yield stack
+            numbering, bands = zip(*members, strict=True)
+            stack = _stack(request, prefix + "*", list(bands))
+            yield replace(stack, metadata=stack.metadata | {"axis": _stack_axis(numbering, bands)})
 
 
 def _dates(values: Array) -> list[str]:
@@ -113,8 +116,7 @@ def _dates(values: Array) -> list[str]:
 
 def _band_names(selection: Selection, variables: list[Variable]) -> list[str] | None:
     dimension = selection.dimension("b")
-    lists = [each for each in variables if dimension and each.lies_along(dimension)]
-    own = next((each for each in lists if dimension and each.name == dimension.path), None)
+    own = dimension and coordinate_of(dimension, variables)
     if dimension is None or own is None:
         return None
     values = own.values()
@@ -141,7 +143,7 @@ def read_labeled(request: Request, kind: str, variables: list[Variable], order: 
     variables += [each for holder in variables for each in _lists_in_attributes(holder)]
     config = request.config
     if request.role != "plane" and not config.shape and len(config.axes or "yxb") == 3:
-        variables += list(_stacks(variables))
+        variables += list(_stacks(request, variables))
     selection = select(request, variables, order)
     attributes = selection.variable.attributes
     source, nodata = as_declared(selection.source, attributes), None

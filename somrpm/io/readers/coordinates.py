@@ -17,7 +17,7 @@ from somrpm.io.readers.dimensions import Attributes, role_of, text
 from somrpm.io.readers.packing import unpacked
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source
-from somrpm.io.readers.variables import Selection, Variable
+from somrpm.io.readers.variables import Selection, Variable, coordinate_of
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,11 @@ def _coordinate(selection: Selection, variables: list[Variable], letter: str) ->
     dimension = selection.dimension(letter)
     if dimension is None or dimension.role not in (letter, ""):
         return None
-    lists = [each for each in variables if each.numeric and each.lies_along(dimension)]
-    own = [each for each in lists if each.name == dimension.path]
-    own = [each for each in own if each.unit or not counts_bands(each.values())]
-    others = [each for each in lists if role_of(each.leaf, each.attributes) == letter]
-    return [*own, *(each for each in others if each.name != dimension.path), None][0]
+    own = coordinate_of(dimension, variables)
+    if own and own.numeric and (own.unit or not counts_bands(own.values())):
+        return own
+    lists = (each for each in variables if each.lies_along(dimension) and each is not own)
+    return next((each for each in lists if role_of(each.leaf, each.attributes) == letter), None)
 
 
 def _nearest(variables: list[Variable], cube: Variable) -> Variable | None:
@@ -241,7 +241,7 @@ def placed(request: Request, selection: Selection, variables: list[Variable]) ->
     if x and y and _in_degrees(x, "x") and _in_degrees(y, "y") and not (crs and crs.is_geographic):
         crs = _crs({"crs": "EPSG:4326"}, "")
     named = bool(text(cube.attributes, "grid_mapping"))
-    six = re.findall(r"[-+.\deE]+", text(mapping, "geotransform"))
+    six = re.findall(r"-?\d+\.?\d*(?:e[-+]?\d+)?", text(mapping, "geotransform").lower())
     if crs and len(six) == 6 and not (x and y):  # a rotated grid has no coordinate lists
         c, a, b, f, d, e = map(float, six)
         return _with(selection, georeference=Georeference(crs.to_wkt(), (a, b, c, d, e, f)))

@@ -227,17 +227,20 @@ def _version_4(request: Request) -> list[Variable]:
 
     path, errors = request.path, (MatReadError, TypeError, LookupError, NotImplementedError)
 
-    def source(name: str, sparse: bool) -> Source:
+    def source(name: str, shape: Shape, sparse: bool) -> Source:
+        check_length(path, 0 if sparse else math.prod(map(int, shape)))
         with reading(path, *errors):
             array = loadmat(path, variable_names=[name], spmatrix=False)[name]
         return _dense(request, array) if sparse else in_memory(array)
 
-    with reading(path, *errors):
+    with reading(path, *errors, MemoryError):  # only a damaged header asks for much
         listed = [
             (name, shape, kind == "sparse") for name, shape, kind in whosmat(path) if kind != "char"
         ]
     return [
-        Variable(name, shape, partial(source, name, sparse), auxiliary=_is_graph(shape, sparse))
+        Variable(
+            name, shape, partial(source, name, shape, sparse), auxiliary=_is_graph(shape, sparse)
+        )
         for name, shape, sparse in listed
     ]
 

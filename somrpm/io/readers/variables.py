@@ -121,6 +121,11 @@ class Variable:
         return f"{self.name} ({' x '.join(map(str, self.shape))})"
 
 
+def coordinate_of(dimension: Dimension, variables: list[Variable]) -> Variable | None:
+    named = (each for each in variables if each.name == dimension.path)
+    return next((each for each in named if each.lies_along(dimension)), None)
+
+
 def _listed(variables: list[Variable]) -> str:
     largest = sorted(variables, key=lambda variable: -variable.size)
     more = f" and {len(largest) - MOST_LISTED} smaller" if len(largest) > MOST_LISTED else ""
@@ -331,11 +336,10 @@ def _lists_along(
     along = [each for each in lists if each.lies_along(dimension)]
     if dimension.role in ("t", "z"):
         return along
-    for own in variables:
-        if own.name == dimension.path and own.lies_along(dimension):
-            measured = own.unit.lower() not in (*NO_UNIT, "1") or AXIS_NAME.fullmatch(own.leaf)
-            if measured and not (along and counts_bands(own.values())):
-                return [own]
+    if own := coordinate_of(dimension, variables):
+        measured = own.unit.lower() not in (*NO_UNIT, "1") or AXIS_NAME.fullmatch(own.leaf)
+        if measured and not (along and counts_bands(own.values())):
+            return [own]
     return along or lists
 
 
