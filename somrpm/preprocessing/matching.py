@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from somrpm.preprocessing.steps import SCALE_FREE_STEPS, SCALE_KEEPING_STEPS
 
 OTHER_SCALE = 20  # times beyond the brightest or darkest usual pixels of the training cubes
 NAMED_BANDS = 8
+ENERGY_FACTORS = {("eV", "keV"): 1e3, ("keV", "eV"): 1e-3}  # from the second to the first
+
+Axes = tuple[SpectralAxis, SpectralAxis]
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,14 @@ def match_bands(model: BandChoice, cube: BandChoice, config: BandsConfig) -> Ban
     if not lacking.any():
         return BandMatch(found)
     wanted, offered = model.used_axis, cube.used_axis
-    if not (wanted and offered) or wanted.nanometres is None or offered.nanometres is None:
+    axes = comparable(wanted, offered) if wanted and offered else None
+    if axes is None or "m/z" in (axes[0].unit, axes[1].unit):  # peaks cannot be interpolated
         raise _lacks(model, lacking, "Train without them (bands.exclude), or on this cube too.")
     if not config.resample:
         raise _lacks(
             model, lacking, "Set bands.resample=true, or train without them (bands.exclude)."
         )
-    matrix = _resampling(offered, wanted)
+    matrix = _resampling(*axes)
     matrix[:, ~lacking] = cube.used[:, None] == found[~lacking]
     if (uncovered := matrix.sum(axis=0) == 0).any():
         raise _lacks(model, uncovered, "No band overlaps them: train without them (bands.exclude).")
@@ -65,17 +69,47 @@ def _lacks(model: BandChoice, which: Array, remedy: str) -> InputError:
     return InputError(f"it lacks {len(bands)} of the model's bands ({listed}). {remedy}")
 
 
+def _scaled(axis: SpectralAxis, factor: float) -> SpectralAxis:
+    widths = None if axis.widths is None else axis.widths * factor
+    return replace(axis, values=axis.values * factor, widths=widths)
+
+
+def _as_guessed(guess: SpectralAxis, other: SpectralAxis) -> SpectralAxis:
+    """Scale `other` as the numbers of `guess` were: those under 100 became micrometers."""
+    small = guess.unit == "nm" and other.unit != "nm" and other.values.max() < 100
+    return _scaled(other, 1e3) if small else other
+
+
+def comparable(first: SpectralAxis, second: SpectralAxis) -> Axes | None:
+    """Put two axes on one scale, if they have one."""
+    units = first.unit, second.unit
+    if first.unit == second.unit:
+        return first, second
+    if factor := ENERGY_FACTORS.get(units):
+        return first, _scaled(second, factor)
+    # Where a unit is missing or was only assumed, the numbers as written are what counts.
+    as_written = _as_guessed(second, first), _as_guessed(first, second)
+    ours, theirs = (axis.values for axis in as_written)
+    doubtful = any(axis.assumed is not False for axis in (first, second))
+    if "" in units or (doubtful and len(ours) == len(theirs) and np.allclose(ours, theirs, 1e-3)):
+        return as_written
+    if first.nanometres is None or second.nanometres is None:
+        return None
+    return (
+        first if first.unit == "nm" else SpectralAxis(first.nanometres, "nm"),
+        second if second.unit == "nm" else SpectralAxis(second.nanometres, "nm"),
+    )
+
+
 def nearest_bands(wanted: SpectralAxis, offered: SpectralAxis, config: BandsConfig) -> Array:
     """Return, for each wanted band, the offered one at its place, or -1."""
-    ours, theirs = wanted.values, offered.values
-    if wanted.unit != offered.unit:
-        if wanted.nanometres is None or offered.nanometres is None:
-            raise InputError(
-                f"its spectral axis is in {offered.unit or 'no unit'}, but {wanted.unit or 'none'} "
-                "is expected. Set input.unit if the file is mislabelled."
-            )
-        ours, theirs = wanted.nanometres, offered.nanometres
-    allowed = _tolerances(ours, wanted.unit == "m/z", config)
+    if (axes := comparable(wanted, offered)) is None:
+        raise InputError(
+            f"its spectral axis is in {offered.unit}, but {wanted.unit} is expected. "
+            "Set input.unit if the file is mislabelled."
+        )
+    ours, theirs = (axis.values for axis in axes)
+    allowed = _tolerances(ours, "m/z" in (wanted.unit, offered.unit), config)
     if len(ours) == len(theirs) and (np.abs(ours - theirs) <= allowed).all():
         return np.arange(len(ours))
     order = np.argsort(theirs, kind="stable")
@@ -96,17 +130,16 @@ def _tolerances(places: Array, masses: bool, config: BandsConfig) -> Array:
     return np.maximum(allowed, 1e-6 * np.abs(places))  # axes are often stored as float32
 
 
-def _resampling(source: SpectralAxis, target: SpectralAxis) -> Array:
+def _resampling(target: SpectralAxis, source: SpectralAxis) -> Array:
     from spectral import BandResampler
 
     def sorted_bands(axis: SpectralAxis) -> tuple[Array, Array, Array]:
-        centers = axis.nanometres
-        assert centers is not None
+        centers = axis.values
         order = np.argsort(centers)
         steps = np.diff(centers[order])
         # spectral's own guess at widths would stretch a band over the gap beside it.
         widths = np.full(len(centers), np.median(steps) if len(steps) else 0.0)
-        if axis.widths is not None and axis.unit == "nm":
+        if axis.widths is not None:
             widths = np.maximum(widths, axis.widths[order])
         return np.argsort(order), centers[order], widths
 

@@ -1,5 +1,7 @@
 """Positions, gaps and mass bins of imzML."""
 
+import re
+
 import numpy as np
 import pytest
 from reader_files import imzml, write_files
@@ -52,12 +54,98 @@ def test_the_binary_file_may_be_named_and_must_be_there(opened, tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [("MS:1000576", "MS:1002312", "unsupported"), ("MS:1000523", "MS:1000521", "do not fit")],
+    [
+        ("MS:1000576", "MS:1002312", "unsupported"),
+        ('MS:1000523" name="64', 'MS:1000521" name="32', "do not fit"),
+        ('offset" value="40"', 'offset" value="3.6e+01"', "rounded"),
+        ('x" value="2"', 'x" value="1.5"', "whole number"),
+    ],
 )
 def test_an_encoding_that_would_be_misread_is_refused(opened, old, new, message):
     text = opened(at([(1, 1), (2, 1)])).path.read_text()
     with pytest.raises(InputError, match=message):
         opened({"x.imzML": text.replace(old, new).encode()})
+
+
+def term(accession):
+    return rf'<cvParam[^>]*"{accession}"[^>]*>'
+
+
+SLIPS = {
+    "exponents": (r'value="(\d+)"', lambda found: f'value="{int(found[1]):e}"'),
+    "swapped float": ("MS:1000523", "MS:1000521"),
+    "unknown accessions": ("MS:1000(521|514|574)", r"MS:9\1"),
+    "wrong name": ("32-bit float", "float"),
+    "no array length": (term("IMS:1000103"), ""),
+    "no encoded length": (term("IMS:1000104"), ""),
+    "no z": ('(position z" value=")1', r"\1"),
+    "bad grid": (r'(pixels x" value=")\d+', r"\1unknown"),
+    "prefixes": (r"<(/?)(?=\w)", r"<\1ms:"),
+}
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("slip", SLIPS)
+def test_slips_of_writers_are_forgiven(opened, slip, packed):
+    spectra = [([100.0, 200.0], [x, 7], (x, 1, 1)) for x in (1, 2, 3)]
+    text = opened({"x.imzML": imzml(spectra, packed=packed)}).path.read_text()
+    changed, count = re.subn(*SLIPS[slip], text)
+    cube = opened({"x.imzML": changed.encode()})
+    assert count and cube.read(0, 1).tolist() == [[[1, 7], [2, 7], [3, 7]]]
+    assert cube.axis.values.tolist() == [100, 200]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_any_usual_text_encoding_is_read(opened, encoding):
+    text = opened(at([(1, 1)])).path.read_text().replace("<run ", '<run by="M\u00fcller\u2019s" ')
+    assert opened({"x.imzML": text.encode(encoding)}).read(0, 1).tolist() == [[[1, 2]]]
+
+
+def test_a_wrong_encoded_length_is_forgiven_where_the_offsets_bear_out_the_type(opened):
+    text = opened(at([(1, 1), (2, 1)])).path.read_text()
+    text = re.sub(r'(encoded length" value=")\d+', r"\g<1>999", text)
+    assert opened({"x.imzML": text.encode()}).read(0, 1).tolist() == [[[1, 2], [2, 4]]]
+
+
+@pytest.mark.parametrize(("kind", "count"), [("i4", 3), ("i4", 7), ("u4", 7)])
+def test_offsets_that_overflowed_32_bits_are_restored(opened, kind, count):
+    path = opened(at([(x, 1) for x in range(1, count + 1)])).path
+    text, offsets = path.read_text(), np.arange(1, count + 1) * 10**9
+    with path.with_suffix(".ibd").open("r+b") as file:  # sparse, so it takes no space
+        for n, (true, written) in enumerate(zip(offsets, offsets.astype(kind), strict=True)):
+            text = text.replace(f'offset" value="{32 + 8 * n}"', f'offset" value="{written}"')
+            file.seek(true)
+            file.write(np.float32([n, 9]).tobytes())
+    cube = opened({"x.imzML": text.encode()})
+    assert cube.read(0, 1)[0].tolist() == [[n, 9] for n in range(count)]
+
+
+@pytest.mark.parametrize("mode", ["continuous", "processed"])
+def test_equal_spectra_at_one_position_count_once(opened, mode):
+    spectra = [([100.0, 200.0], [x, 7], (x, 1)) for x in (2, 1, 2, 2, 1)]
+    assert opened({"x.imzML": imzml(spectra, mode)}).read(0, 1).tolist() == [[[1, 7], [2, 7]]]
+
+
+@pytest.mark.parametrize(
+    ("terms", "micrometers"),
+    [
+        ([], None),
+        ([(46, "pixel size (x)", 25, "micrometer"), (47, "pixel size y", 0.05, "mm")], (25, 50)),
+        ([(46, "pixel size x", 100, "")], (100, 100)),
+        ([(46, "pixel size", 2500, ""), (47, "image shape", "", "")], (50, 50)),
+        ([(46, "pixel size", 50, "")], (50, 50)),
+        ([(46, "pixel size", 100, ""), (44, "max dimension x", 200, "")], (100, 100)),
+        ([(46, "pixel size", 100, ""), (44, "max dimension x", 20, "")], (10, 10)),
+        ([(44, "max dimension x", 60, ""), (45, "max dimension y", 40, "")], (30, 40)),
+        ([(46, "pixel size (x)", 0, ""), (44, "max dimension x", 2, "")], None),
+    ],
+)
+def test_pixel_size(opened, terms, micrometers):
+    form = '<cvParam accession="IMS:10000{}" name="{}" value="{}" unitName="{}"/>'
+    added = "".join(form.format(*each) for each in terms) + "</scanSettings>"
+    text = opened(at([(1, 1), (2, 1)])).path.read_text().replace("</scanSettings>", added)
+    size = opened({"x.imzML": text.encode()}).pixel_size
+    assert (size and (size.x * 1e6, size.y * 1e6)) == (micrometers and pytest.approx(micrometers))
 
 
 def test_jittering_peaks_each_stay_in_one_bin(opened):

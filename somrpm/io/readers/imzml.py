@@ -87,7 +87,9 @@ class _Spectra:
 def _open(request: Request) -> _Spectra:
     request.refuse_array_settings("imzML")
     xml, binary = (_partner(request.path, suffix) for suffix in (".imzML", ".ibd"))
-    index = read_index(xml)
+    with reading(binary):
+        size = binary.stat().st_size
+    index = read_index(xml, size)
     for arrays in (index.mz, index.intensity):
         check_length(binary, int((arrays.offsets + arrays.sizes).max()))
     with reading(binary), binary.open("rb") as file:
@@ -95,7 +97,22 @@ def _open(request: Request) -> _Spectra:
     if index.uuid not in ("", stamp.hex, stamp.bytes_le.hex()):
         # Some converters write differing ids. Every array is known to fit the file by now.
         log.warning("%s and %s carry different identifiers: do they belong together?", xml, binary)
-    return _Spectra(xml, binary, index)
+    return _without_repeats(_Spectra(xml, binary, index))
+
+
+def _without_repeats(spectra: _Spectra) -> _Spectra:
+    """Keep one of a pixel's spectra if they are all equal, as when a writer repeats its last."""
+    positions = spectra.index.positions
+    repeats = np.append(False, (positions[1:] == positions[:-1]).all(axis=1))
+    for at in np.flatnonzero(repeats).tolist():
+        pairs = zip(spectra.peaks(at - 1, at), spectra.peaks(at, at + 1), strict=True)
+        if not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
+            _, y, x = positions[at]
+            raise InputError(
+                f"{spectra.xml} has several spectra at x = {x}, y = {y}, and they differ. "
+                "Export one scan type (polarity, MS level) and one region at a time."
+            )
+    return replace(spectra, index=spectra.index.take(~repeats))
 
 
 def _grid(path: Path, index: Index) -> tuple[tuple[int, int, int], Array]:
@@ -114,12 +131,6 @@ def _grid(path: Path, index: Index) -> tuple[tuple[int, int, int], Array]:
             "Export it with positions counted in pixels."
         )
     pixels = np.ravel_multi_index(tuple((index.positions - origin).T), shape)
-    if (repeats := np.flatnonzero(np.diff(pixels) == 0)).size:
-        _, y, x = index.positions[repeats[0]]
-        raise InputError(
-            f"{path} has several spectra at x = {x}, y = {y}. "
-            "Export one scan type (polarity, MS level) and one region at a time."
-        )
     return (shape[0], shape[1], shape[2]), pixels
 
 
@@ -198,6 +209,7 @@ def _cube(request: Request, spectra: _Spectra, bins: SpectralAxis | None) -> Cub
     files = (spectra.xml, spectra.binary)
     cube = Cube(request.path, kind, files, rows, cols, bands, table.dtype, read, depth, axis=axis)
     gaps = len(pixels) < cube.pixels
+    cube = replace(cube, pixel_size=spectra.index.pixel_size)
     return replace(cube, decoded=table.decoded, read_mask=read_mask if gaps else None)
 
 

@@ -1,10 +1,14 @@
 """The XML half of imzML: where each spectrum lies, in the image and in the binary file.
 
 pyimzML is no faster, and returns the packed bytes of a zlib spectrum as if they were its values.
+The slips of writers that it forgives are forgiven here too.
 """
 
+import logging
+import math
 from array import array
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.parsers import expat
@@ -13,7 +17,11 @@ import numpy as np
 
 from somrpm._runtime.files import damaged, reading
 from somrpm._typing import Array
+from somrpm.cube import PixelSize
 from somrpm.errors import InputError
+from somrpm.io.readers.axis import meters_in
+
+log = logging.getLogger(__name__)
 
 MZ, INTENSITY = "MS:1000514", "MS:1000515"
 POSITION = ("IMS:1000052", "IMS:1000051", "IMS:1000050")  # z, y, x
@@ -34,7 +42,27 @@ TYPES = {
 OTHER_PACKING = {f"MS:100{n}" for n in (2312, 2313, 2314, 2746, 2747, 2748, 3780)}
 OTHER_PACKING |= {"IMS:1005001", "IMS:1005002", "IMS:1005003"}
 CODING = {*TYPES, ZLIB, *OTHER_PACKING}
+PLAIN = "MS:1000576"
+NAMED = {
+    "32-bit float": "MS:1000521",
+    "64-bit float": "MS:1000523",
+    "32-bit integer": "MS:1000519",
+    "64-bit integer": "MS:1000522",
+    "m/z array": MZ,
+    "intensity array": INTENSITY,
+    "zlib compression": ZLIB,
+    "no compression": PLAIN,
+}
+KNOWN = {*CODING, MZ, INTENSITY, PLAIN}
+CONFUSED = ({"MS:1000521", "MS:1000523"}, {ZLIB, PLAIN})  # of these, the name is what writers mean
+PIXEL_X, PIXEL_Y = "IMS:1000046", "IMS:1000047"
+EXTENT = ("IMS:1000045", "IMS:1000044")  # height, width
+UNIT_NAMES = {"UO:0000008": "m", "UO:0000015": "cm", "UO:0000016": "mm", "UO:0000018": "nm"}
+DEFAULT_LENGTH = "defaultArrayLength"
+UNSTATED = -1 << 62
 MOST_INFLATION = 1100  # more than zlib can reach
+
+Terms = dict[str, dict[str, str]]  # the attributes of each cvParam, by accession
 
 
 @dataclass(frozen=True)
@@ -47,6 +75,10 @@ class Arrays:
     dtype: np.dtype[Any]
     packed: bool
 
+    def take(self, spectra: Array) -> Arrays:
+        offsets, lengths, sizes = (a[spectra] for a in (self.offsets, self.lengths, self.sizes))
+        return replace(self, offsets=offsets, lengths=lengths, sizes=sizes)
+
 
 @dataclass(frozen=True)
 class Index:
@@ -58,23 +90,38 @@ class Index:
     grid: tuple[int, int]  # as declared, else 0
     continuous: bool
     uuid: str
+    pixel_size: PixelSize | None
+
+    def take(self, spectra: Array) -> Index:
+        mz, intensity = self.mz.take(spectra), self.intensity.take(spectra)
+        return replace(self, positions=self.positions[spectra], mz=mz, intensity=intensity)
+
+
+def _meant(accession: str, name: str) -> str:
+    """Choose between an accession and a name that belongs to another."""
+    named = NAMED[name]
+    return named if accession not in KNOWN or {accession, named} in CONFUSED else accession
 
 
 class _Collector:
     """Keeps only numbers, as a tree of a million spectra would take gigabytes."""
 
     def __init__(self) -> None:
-        self.groups: dict[str, dict[str, str]] = {}
-        self.general: dict[str, str] = {}
+        self.groups: dict[str, Terms] = {}
+        self.general: Terms = {}
         self.terms = self.general  # those of the element being read
-        self.spectrum: list[dict[str, str]] = []  # its own terms, then those of each array
+        self.spectrum: list[Terms] = []  # its own terms, then those of each array
         self.positions = array("q")
         self.places = {MZ: array("q"), INTENSITY: array("q")}
         self.codings: dict[str, set[frozenset[str]]] = {MZ: set(), INTENSITY: set()}
+        self.exponents = False  # whether any number had one, and so may have been rounded
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "cvParam":
-            self.terms[attributes.get("accession", "")] = attributes.get("value", "")
+            accession, name = attributes.get("accession", ""), attributes.get("name", "")
+            if NAMED.get(name, accession) != accession:
+                accession = _meant(accession, name)
+            self.terms[accession] = attributes
         elif tag == "referenceableParamGroupRef":
             self.terms.update(self.groups.get(attributes["ref"], ()))
         elif tag == "binaryDataArray":
@@ -82,64 +129,153 @@ class _Collector:
             self.spectrum.append(self.terms)
         elif tag in ("spectrum", "chromatogramList"):
             self.finish()
-            self.terms = {}
+            self.terms = {DEFAULT_LENGTH: {"value": attributes.get(DEFAULT_LENGTH, "")}}
             self.spectrum = [self.terms]
         elif tag == "referenceableParamGroup":
             self.terms = self.groups[attributes["id"]] = {}
         elif tag == "scanSettings":
             self.terms = self.general
+        elif ":" in tag:
+            self.start(tag.rpartition(":")[2], attributes)
+
+    def whole(self, terms: Terms, term: str, default: int) -> int:
+        text = terms[term].get("value", "") if term in terms else ""
+        try:
+            return int(text) if text else default
+        except ValueError:  # R writes 100000 as 1e+05
+            self.exponents |= "e" in text.lower()
+            if not (number := float(text)).is_integer():
+                raise ValueError(f"'{text}' stands where a whole number belongs") from None
+            return int(number)
 
     def finish(self) -> None:
         """Record the spectrum just read. One with no position, such as a mean, is no pixel."""
         if not self.spectrum or POSITION[2] not in self.spectrum[0]:
             return
         own, *arrays = self.spectrum
-        self.positions.extend([int(float(own.get(term, 1))) for term in POSITION])
+        self.positions.extend([self.whole(own, term, 1) for term in POSITION])
         for kind, places in self.places.items():
-            terms = next((terms for terms in arrays if kind in terms), None)
-            if terms is None:
+            terms = next((terms for terms in arrays if kind in terms), {})
+            offset, length, size = (self.whole(terms, t, UNSTATED) for t in (OFFSET, LENGTH, BYTES))
+            if offset == UNSTATED:
                 raise ValueError(f"spectrum {len(self.positions) // 3} lacks an array")
-            places.extend((int(terms[OFFSET]), int(terms[LENGTH]), int(terms.get(BYTES, 0))))
+            if length == UNSTATED:  # writers that give the lengths often leave the default at 0
+                length = self.whole(own, DEFAULT_LENGTH, 0) or UNSTATED
+            places.extend((offset, length, size))
             self.codings[kind].add(frozenset(CODING.intersection(terms)))
 
 
-def _arrays(path: Path, collector: _Collector, kind: str, order: Array) -> Arrays:
-    coding, *others = collector.codings[kind]
-    types = {TYPES[term] for term in coding if term in TYPES}
-    if others or len(types) != 1 or coding & OTHER_PACKING:
+def _coding(path: Path, codings: set[frozenset[str]]) -> tuple[np.dtype[Any], bool]:
+    """Give the type of the values, and whether they are packed."""
+    terms = frozenset[str]().union(*codings)
+    types = {TYPES[term] for term in terms if term in TYPES}
+    if len(types) != 1 or terms & OTHER_PACKING or len({ZLIB in each for each in codings}) > 1:
         raise InputError(
             f"{path} stores its spectra in a mixed or unsupported encoding "
-            f"({', '.join(sorted(coding))}). Export it uncompressed, or with zlib."
+            f"({', '.join(sorted(terms))}). Export it uncompressed, or with zlib."
         )
-    dtype, packed = np.dtype(types.pop()), ZLIB in coding
-    offsets, lengths, sizes = np.reshape(collector.places[kind], (-1, 3))[order].T
-    if min(offsets.min(), lengths.min(), sizes.min()) < 0:
-        raise damaged(path, "it gives a negative offset or length")
-    plain, vast = lengths * dtype.itemsize, max(offsets.max(), lengths.max(), sizes.max()) >= 2**50
-    if vast or (packed and (plain > MOST_INFLATION * sizes).any()):
+    return np.dtype(types.pop()), ZLIB in terms
+
+
+def _unwrapped(offsets: Array, end: int) -> Array:
+    """Restore offsets that were counted in 32 bits, signed or not, in a file of `end` bytes."""
+    if end <= 2**31 or offsets.min() < -(2**31) or offsets.max() >= 2**32:
+        return offsets
+    offsets = offsets % 2**32
+    if end <= 2**32:
+        return offsets
+    laps = np.cumsum(-np.rint(np.diff(offsets, axis=0, prepend=offsets[:1]) / 2**32), axis=0)
+    restored: Array = offsets + (laps.astype(np.int64) << 32)
+    return restored if restored.min() >= 0 and restored.max() <= end else offsets
+
+
+def _arrays(path: Path, collector: _Collector, end: int) -> list[Arrays]:
+    """Complete and check the arrays of both kinds, in the order of the file."""
+    places = np.stack([np.reshape(each, (-1, 3)) for each in collector.places.values()], axis=1)
+    offsets, lengths, sizes = places.transpose(2, 0, 1)  # each is spectra x kinds
+    dtypes, packed = zip(*(_coding(path, each) for each in collector.codings.values()), strict=True)
+    itemsizes, plain = np.array([dtype.itemsize for dtype in dtypes]), ~np.array(packed)
+
+    offsets = _unwrapped(offsets, end)
+    lengths = np.where((lengths == UNSTATED) & (sizes >= 0) & plain, sizes // itemsizes, lengths)
+    lengths = np.where(lengths == UNSTATED, lengths[:, ::-1], lengths)
+    if min(offsets.min(), lengths.min()) < 0:
+        raise damaged(path, "it gives a negative offset or length, or no length")
+    needed, starts = lengths * itemsizes, np.unique(np.append(offsets[lengths > 0], end))
+    room = starts[np.searchsorted(starts, offsets, "right").clip(max=len(starts) - 1)] - offsets
+    sizes = np.where(sizes > 0, sizes, np.where(plain, needed, room) * (lengths > 0))
+    vast = max(offsets.max(), lengths.max(), sizes.max()) >= 2**50
+    if vast or (~plain & (needed > MOST_INFLATION * sizes)).any():
         raise damaged(path, "it gives an impossible offset or length")
-    if not packed and ((sizes != plain) & (sizes != 0) & (sizes != lengths)).any():
-        raise damaged(path, f"its arrays' sizes do not fit their type, {dtype.name}")
-    return Arrays(offsets, lengths, sizes if packed else plain, dtype, packed)
+    # A wrong size is harmless if the arrays' spacing bears out their type.
+    odd = plain & (sizes != needed) & (sizes != lengths) & (lengths > 0)
+    if (odd & (room != needed)).any():
+        raise damaged(path, "its arrays' sizes do not fit their type")
+    sizes = np.where(plain, needed, sizes)
+    if collector.exponents and ((sizes > room) & (offsets + sizes <= end)).any():
+        raise damaged(path, "its offsets were rounded, so that its arrays overlap")
+    return list(map(Arrays, offsets.T, lengths.T, sizes.T, dtypes, packed, strict=True))
 
 
-def read_index(path: Path) -> Index:
-    collector, parser = _Collector(), expat.ParserCreate()
+def _setting(terms: Terms, term: str) -> float:
+    """Give a positive number that the spectra can do without, or else 0."""
+    with suppress(KeyError, ValueError):
+        if 0 < (number := float(terms[term]["value"].replace(",", "."))) < math.inf:
+            return number
+    return 0.0
+
+
+def _meters(terms: Terms, term: str) -> float:
+    """Give the size of a term's unit. Its name counts, as writers give wrong accessions."""
+    attributes = terms.get(term, {})
+    name = attributes.get("unitName") or UNIT_NAMES.get(attributes.get("unitAccession", ""), "")
+    return meters_in(name) or 1e-6
+
+
+def _pixel_size(path: Path, terms: Terms) -> PixelSize | None:
+    x, y, height, width = (_setting(terms, term) for term in (PIXEL_X, PIXEL_Y, *EXTENT))
+    rows, cols = (_setting(terms, term) for term in GRID)
+    # Some writers repeat the number of pixels as the extent.
+    down, across = (
+        extent * _meters(terms, term) / count if count and extent != count else 0.0
+        for term, extent, count in zip(EXTENT, (height, width), (rows, cols), strict=True)
+    )
+    unit = _meters(terms, PIXEL_X)
+    if x and not y and terms[PIXEL_X].get("name") == "pixel size":
+        # The early vocabulary meant an area by this name, but not all writers did.
+        side = math.sqrt(x)
+        if across:
+            is_area = abs(math.log(side * unit / across)) < abs(math.log(x * unit / across))
+        elif is_area := (2 * side).is_integer() and x != 1:
+            log.warning("%s: taking its pixel size of %g as an area, %g a side", path, x, side)
+        x = side if is_area else x
+    x, y = x * unit or across, y * _meters(terms, PIXEL_Y) or (0.0 if x else down)
+    if not (x or y):
+        return None
+    return PixelSize(*(float(f"{size:.12g}") for size in (x or y, y or x)))
+
+
+def read_index(path: Path, binary_bytes: int) -> Index:
+    # Only ASCII matters here, and Latin-1 takes any byte. A byte-order mark still overrides it.
+    collector, parser = _Collector(), expat.ParserCreate("ISO-8859-1")
     parser.StartElementHandler = collector.start
-    with reading(path, expat.ExpatError, KeyError, OverflowError):
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            while text := file.read(1 << 20):
-                parser.Parse(text)
-        parser.Parse("", True)
+    with reading(path, expat.ExpatError, KeyError, OverflowError), path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            parser.Parse(piece)
+        parser.Parse(b"", True)
         collector.finish()
-        general = collector.general
-        rows, cols = (int(float(general.get(term) or 0)) for term in GRID)
     if not collector.positions:
         raise InputError(f"{path} holds no spectrum with a position. Export it as imzML again.")
-    positions = np.reshape(collector.positions, (-1, 3))
-    order = np.lexsort(positions.T[::-1])
-    mz, intensity = (_arrays(path, collector, kind, order) for kind in (MZ, INTENSITY))
-    if not np.array_equal(mz.lengths, intensity.lengths):
+    general, positions = collector.general, np.reshape(collector.positions, (-1, 3))
+    mz, intensity = _arrays(path, collector, binary_bytes)
+    # A continuous file lists a pixel that was not acquired with an empty array.
+    acquired = (intensity.lengths > 0) | ((mz.lengths == 0) & (CONTINUOUS not in general))
+    if (mz.lengths != intensity.lengths)[acquired].any():
         raise damaged(path, "a spectrum's m/z and intensity arrays differ in length")
-    uuid = "".join(filter(str.isalnum, general.get(UUID, ""))).lower()
-    return Index(positions[order], mz, intensity, (rows, cols), CONTINUOUS in general, uuid)
+    if not intensity.lengths.any():
+        raise InputError(f"{path} holds only empty spectra. Export it as imzML again.")
+    rows, cols = (int(_setting(general, term)) for term in GRID)
+    uuid = "".join(filter(str.isalnum, general.get(UUID, {}).get("value", ""))).lower()
+    size, order = _pixel_size(path, general), np.lexsort(positions.T[::-1])
+    index = Index(positions, mz, intensity, (rows, cols), CONTINUOUS in general, uuid, size)
+    return index.take(order[acquired[order]])

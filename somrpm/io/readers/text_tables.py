@@ -13,13 +13,13 @@ from somrpm._runtime.files import read_text, reading
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
-from somrpm.io.readers.axis import ANY_UNIT, counts_bands, unit_in
+from somrpm.io.readers.axis import ANY_UNIT, counts_bands, labeled_axis, unit_in
 from somrpm.io.readers.envi_header import parse_header, stated_axis
 from somrpm.io.readers.sources import in_memory, make_cube
 
 NUMBER = re.compile(rf"([-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan)\s*({ANY_UNIT})?", re.IGNORECASE)
 AXIS_LABEL = re.compile(
-    r"wave|wellenl|lambda|\bwv?l\b|m/?z|mass|cent(?:er|re)|shift", re.IGNORECASE
+    r"wave|wellenl|lambda|\bwv?l\b|m/?z|mass|cent(?:er|re)|shift|raman|energ", re.IGNORECASE
 )
 ENVI_LIST = re.compile(r"wavelengths?\s*=\s*\{", re.IGNORECASE)
 WIDTH_LABEL = re.compile(r"fwhm|width", re.IGNORECASE)
@@ -197,7 +197,7 @@ def _tabled_axis(path: Path) -> SpectralAxis:
     if centers is None and len(columns) > 1 and np.diff(columns[0].values).min() == 1:
         raise InputError(f"{path} has several columns. Head the one to use with 'wavelength'.")
     centers = centers or columns[0]
-    return SpectralAxis(centers.values, unit_in(centers.label), widths.values if widths else None)
+    return labeled_axis(centers.values, centers.label, widths.values if widths else None)
 
 
 def read_axis(path: Path, bands: int) -> SpectralAxis:
@@ -221,7 +221,7 @@ def read_spectrum(path: Path) -> Cube:
     ordered = len(np.unique(np.sign(np.diff(positions.values)))) == 1
     if len(columns) > 1 or (ordered and AXIS_LABEL.search(positions.label)):
         columns = [column for column in columns if column is not positions]
-        axis = SpectralAxis(positions.values, unit_in(positions.label))
+        axis = labeled_axis(positions.values, positions.label)
     else:
         axis = None
     if len(columns) != 1:
