@@ -1,7 +1,7 @@
 """The lazy cube that every reader returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from somrpm.config.schema import InputConfig
 
 Color = tuple[int, int, int]
 Legend = dict[int, tuple[str | None, Color | None]]  # of a label raster: by value, name and color
+QUANTITY_BY_UNIT = {"nm": "wavelength", "1/cm": "wavenumber", "eV": "energy", "keV": "energy"}
 
 
 @dataclass(frozen=True)
@@ -19,18 +20,26 @@ class SpectralAxis:
     """Where the bands lie, in file order. Wavelengths are always held in nanometres."""
 
     values: Array
-    unit: str  # "nm", "1/cm", "m/z", or the user's own word
+    unit: str  # "nm", "1/cm", "m/z", "eV", "keV", the user's own word, or "" for none
     widths: Array | None = None  # FWHM, or the width of a mass bin
+    quantity: str = field(default="", repr=False)  # "Raman shift" or "energy loss", if known
+    assumed: bool | None = field(default=False, repr=False)  # of the unit; None if not recorded
+
+    @property
+    def title(self) -> str:
+        quantity = self.quantity or QUANTITY_BY_UNIT.get(self.unit)
+        return f"{quantity} ({self.unit})" if quantity else self.unit or "position"
 
     @property
     def nanometres(self) -> Array | None:
         if self.unit == "nm":
             return self.values
-        return 1e7 / self.values if self.unit == "1/cm" and self.values.all() else None
+        absolute = self.unit == "1/cm" and not self.quantity  # a Raman shift is no wavelength
+        return 1e7 / self.values if absolute and self.values.all() else None
 
     def take(self, bands: Array) -> SpectralAxis:
         widths = None if self.widths is None else self.widths[bands]
-        return SpectralAxis(self.values[bands], self.unit, widths)
+        return replace(self, values=self.values[bands], widths=widths)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from somrpm.io.readers import CubeLike, open_cubes, open_plane, open_reference
 from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
 from somrpm.preprocessing.gaps import GapFiller, gap_sample_size
 from somrpm.preprocessing.masking import StoredBlock, ValidPixels, look_like_counts, valid_pixels
-from somrpm.preprocessing.matching import nearest_bands
+from somrpm.preprocessing.matching import comparable, nearest_bands
 from somrpm.preprocessing.sentinels import find_sentinels
 from somrpm.preprocessing.statistics import thinned
 
@@ -290,7 +290,7 @@ def same_axis(first: SpectralAxis | None, second: SpectralAxis | None, config: B
     """Tell whether two axes agree band by band. An unknown axis agrees with any."""
     if first is None or second is None:
         return True
-    if first.unit != second.unit and (first.nanometres is None or second.nanometres is None):
+    if comparable(first, second) is None:
         return False
     return np.array_equal(nearest_bands(first, second, config), np.arange(len(second.values)))
 

@@ -128,6 +128,8 @@ class PreparationText(Struct):
     savgol: SavgolConfig
     negative_is_fill: bool = False  # archives without it took such pixels as data
     denoiser: DenoiserText | None = None
+    band_quantity: str = ""
+    band_unit_assumed: bool | None = None
 
 
 def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[str, Array]]:
@@ -143,6 +145,8 @@ def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[st
         preparation.savgol,
         preparation.negative_is_fill,
         denoiser_text,
+        axis.quantity if axis else "",
+        axis.assumed if axis else None,
     )
     arrays |= {
         "used_bands": bands.used,
@@ -165,7 +169,8 @@ def unpack_preparation(text: PreparationText, archive: Archive) -> Preparation:
     axis = None
     if text.band_unit is not None:
         positions = archive.array("band_positions", total)
-        axis = SpectralAxis(positions, text.band_unit, archive.optional("band_widths", total))
+        widths, assumed = archive.optional("band_widths", total), text.band_unit_assumed
+        axis = SpectralAxis(positions, text.band_unit, widths, text.band_quantity, assumed)
     steps = tuple(
         Step(name, *(archive.array(f"step_{index}_{part}", used) for part in ("shift", "scale")))
         if name in FITTED_STEPS

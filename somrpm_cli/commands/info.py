@@ -84,6 +84,7 @@ def _describe_cube(cube: Cube) -> Facts:
         "wavelengths_nm": None if nanometres is None else nanometres.tolist(),
         "axis": axis and axis.values.tolist(),
         "axis_unit": axis and axis.unit,
+        "axis_unit_assumed": axis and axis.assumed,
         "band_names": cube.band_names and list(cube.band_names),
     }
 

@@ -156,5 +156,6 @@ def band_metrics(bands: BandChoice) -> dict[str, Any]:
         "total": bands.total,
         "used": len(bands.used),
         "unit": bands.axis and bands.axis.unit,
+        "unit_assumed": bands.axis and bands.axis.assumed,
         "dropped": dropped,
     }

@@ -173,7 +173,6 @@ def _orthogonal_slices(model: Model, scene: SceneMap) -> bytes:
 REGION_COLOR, REST_COLOR = "#e66100", "#4d6a85"
 FAINT = "33"  # opacity, to follow a color
 RIM_COLOR = "#00000060"  # keeps pale colors visible
-AXIS_TITLES = {"nm": "wavelength (nm)", "1/cm": "wavenumber (1/cm)"}
 LEGEND_ENTRIES = 20
 
 
@@ -181,7 +180,7 @@ class _Axis:
     def __init__(self, bands: BandChoice) -> None:
         axis = bands.used_axis
         self.places = bands.used + 1.0 if axis is None else axis.values.astype(float)
-        self.title = "band" if axis is None else AXIS_TITLES.get(axis.unit, axis.unit)
+        self.title = "band" if axis is None else axis.title
         self.sticks = axis is not None and axis.unit == "m/z"
         self._numbered, self._gaps = axis is None, bands.runs[1:-1]
 

@@ -150,6 +150,7 @@ def spectra_data(model: Model, scene: SceneMap, room: int) -> dict[str, Any]:
     values = scene.spectra[np.ix_(occupied, shown)].clip(-largest, largest).astype(np.float32)
     return {
         "unit": None if axis is None else axis.unit,
+        "axisTitle": "band" if axis is None else axis.title,
         "sticks": sticks,
         "usedBands": len(used),
         "shownBands": len(shown),

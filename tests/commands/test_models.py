@@ -130,7 +130,7 @@ def gappy():
 def test_apply_refuses_a_cube_that_does_not_match(apply, tmp_path, cube, header, words):
     apply(cubes.materials())
     before = cubes.contents(tmp_path / "applied")
-    result = apply(cube, **header)
+    result = apply(cube, **header, wavelength_units="nm")
     assert result.exit_code == 3 and words in result.stderr and result.stderr.count("\n") == 1
     assert cubes.contents(tmp_path / "applied") == before
 

@@ -52,8 +52,8 @@ def open_cube(
         An array is rows x cols x bands, or rows x cols x slices x bands. A DataArray may have its
         dimensions in any order, if their names say which is which.
     wavelengths : array of shape (bands,), or path, optional
-        The spectral axis, in `unit`. Without a unit, values below 100 are taken as micrometers,
-        and others as nanometers.
+        The spectral axis, in `unit`. Without a unit, values that a camera could have are taken
+        as nanometers or micrometers, with a warning, and others are kept as plain numbers.
     mask : array of shape (rows, cols) or (slices, rows, cols), optional
         True for the pixels to use.
     **settings

@@ -13,7 +13,7 @@ from somrpm._runtime.files import MOST_BANDS
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers.axis import unit_in
+from somrpm.io.readers.axis import labeled_axis
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import (
     Shape,
@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 AXIS_NAME = re.compile(
     r"(?:(?:cent(?:er|re|ral)|band)_?)?"
-    r"(?:wave_?(?:length|number)s?|wave|wls?|wvls?|lambda|m_?zs?|mz_?(?:values|axis)|mass(?:es)?)"
+    r"(?:wave_?(?:length|number)s?|wave|wls?|wvls?|lambda|m_?zs?|mz_?(?:values|axis)|mass(?:es)?"
+    r"|raman_?shifts?|energy(?:_?loss)?|energies)"
     r"(?:_[^_]{1,4})?"
 )
 MOST_LISTED = 12
@@ -178,9 +179,8 @@ def _spectral_axis(variable: Variable, variables: list[Variable]) -> SpectralAxi
         return np.array(of.source().whole().real, float).ravel()
 
     widths = [each for each in variables if each.leaf == "fwhm" and each.size == variable.size]
-    unit = variable.unit or unit_in(variable.leaf.replace("m_z", "mz").replace("mzs", "mz"))
-    unit = unit or ("m/z" if variable.leaf.startswith(("mass", "mz")) else "")
-    return SpectralAxis(values(variable), unit, values(widths[0]) if len(widths) == 1 else None)
+    fwhm = values(widths[0]) if len(widths) == 1 else None
+    return labeled_axis(values(variable), variable.leaf, fwhm, variable.unit)
 
 
 def _axis_lists(request: Request, variables: list[Variable], chosen: Variable) -> list[Variable]:

@@ -114,7 +114,7 @@ def write_envi(path: Path, raster: Raster) -> None:
     envi.write_envi_header(str(path.with_suffix(".hdr")), header)
 
 
-ENVI_UNITS = {"nm": "Nanometers", "1/cm": "Wavenumber", "m/z": "m/z"}
+ENVI_UNITS = {"nm": "Nanometers", "1/cm": "Wavenumber", "m/z": "m/z", "eV": "eV", "keV": "keV"}
 
 
 def write_library(

@@ -6,7 +6,6 @@ const HINTS = {
   circle: "Drag out from the centre.",
   polygon: "Click each corner, then the first one again. Esc cancels.",
 };
-const AXIS_LABELS = { nm: "wavelength (nm)", "1/cm": "wavenumber (1/cm)", "": "position" };
 
 const [mainPalette] = data.palettes;
 const shadedPalettes = picture.layers.shaded ? [{ ...mainPalette, name: `${mainPalette.name}, shaded`, shaded: true }] : [];
@@ -150,9 +149,8 @@ const viewer = new Viewer(byId("picture"), {
   pick: (pixel, event) => neuronAt(pixel) !== null && pickNeurons([neuronAt(pixel)], event),
   drawn: (shape) => addSelection({ shape, z: currentSlice() }),
 });
-const axisLabel = Object.hasOwn(AXIS_LABELS, spectra.unit) ? AXIS_LABELS[spectra.unit] : (spectra.unit ?? "band");
 const spectraPlot = new Plot(byId("spectra"), {
-  x: spectra.positions, label: axisLabel, runs: spectra.runs, sticks: spectra.sticks, whole: spectra.unit === null,
+  x: spectra.positions, label: spectra.axisTitle, runs: spectra.runs, sticks: spectra.sticks, whole: spectra.unit === null,
 }, showBand);
 
 byId("som").append(colorSom.element);
