@@ -13,7 +13,7 @@ EXPECTED_WARNINGS = (
 )
 
 
-def _shared(
+def shared_setting(
     setting: Callable[[], AbstractContextManager[Any]],
 ) -> Callable[[], AbstractContextManager[None]]:
     """Make a context safe for threads: the first to enter applies it, and the last undoes it."""
@@ -37,7 +37,7 @@ def _shared(
     return use
 
 
-@_shared
+@shared_setting
 @contextmanager
 def own_warning_filters() -> Iterator[None]:
     """Hide the warnings that we expect, and discard any filters that imports add meanwhile."""
@@ -46,7 +46,7 @@ def own_warning_filters() -> Iterator[None]:
         yield
 
 
-@_shared
+@shared_setting
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """BLAS rounds differently on another number of threads. Only loaded libraries are limited."""

@@ -12,7 +12,7 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Literal
 
-from somrpm._runtime.isolation import _shared
+from somrpm._runtime.isolation import shared_setting
 
 Binding = Literal["rasterio", "pyogrio"]
 
@@ -60,7 +60,7 @@ def _without_remote_grids(binding: Binding) -> Callable[[], AbstractContextManag
                 undo.callback(gdal.OSRSetPROJEnableNetwork, 1)
             yield
 
-    return _shared(switched_off)
+    return shared_setting(switched_off)
 
 
 @contextmanager

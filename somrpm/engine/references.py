@@ -6,7 +6,7 @@ from somrpm._typing import Array
 from somrpm.config.schema import BandsConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
-from somrpm.preprocessing.matching import nearest_bands
+from somrpm.preprocessing.matching import comparable, nearest_bands
 
 
 def _known(cube: Cube, start: int, stop: int) -> Array:
@@ -63,6 +63,6 @@ def same_axis(first: SpectralAxis | None, second: SpectralAxis | None, config: B
     """Tell whether two axes agree band by band. An unknown axis agrees with any."""
     if first is None or second is None:
         return True
-    if first.unit != second.unit and (first.nanometres is None or second.nanometres is None):
+    if comparable(first, second) is None:
         return False
     return np.array_equal(nearest_bands(first, second, config), np.arange(len(second.values)))

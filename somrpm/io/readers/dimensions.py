@@ -12,7 +12,8 @@ Attributes = Mapping[str, Any]  # by name in lower case
 
 AXIS_NAME = re.compile(
     r"(?:(?:cent(?:er|re|ral)|band)_?)?"
-    r"(?:wave_?(?:length|number)s?|wave|wls?|wvls?|lambda|m_?zs?|mz_?(?:values|axis)|mass(?:es)?)"
+    r"(?:wave_?(?:length|number)s?|wave|wls?|wvls?|lambda|m_?zs?|mz_?(?:values|axis)|mass(?:es)?"
+    r"|raman_?shifts?|energy(?:_?loss)?|energies)"
     r"(?:_[^_]{1,4})?"
 )
 # A role is the letter of an axis, or t for time.

@@ -14,7 +14,7 @@ from somrpm._runtime.files import MOST_BANDS
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers.axis import NO_UNIT, counts_bands, unit_in
+from somrpm.io.readers.axis import NO_UNIT, counts_bands, labeled_axis
 from somrpm.io.readers.band_axis import likelier_band_axis
 from somrpm.io.readers.dimensions import AXIS_NAME, Attributes, is_settled, named_axes
 from somrpm.io.readers.fold_order import is_folded_wrongly
@@ -324,9 +324,8 @@ def _spectral_axis(variable: Variable, variables: list[Variable]) -> SpectralAxi
         return of.values().real.astype(float)
 
     widths = [each for each in variables if each.leaf == "fwhm" and each.size == variable.size]
-    unit = variable.unit or unit_in(variable.leaf.replace("m_z", "mz").replace("mzs", "mz"))
-    unit = unit or ("m/z" if variable.leaf.startswith(("mass", "mz")) else "")
-    return SpectralAxis(values(variable), unit, values(widths[0]) if len(widths) == 1 else None)
+    fwhm = values(widths[0]) if len(widths) == 1 else None
+    return labeled_axis(values(variable), variable.leaf, fwhm, variable.unit)
 
 
 def _lists_along(
