@@ -151,7 +151,7 @@ class BandsConfig(Section, frozen=True):
         float, about("masses must also match within this many ppm", ge=0, le=1e5)
     ] = 200.0
     check_scale: Annotated[
-        bool, about("refuse a cube that is plainly on another scale than the model's")
+        bool, about("refuse a cube on another scale than the model, or than the other cubes")
     ] = True
 
 

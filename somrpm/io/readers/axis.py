@@ -60,12 +60,6 @@ def _known(word: str) -> tuple[str, float]:
     return next(found, (word, 1.0))
 
 
-def meters_in(word: str) -> float | None:
-    """Give the size of a unit of length."""
-    unit, factor = _known(word)
-    return factor / 1e9 if unit == "nm" else None
-
-
 def _quantity(label: str) -> tuple[str, str]:
     found = ((unit, title) for form, unit, title in QUANTITIES if _words(form, label))
     return next(found, ("", ""))

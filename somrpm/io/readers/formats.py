@@ -12,7 +12,7 @@ from pathlib import Path
 from somrpm._runtime.files import damaged, reading
 from somrpm.errors import InputError
 from somrpm.io.readers.products import is_product
-from somrpm.io.readers.vendor import is_vendor_file
+from somrpm.io.readers.vendor_formats import find_format
 from somrpm.io.writers.rasters import TIFF_SUFFIXES
 
 STARTS = {
@@ -85,7 +85,7 @@ def format_of(path: Path) -> str:
     with reading(path):
         if path.exists() and is_product(path):
             return "products"
-        if path.exists() and is_vendor_file(path):
+        if path.exists() and find_format(path):
             return "vendor"
         if any((path / name).is_file() for name in ZARR_MARKS):
             return "cf"

@@ -19,7 +19,7 @@ from somrpm._runtime.files import damaged, reading
 from somrpm._typing import Array
 from somrpm.cube import PixelSize
 from somrpm.errors import InputError
-from somrpm.io.readers.axis import meters_in
+from somrpm.io.readers.lengths import meters
 
 log = logging.getLogger(__name__)
 
@@ -229,7 +229,7 @@ def _meters(terms: Terms, term: str) -> float:
     """Give the size of a term's unit. Its name counts, as writers give wrong accessions."""
     attributes = terms.get(term, {})
     name = attributes.get("unitName") or UNIT_NAMES.get(attributes.get("unitAccession", ""), "")
-    return meters_in(name) or 1e-6
+    return meters(1, name) or 1e-6
 
 
 def _pixel_size(path: Path, terms: Terms) -> PixelSize | None:

@@ -6,7 +6,6 @@ import re
 from somrpm.io.readers.axis import UNITS
 
 NANOMETERS = {spellings: factor for spellings, unit, factor in UNITS if unit == "nm"} | {
-    r"pm": 1e-3,
     r"km|kilo ?met(?:er|re)s?": 1e12,
     r"in|inch(?:es)?": 2.54e7,
     r"ft|feet": 3.048e8,
@@ -20,6 +19,6 @@ def meters(number: float | str, unit: str) -> float | None:
     except ValueError:
         return None
     for spellings, factor in NANOMETERS.items():
-        if re.fullmatch(spellings, unit.strip().lower()) and 0 < length < math.inf:
+        if re.fullmatch(spellings, unit.strip("[]() ").lower()) and 0 < length < math.inf:
             return length * factor / 1e9
     return None

@@ -3,7 +3,6 @@
 import logging
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from msgspec import structs
@@ -12,11 +11,12 @@ from somrpm._runtime.files import IN_MEMORY
 from somrpm._typing import Array
 from somrpm.cube import Cube, PixelSize, SpectralAxis
 from somrpm.errors import InputError
-from somrpm.io.readers.axis import labeled_axis, meters_in
+from somrpm.io.readers.axis import labeled_axis
+from somrpm.io.readers.lengths import meters
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, folded, in_memory, spooled
 from somrpm.io.readers.variables import Variable, read_variables
-from somrpm.io.readers.vendor_formats import Dimension, Signal, find_format, library, read_signals
+from somrpm.io.readers.vendor_formats import Dimension, Signal, library, read_signals
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +24,6 @@ SPECTRAL_NAME = re.compile(r"wave|energy|raman|mass|m/z|channel|band", re.IGNORE
 SPECTRAL_UNITS = ("eV", "keV", "meV", "1/cm", "m/z")
 # What a signal can be, by its number of dimensions, if one of them is spectral.
 KINDS = {1: "a single spectrum", 2: "a line scan", 3: "a spectrum image", 4: "a spectrum volume"}
-
-
-def is_vendor_file(path: Path) -> bool:
-    return find_format(path) is not None
 
 
 def _spectral_place(signal: Signal) -> int | None:
@@ -132,7 +128,7 @@ def _axis(bands: Dimension) -> SpectralAxis | None:
 
 def _step(dimension: Dimension | None) -> float | None:
     """Give the distance in meters between positions, if they are evenly spaced."""
-    if dimension is None or not (meters := meters_in(dimension.unit)):
+    if dimension is None or not (meters := meters(1, dimension.unit)):
         return None
     steps = np.abs(np.diff(dimension.positions))
     if not len(steps) or not steps[0] or not np.allclose(steps, steps.mean(), 0.01, 0):
