@@ -128,7 +128,7 @@ def _axis(bands: Dimension) -> SpectralAxis | None:
 
 def _step(dimension: Dimension | None) -> float | None:
     """Give the distance in meters between positions, if they are evenly spaced."""
-    if dimension is None or not (meters := meters(1, dimension.unit)):
+    if dimension is None or not (unit := meters(1, dimension.unit)):
         return None
     steps = np.abs(np.diff(dimension.positions))
     if not len(steps) or not steps[0] or not np.allclose(steps, steps.mean(), 0.01, 0):
