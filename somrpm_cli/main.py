@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from somrpm import __version__
-from somrpm.errors import ResourceError, SomrpmError
+from somrpm._runtime.address_space import check_room_to_start, shortage_behind
+from somrpm.errors import SomrpmError
 from somrpm_cli.commands import (
     apply,
     classify,
@@ -34,10 +35,10 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except SomrpmError as error:
             failure = error
-        except MemoryError:
-            failure = ResourceError(
-                "out of memory. Give `memory` a limit that this job really has."
-            )
+        except Exception as error:
+            if (shortage := shortage_behind(error)) is None:
+                raise
+            failure = shortage
         say(f"Error: {with_options(failure)}")
         raise click.exceptions.Exit(failure.exit_code)
 
@@ -46,13 +47,18 @@ class Commands(click.Group):
     cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(__version__, prog_name="somrpm")
-def cli() -> None:
+@click.pass_context
+def cli(context: click.Context) -> None:
     """Turn a hyperspectral cube into one picture in which similar spectra have similar colours.
 
     \b
     Example:
       somrpm run scene.hdr -o result
     """
+    check_room_to_start(computing=context.invoked_subcommand not in ("info", "config"))
+    from somrpm._runtime.changes import noting_reads
+
+    context.with_resource(noting_reads(afresh=True))
 
 
 for module in (run, train, apply, recolor, roi, cluster, sweep, reduce, classify, info, config):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
@@ -34,7 +35,9 @@ def uninterrupted() -> Iterator[None]:
 def stop_on_signals() -> None:
     signal.signal(signal.SIGINT, _receive)
     signal.signal(signal.SIGTERM, _receive)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, _receive)
+    elif signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
         signal.signal(signal.SIGHUP, _receive)
 
 

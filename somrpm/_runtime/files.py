@@ -2,7 +2,7 @@
 
 import errno
 import math
-import mmap
+import os
 import re
 import struct
 import zlib
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from somrpm._runtime.threads import map_in_order
+from somrpm._runtime.changes import Watch, digests_of, files_in, note_read
 from somrpm.errors import InputError, ResourceError, SomrpmError
 
 IN_MEMORY = Path("the array")  # the path of a cube that has no file
@@ -33,6 +33,7 @@ def reading(path: Path, *more: type[Exception]) -> Iterator[None]:
     """Turn what a library raises about a bad file into one plain message."""
     kinds: tuple[type[Exception], ...]
     kinds = (OSError, EOFError, ValueError, struct.error, zlib.error, *more)
+    note_read(path)
     try:
         yield
     except SomrpmError:
@@ -106,7 +107,7 @@ REMEDIES = {
     errno.EDQUOT: "Free some of your quota, or write to another disk.",
     errno.EFBIG: "Raise the limit on file size (ulimit -f), or write to another disk.",
 }
-STAGING_PART = re.compile(r"\.somrpm(-\w+)?\.tmp[/\\]")
+STAGING_PART = re.compile(r"\.somrpm[-.\w]*\.tmp[/\\]")
 
 
 def write_error(path: Path | str, error: OSError) -> ResourceError:
@@ -124,25 +125,18 @@ def writing(path: Path) -> Iterator[None]:
         raise write_error(path, error) from error
 
 
-PIECE = 1 << 25
+def fingerprint(paths: Iterable[Path]) -> str:
+    """Return a short text that changes when any byte of these files or folders does.
 
-
-def fingerprint(files: Iterable[Path]) -> str:
-    """Return a short text that changes when any byte of these files does."""
-    try:
-        pieces = [(file, start) for file in files for start in range(0, file.stat().st_size, PIECE)]
-        return xxhash.xxh3_128_hexdigest(b"".join(map_in_order(_digest, pieces)))
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
-
-
-def _digest(piece: tuple[Path, int]) -> bytes:
-    path, start = piece
-    length = min(PIECE, path.stat().st_size - start)
-    with (
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), length, offset=start, access=mmap.ACCESS_READ) as data,
-    ):
-        digest = xxhash.xxh3_128()
-        digest.update(data)
-        return digest.digest()
+    It is refused for a file that has changed since this job first read it.
+    """
+    paths = list(paths)
+    with Watch(paths).guard():
+        files = [(file, path) for path in paths for file in files_in(path)]
+        try:
+            digests = digests_of([file for file, _ in files])
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+    # In a folder, a name says where its chunk or band belongs.
+    names = [file.relative_to(path).as_posix() for file, path in files if file != path]
+    return xxhash.xxh3_128_hexdigest(b"".join(digests) + os.fsencode("\0".join(names)))

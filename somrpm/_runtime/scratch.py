@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import sys
 import tempfile
 import threading
 import weakref
@@ -12,6 +13,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import DTypeLike
 
+from somrpm._runtime.address_space import check_room_to_map
 from somrpm._typing import Array
 from somrpm.errors import ResourceError
 
@@ -27,7 +29,8 @@ def unmap_scratch_pages() -> None:
     with _mappings_lock:
         mappings = list(_mappings)
     for mapping in mappings:
-        mapping.madvise(mmap.MADV_DONTNEED)
+        with suppress(AttributeError):  # Windows has no such advice
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class Scratch:
@@ -64,7 +67,9 @@ class Scratch:
         if self._used + pages > len(self._arena):
             start = self._arena_start + len(self._arena)
             length = max(pages + -pages % HUGE_PAGE, start, SMALLEST_ARENA)
-            os.ftruncate(descriptor, start + length)
+            check_room_to_map(length)
+            if sys.platform != "win32":  # there, only a new mapping may extend a mapped file
+                os.ftruncate(descriptor, start + length)
             mapping = mmap.mmap(descriptor, length, offset=start)
             with suppress(AttributeError, OSError):  # where there are huge pages, they fill faster
                 mapping.madvise(mmap.MADV_HUGEPAGE)

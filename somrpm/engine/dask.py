@@ -48,7 +48,7 @@ from somrpm.engine.memory import MemoryPlan
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import BLOCK_VALUES, Block, Scene
 from somrpm.engine.shards import PixelRange
-from somrpm.errors import InputError, ResourceError, SomrpmError, first_line
+from somrpm.errors import ConfigError, InputError, ResourceError, SomrpmError, first_line
 from somrpm.som.batch import Pixels
 from somrpm.som.search.accumulator import units_of
 from somrpm.som.search.planner import Planner
@@ -66,9 +66,8 @@ ADDRESS = re.compile(r"\w+://.*|[^/]*:\d+")
 
 
 @contextmanager
-def connected(scheduler: str) -> Iterator[Any]:
-    """Yield a `distributed.Client`. `scheduler` is an address or a scheduler file."""
-    address = scheduler if ADDRESS.fullmatch(scheduler) else _address_in(Path(scheduler))
+def connected(address: str) -> Iterator[Any]:
+    """Yield a `distributed.Client`."""
     with ExitStack() as stack:
         # Dask logs a traceback for each dropped connection. We say what matters, once.
         for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio")):
@@ -92,7 +91,7 @@ def connected(scheduler: str) -> Iterator[Any]:
         try:
             yield client
         finally:
-            with suppress(OSError):
+            with suppress(Exception, asyncio.CancelledError):
                 client.close(timeout=1)
 
 
@@ -135,8 +134,8 @@ class Worker:
 class WorkerPool:
     """Keeps an actor on every worker. Work is a function that takes a `JobState`."""
 
-    def __init__(self, client: Any) -> None:
-        self._client, self._scheduler = client, client.scheduler.address
+    def __init__(self, client: Any, scheduler: str) -> None:
+        self._client, self.scheduler = client, scheduler
         self._job, self._next_refresh = uuid.uuid4().hex, 0.0
         self._workers: dict[str, Worker] = {}
         self.workers()
@@ -152,7 +151,7 @@ class WorkerPool:
         while not (ready := self._ready()):
             if time.monotonic() > deadline:
                 raise ResourceError(
-                    f"the Dask scheduler at {self._scheduler} had no free worker for "
+                    f"the Dask scheduler at {self.scheduler} had no free worker for "
                     f"{FIRST_WORKER_SECONDS} s. Start some with `dask worker`, and run this again."
                 )
             if not (told or self._workers):
@@ -198,7 +197,7 @@ class WorkerPool:
 
     def _ready(self) -> list[Worker]:
         if self._client.status != "running":
-            raise self.scheduler_lost()
+            raise scheduler_lost(self.scheduler)
         if time.monotonic() > self._next_refresh:
             self._refresh()
         for worker in list(self._workers.values()):
@@ -212,7 +211,7 @@ class WorkerPool:
         try:
             present = self._client.nthreads(callback_timeout=ANSWER_SECONDS)
         except OSError, CancelledError:
-            raise self.scheduler_lost() from None
+            raise scheduler_lost(self.scheduler) from None
         for address in self._workers.keys() - present.keys():
             self.dismiss(self._workers[address])
         for address in sorted(present.keys() - self._workers.keys()):
@@ -232,10 +231,9 @@ class WorkerPool:
         except OSError, CancelledError:
             self.dismiss(worker)
 
-    def scheduler_lost(self) -> ResourceError:
-        return ResourceError(
-            f"the Dask scheduler at {self._scheduler} was lost. Start it, and run this again."
-        )
+
+def scheduler_lost(address: str) -> ResourceError:
+    return ResourceError(f"the Dask scheduler at {address} was lost. Start it, and run this again.")
 
 
 RESULT_BYTES = 8 * BLOCK_VALUES  # of a block at most: as it arrives, and unpickled
@@ -252,8 +250,23 @@ KEPT_DYING = (
 
 @contextmanager
 def open_cluster(resources: Resources) -> Iterator[Backend]:
-    with connected(str(resources.scheduler)) as client:
-        yield DaskBackend(resources, WorkerPool(client))
+    given = str(resources.scheduler)
+    address = given if ADDRESS.fullmatch(given) else _address_in(Path(given))
+    with connected(address) as client:
+        try:
+            yield DaskBackend(resources, WorkerPool(client, address))
+        except (Exception, asyncio.CancelledError) as error:
+            # Any call can fail when the scheduler goes, and each does so in its own way.
+            if isinstance(error, SomrpmError) or _is_alive(client):
+                raise
+            raise scheduler_lost(address) from None
+
+
+def _is_alive(client: Any) -> bool:
+    with suppress(Exception, asyncio.CancelledError):
+        client.nthreads(callback_timeout=CONNECT_SECONDS)
+        return bool(client.status == "running")
+    return False
 
 
 class DaskBackend(Backend):
@@ -265,11 +278,19 @@ class DaskBackend(Backend):
     def dataset(
         self, scenes: Sequence[Scene], config: Config, plan: MemoryPlan | None = None
     ) -> Iterator[Dataset]:
-        self._files = [SceneFiles.of(scene) for scene in scenes]  # so that a later change is seen
+        if any(scene.cube.changed or not scene.cube.files for scene in scenes):
+            raise ConfigError(
+                "Dask workers read the cubes from files, so `scheduler` takes no arrays. Save the "
+                "cube, and give wavelengths and masks as input.wavelengths and input.keep_mask."
+            )
+        self._files: list[SceneFiles] = []
         with super().dataset(scenes, config, plan) as dataset:
             yield dataset
 
     def _share(self, dataset: Dataset, blocks: Sequence[Block]) -> Share:
+        if not self._files:  # only now, as they carry the digests of the job's fingerprint
+            with dataset.watch.guard():
+                self._files = [SceneFiles.of(scene) for scene in dataset.scenes]
         return Share(blocks, {b.scene: self._files[b.scene] for b in blocks}, dataset.config)
 
     def map_blocks[R](self, function: BlockFunction[R], dataset: Dataset) -> Iterator[R]:
@@ -299,6 +320,9 @@ class DaskBackend(Backend):
         self, work: Callable[[Backend, Path, Path], R], places: Sequence[tuple[Path, Path]],
         witness: Path,
     ) -> Iterator[R | SomrpmError]:  # fmt: skip
+        if len(places) == 1:  # all workers then share its blocks
+            yield from super().each_cube(work, places, witness)
+            return
         tasks = (
             methodcaller(
                 "work_on_cube", work, cube.absolute(), output.absolute(), stamps([cube]),
@@ -328,7 +352,7 @@ class DaskBackend(Backend):
                 except KilledWorker:
                     reply = Reply(ResourceError(KEPT_DYING), [])
                 except OSError, CancelledError:
-                    raise self._pool.scheduler_lost() from None
+                    raise scheduler_lost(self._pool.scheduler) from None
                 yield reply
 
     @contextmanager
@@ -401,7 +425,9 @@ class DaskPixels:
         dataset, self._asked = self._dataset, self._pool.workers()
         shares = divide_blocks(dataset, [worker.threads for worker in self._asked])
         work = (self._loading(blocks) if blocks else methodcaller("unload") for blocks in shares)
-        found = list(self._answers(dict(zip(self._asked, map(pickle.dumps, work), strict=True))))
+        messages = dict(zip(self._asked, map(pickle.dumps, work), strict=True))
+        with dataset.watch.guard():
+            found = list(self._answers(messages))
         self._holders = [worker for worker, part in found if part and part.count]
         return reduce(add, (part for _, part in found if part))
 

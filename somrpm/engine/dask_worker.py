@@ -9,7 +9,7 @@ import pickle
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import lru_cache, partial, reduce
@@ -23,6 +23,14 @@ from distributed import get_worker
 from msgspec import structs
 
 from somrpm import __version__
+from somrpm._runtime.changes import (
+    Status,
+    files_in,
+    holds,
+    known_digest,
+    remember_digest,
+    status_of,
+)
 from somrpm._runtime.isolation import one_blas_thread
 from somrpm._runtime.limits import Resources, default_memory
 from somrpm._runtime.scratch import Scratch, unmap_scratch_pages
@@ -35,7 +43,7 @@ from somrpm.engine.memory import MIB, Budget, MemoryPlan, plan_memory
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene, open_scenes
 from somrpm.engine.shards import PixelRange, ShardBuilder, load_block
-from somrpm.errors import ConfigError, InputError, ResourceError, SomrpmError
+from somrpm.errors import InputError, ResourceError, SomrpmError
 from somrpm.io.readers import BINNED, READING_SETTINGS
 from somrpm.som.search.epochs import LocalPixels
 from somrpm.som.search.planner import Planner
@@ -43,29 +51,38 @@ from somrpm.som.search.planner import Planner
 MEMORY_SHARE = 0.7  # of a worker's limit: Dask pauses it at 0.8, and kills it at 0.95
 TRIM_EVERY_SECONDS = 0.002  # cached pages are mapped at tens of gigabytes a second
 
-Stamps = tuple[tuple[Path, tuple[int, int] | None], ...]
+
+class Stamp(NamedTuple):
+    """What another machine can compare of a file, which may be a copy there."""
+
+    path: Path
+    size_and_time: tuple[int, int]
+    digest: bytes | None
 
 
-def stamp(path: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_size, int(status.st_mtime)
-    return None
+Stamps = tuple[Stamp, ...]
 
 
-def stamps(files: Iterable[Path]) -> Stamps:
-    return tuple((file.absolute(), stamp(file)) for file in files)
+def size_and_time(status: Status) -> tuple[int, int]:
+    return status.size, status.modified // 10**9
+
+
+def stamps(paths: Iterable[Path]) -> Stamps:
+    found = ((file, status_of(file)) for path in paths for file in files_in(path.absolute()))
+    return tuple(Stamp(file, size_and_time(s), known_digest(s)) for file, s in found if s)
 
 
 def check_stamps(expected: Stamps, worker: str) -> None:
-    for path, wanted in expected:
-        found = stamp(path)
-        if found is None and wanted is not None:
+    for path, wanted, digest in expected:
+        if (status := status_of(path)) is None:
             raise InputError(
                 f"worker {worker} cannot see {path}. "
                 "Put it on a file system that every worker mounts at that path."
             )
-        if found != wanted:
+        if size_and_time(status) == wanted:
+            if digest:  # so that this worker too can tell a later `touch` from a change
+                remember_digest(status, digest)
+        elif not (digest and holds(path, status, digest)):
             raise InputError(
                 f"worker {worker} sees another file at {path} than this job did: its size or "
                 "time differs. Keep it unchanged on a shared file system, or copy it with `cp -p`."
@@ -85,11 +102,6 @@ class SceneFiles:
     @staticmethod
     def of(scene: Scene) -> SceneFiles:
         cube = scene.cube
-        if not cube.files or cube.changed:
-            raise ConfigError(
-                "Dask workers read the cubes from files, so `scheduler` takes no arrays. Save the "
-                "cube, and give wavelengths and masks as input.wavelengths and input.keep_mask."
-            )
         axis = cube.axis if cube.format == BINNED else None
         config = structs.replace(
             scene.config, **{key: getattr(cube.settings, key) for key in READING_SETTINGS}
@@ -200,7 +212,7 @@ class JobState(Backend):
         self, work: Callable[..., Any], cube: Path, output: Path, seen: Stamps, witness: Path
     ) -> Any:
         check_stamps(seen, self._worker.address)
-        if stamp(witness) is None:
+        if not witness.exists():
             raise ResourceError(
                 f"worker {self._worker.address} cannot see the folder above {output}. "
                 "Write to a file system that every worker mounts at that path."
@@ -237,8 +249,8 @@ class JobState(Backend):
 
     def _plan(self, share: Share) -> MemoryPlan:
         for files in share.scenes.values():
-            check_stamps(files.stamps, self._worker.address)
-            if files not in self._scenes:
+            if files not in self._scenes:  # from then on, each read checks the files
+                check_stamps(files.stamps, self._worker.address)
                 (self._scenes[files],) = open_scenes(
                     [files.path], files.config, files.mass_axis, scratch=self._scratch
                 )

@@ -7,6 +7,7 @@ from functools import cached_property, partial, reduce
 from operator import add
 from pathlib import Path
 
+from somrpm._runtime.changes import Watch
 from somrpm._runtime.isolation import one_blas_thread, own_warning_filters
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.progress import stage, track
@@ -36,6 +37,7 @@ class Dataset:
     config: Config
     plan: MemoryPlan
     backend: Backend
+    watch: Watch  # over all of the scenes' files
 
     @property
     def scene(self) -> Scene:
@@ -53,7 +55,8 @@ class Dataset:
     def map[R](self, function: BlockFunction[R], doing: str) -> Iterator[tuple[Block, R]]:
         """Yield each block with its result, in order. `function` and its results must pickle."""
         results = zip(self.blocks, self.backend.map_blocks(function, self), strict=True)
-        return track(results, doing, len(self.blocks))
+        with self.watch.guard():
+            yield from track(results, doing, len(self.blocks))
 
     def allocator(self, share: float = 1.0) -> Allocate:
         """Return what allocates in this share of the spare memory, and then in a scratch file."""
@@ -73,8 +76,12 @@ class Backend:
     ) -> Iterator[Dataset]:
         """Inside this block, work is spread over as many threads as fit into the memory limit."""
         plan = plan or plan_memory(scenes, config, self.resources, self.libraries)
+        watch = Watch(file for scene in scenes for file in scene.files)
+        for scene in scenes:
+            if scene.cube.watch:  # it may have been opened long before
+                scene.cube.watch.check()
         with own_warning_filters(), one_blas_thread(), use_threads(plan.threads):
-            yield Dataset(scenes, config, plan, self)
+            yield Dataset(scenes, config, plan, self, watch)
 
     def map_blocks[R](self, function: BlockFunction[R], dataset: Dataset) -> Iterator[R]:
         return map_in_order(lambda b: function(dataset.scenes[b.scene], b), dataset.blocks)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from somrpm._runtime.address_space import bytes_that_fit
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.scratch import HUGE_PAGE, Scratch
 from somrpm._typing import Array
@@ -104,16 +105,15 @@ def _block_bytes(scene: Scene) -> int:
     cube, values = scene.cube, _block_values(scene)
     wide = not np.can_cast(cube.dtype, np.float32) or cube.offset is not None
     copies = BLOCK_COPIES * (1 + wide) + 10 * bool(scene.dark or scene.white)
-    return 4 * values * copies + cube.decoded * min(
-        DECODING, cube.pixels * cube.bands * cube.dtype.itemsize
-    )
+    stored = cube.dtype.itemsize * (cube.pixels * cube.bands if cube.decoded else values)
+    return 4 * values * copies + (min(DECODING, stored) if cube.decoded else stored)
 
 
 class Budget:
     """Allocates in memory while that lasts, and then in the scratch file."""
 
     def __init__(self, spare: int) -> None:
-        self.spare, self._scratch = spare, Scratch()
+        self.spare, self._scratch = bytes_that_fit(spare), Scratch()
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from somrpm._runtime.changes import Watch
 from somrpm._runtime.files import writing
 from somrpm._typing import Array
 from somrpm.errors import InputError, SomrpmError
@@ -75,7 +76,7 @@ class Archive:
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
     try:
-        with zipfile.ZipFile(path) as file:
+        with Watch([path]).guard(), zipfile.ZipFile(path) as file:
             archive = Archive(file)
             if "format_version" not in archive:
                 raise InputError(f"{path} is not a somrpm model. Train one first.")

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     "--summary",
     type=options.PATH,
     metavar="FILE",
-    help="A table of the cubes. Default, for several: summary.csv above their folders.",
+    help="A table of the cubes. Default, for several or a --list: summary.csv above their folders.",
 )
 @options.settings
 @options.limits
@@ -55,7 +55,7 @@ def command(
     from somrpm.reduction.classifier import holds_classifier, read_classifier
     from somrpm_cli.dry_run import plan_applying
     from somrpm_cli.job import APPLYING_A_CLASSIFIER, APPLYING_A_SOM, Invocation, listed_cubes
-    from somrpm_cli.outputs.batches import folders_for, for_each_cube
+    from somrpm_cli.outputs.batches import folders_for, for_each_cube, summary_for
     from somrpm_cli.outputs.folder import provenance
 
     call, paths = Invocation(**shared), listed_cubes(cubes, list_file)
@@ -74,6 +74,8 @@ def command(
         folders_for(paths, str(output))
         print_plans({str(path): partial(plan_applying, job, stored, path) for path in paths})
     else:
+        if list_file and not summary:  # a script cannot know how long its list is
+            summary = summary_for(str(output))
         for_each_cube(job, partial(work, provenance(model_path)), paths, str(output), summary)
 
 

@@ -1,6 +1,7 @@
 """Many cubes in one call: a folder for each, and a summary table."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+from somrpm._runtime.changes import noting_reads
 from somrpm._runtime.files import writing
 from somrpm._runtime.progress import start_stopwatch
 from somrpm.engine import open_backend
@@ -41,12 +43,14 @@ Work = Callable[[Job, Backend, Path, Path], Metrics]  # takes a cube and its fol
 def folders_for(cubes: Sequence[Path], pattern: str) -> list[Path]:
     if len(cubes) > 1 and STEM not in pattern:
         raise ConfigError(f"several cubes need a folder each: write -o '{Path(pattern) / STEM}'.")
-    names = [cube.stem for cube in cubes]
+    # A folder may be given as `.` or `scene/..`, which is no name.
+    cubes = [Path(os.path.abspath(cube)) for cube in cubes]  # noqa: PTH100
+    names = [_stem(cube) for cube in cubes]
     # Cubes of one name are told apart by their folders, then by their extensions, then by number.
     renamings: list[Callable[[Path, int], str]] = [
-        lambda cube, _: f"{cube.absolute().parent.name}_{cube.stem}",
-        lambda cube, _: f"{cube.absolute().parent.name}_{cube.name}",
-        lambda cube, index: f"{index + 1}_{cube.stem}",
+        lambda cube, _: f"{cube.parent.name}_{_stem(cube)}",
+        lambda cube, _: f"{cube.parent.name}_{cube.name}",
+        lambda cube, index: f"{index + 1}_{_stem(cube)}",
     ]
     for rename in chain(renamings, repeat(renamings[-1])):
         counts = Counter(name.casefold() for name in names)
@@ -59,6 +63,17 @@ def folders_for(cubes: Sequence[Path], pattern: str) -> list[Path]:
     return [Path(pattern.replace(STEM, name)) for name in names]
 
 
+def _stem(cube: Path) -> str:
+    """A folder's name may hold a date or a version after a dot, which is no extension."""
+    return cube.name if cube.is_dir() and not cube.suffix[1:].isalpha() else cube.stem
+
+
+def summary_for(pattern: str) -> Path:
+    """Return the table's usual place: above the folders that {stem} names, or in the only one."""
+    above = Path(pattern.partition(STEM)[0] + "_").parent if STEM in pattern else Path(pattern)
+    return above / SUMMARY
+
+
 def for_each_cube(
     job: Job, work: Work, cubes: Sequence[Path], pattern: str, table: Path | None = None
 ) -> None:
@@ -69,9 +84,8 @@ def for_each_cube(
         if len(cubes) == 1 and table is None:
             work(job, backend, cubes[0], folders[0])
             return
-        above = Path(pattern.partition(STEM)[0] + "_").parent
         summary = stack.enter_context(
-            OutputFile(table or above / SUMMARY, [*cubes, *job.settings_files])
+            OutputFile(table or summary_for(pattern), [*cubes, *job.settings_files])
         )
         with writing(summary.path):
             summary.stage().touch()
@@ -101,4 +115,5 @@ def for_each_cube(
 
 def _timed(job: Job, work: Work, backend: Backend, cube: Path, folder: Path) -> Metrics:
     start_stopwatch()
-    return work(job, backend, cube, folder)
+    with noting_reads(afresh=True):
+        return work(job, backend, cube, folder)

@@ -3,17 +3,18 @@
 import hashlib
 import logging
 import os
+import secrets
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
-
+from somrpm._runtime.changes import note_read
 from somrpm._runtime.files import REMEDIES, write_error, writing
 from somrpm.errors import ConfigError, ResourceError
 from somrpm.io.writers.rasters import ENVI_SUFFIXES
+from somrpm_cli.outputs.lock import OutputLock
 from somrpm_cli.signals import on_stop, uninterrupted
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,13 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return None
 
 
+def _discard(staging: Path) -> None:
+    """Rename it first, so that a thread or a job that is still writing can add nothing."""
+    with suppress(OSError):
+        staging = staging.rename(staging.with_suffix(".old"))
+    shutil.rmtree(staging, ignore_errors=True)
+
+
 class Staging:
     """Holds the lock and the unfinished files of one job. `key` tells jobs in one folder apart."""
 
@@ -37,9 +45,13 @@ class Staging:
     ) -> None:
         self.path = path
         self._folder = folder
-        self._staging = folder / f".somrpm{key}.tmp"
-        self._lock = FileLock(folder / f".somrpm{key}.lock", timeout=0, thread_local=False)
+        self._prefix = f".somrpm{key}"
+        # A job that was suspended may lose its lease. It must then not write among the next one's.
+        self._staging = folder / f"{self._prefix}.{secrets.token_hex(4)}.tmp"
+        self._lock = OutputLock(folder / self._prefix)
         self._inputs = {_identity(file): file for file in inputs}
+        for file in self._inputs.values():
+            note_read(file)  # a later fingerprint must be of what was read
         self._inputs.pop(None, None)
         self._planned = tuple(names)
         self._made_folders: list[Path] = []
@@ -53,8 +65,14 @@ class Staging:
             stack.callback(self._clear)
             with uninterrupted():
                 self._make_folder()
-                self._take_lock()
-            shutil.rmtree(self._staging, ignore_errors=True)  # what a killed job left
+            if not self._lock.acquire():
+                raise ResourceError(
+                    f"another somrpm job is writing {self.path}. "
+                    "Wait for it to end, or choose another output."
+                )
+            for ending in ("tmp", "old"):  # what a killed job left
+                for left in list(self._folder.glob(f"{self._prefix}.*{ending}")):
+                    _discard(left)
             self._staging.mkdir()
             with (self._staging / "probe").open("wb") as probe:
                 probe.write(b"\0")
@@ -63,7 +81,13 @@ class Staging:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        ousted = not self._staging.exists()
         self._on_exit.close()
+        if ousted and isinstance(error, Exception):
+            raise ResourceError(
+                f"another job or program has removed the unfinished files of {self.path}. "
+                "Run this again, with an output of its own."
+            ) from error
         if isinstance(error, OSError):
             staged = self._staging.name in str(error.filename)
             if staged or error.errno in REMEDIES:
@@ -78,27 +102,10 @@ class Staging:
                 if not folder.is_dir():
                     raise ResourceError(f"{folder} is not a folder. Choose another output.")
 
-    def _take_lock(self) -> None:
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise ResourceError(
-                f"another somrpm job is writing {self.path}. "
-                "Wait for it to end, or choose another output."
-            ) from None
-
     def _clear(self) -> None:
         with uninterrupted():
-            if self._lock.is_locked:
-                # Renamed first, so that a thread that is still writing can add nothing.
-                doomed = self._staging.with_suffix(".old")
-                shutil.rmtree(doomed, ignore_errors=True)
-                with suppress(OSError):
-                    self._staging.rename(doomed)
-                shutil.rmtree(doomed, ignore_errors=True)
-                with suppress(OSError):
-                    Path(self._lock.lock_file).unlink()
-                self._lock.release()
+            _discard(self._staging)
+            self._lock.release()
             for folder in reversed(self._made_folders):
                 with suppress(OSError):  # it stays if anything is in it
                     folder.rmdir()

@@ -251,6 +251,18 @@ def test_paths_may_hold_spaces_and_any_unicode(somrpm, tmp_path):
             4,
             90,
         ),
+        ("", {}, {"SLURM_CPUS_ON_NODE": "8", "SLURM_MEM_PER_CPU": "10"}, 8, 80),
+        ("", {}, {"SLURM_JOB_CPUS_PER_NODE": "12(x2),4", "SLURM_MEM_PER_CPU": "10M"}, 12, 120),
+        ("", {}, {"SLURM_MEM_PER_CPU": "10"}, 16, 160),
+        ("", {}, {"SLURM_MEM_PER_GPU": "50", "SLURM_GPUS_ON_NODE": "2"}, 16, 100),
+        (
+            "",
+            {},
+            {"SLURM_CPUS_ON_NODE": "8", "SLURM_MEM_PER_CPU": "10"}
+            | {"SLURM_STEP_TASKS_PER_NODE": "2(x2),4", "SLURM_NODEID": "2"},
+            2,
+            20,
+        ),
         ("", {}, {"OMP_NUM_THREADS": "64", "SLURM_MEM_PER_NODE": "9"}, 16, 9),
     ],
 )
@@ -262,7 +274,7 @@ def test_defaults_follow_what_the_job_was_given(
         (tmp_path / name).write_text(str(text))
     monkeypatch.setattr(runtime, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(runtime, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 16)
     monkeypatch.setattr(os, "environ", environment)
     assert (runtime.default_threads(), runtime.default_memory()) == (threads, mebibytes << 20)
 

@@ -183,8 +183,51 @@ def test_files_that_workers_cannot_see(somrpm, sample, model, cluster, tmp_path,
     result = somrpm("apply", model, *cubes, "-o", "/proc/self/cwd/out/{stem}", *spread)
     assert_refused(result, 4, "cannot see the folder")
     assert not (cluster.folder / "out").exists()
-    monkeypatch.setattr(dask_worker, "stamp", lambda path: (1, 1))
+    monkeypatch.setattr(dask_worker, "size_and_time", lambda status: (1, 1))
+    monkeypatch.setattr(dask_worker, "known_digest", lambda status: b"of other bytes")
     assert_refused(somrpm("train", "cube.npy", "-o", "m.npz", *spread), 3, "sees another file")
+
+
+@pytest.mark.parametrize("code", [0, 3], ids=["touched", "overwritten"])
+def test_a_cube_that_changes_under_the_workers(somrpm, cluster, tmp_path, monkeypatch, code):
+    values = np.random.default_rng(0).random((9, 9, 4))
+    np.save(cube := tmp_path / "cube.npy", values)
+    before = cube.stat().st_mtime_ns
+
+    def meddle(epoch):
+        np.save(cube, values + code)
+        os.utime(cube, ns=(0, before if code else 0))
+
+    after_each_epoch(monkeypatch, meddle)
+    options = *SMALL, *BARE, *PUBLISHED, "--scheduler", cluster.address
+    result = somrpm("run", cube, "-o", tmp_path / "out", *options)
+    assert result.exit_code == code and ("changed or replaced" in result.stderr) == bool(code)
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "WorkerPool._submit",
+        *(
+            pytest.param(name, marks=pytest.mark.stress)
+            for name in ("WorkerPool._refresh", "WorkerPool._take_on", "WorkerPool.submit",
+                         "WorkerPool.wait", "WorkerPool.call", "DaskPixels.unload")
+        ),
+    ],
+)  # fmt: skip
+def test_a_scheduler_lost_at_any_call(somrpm, sample, empty_cluster, tmp_path, monkeypatch, moment):
+    owner, name = moment.split(".")
+    cluster, original = empty_cluster, getattr(getattr(dask, owner), name)
+
+    def after_the_loss(*arguments, **options):
+        cluster.kill(cluster.scheduler)
+        time.sleep(0.3)
+        return original(*arguments, **options)
+
+    cluster.add_workers(1)
+    monkeypatch.setattr(getattr(dask, owner), name, after_the_loss)
+    result = somrpm("run", sample, "-o", tmp_path / "out", *SMALL, "--scheduler", cluster.file)
+    assert_refused(result, 4, f"scheduler at {cluster.address} was lost")
 
 
 def test_another_version_is_refused(somrpm, sample, cluster, tmp_path, monkeypatch):

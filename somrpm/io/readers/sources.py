@@ -1,20 +1,21 @@
 """Lazy arrays, and how one in any order of axes becomes the lines of a Cube.
 
-An array is mapped from its file where it is stored plainly, and else decoded once into scratch.
+An array is read from its file where it is stored plainly, and else decoded once into scratch.
 """
 
+import io
 import itertools
 import math
-import mmap
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from somrpm._runtime.changes import FEW_FILES, Watch, digests_of
 from somrpm._runtime.files import check_expansion, check_extent, check_length, reading
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
@@ -25,6 +26,8 @@ Shape = tuple[int, ...]
 
 PIECE_BYTES = 1 << 24
 STREAM_BYTES = 1 << 20
+GAP_BYTES = 1 << 13  # a gap up to this is read along, which is faster than another call
+SMALL_FILES = 1 << 24  # bytes, which take a few milliseconds to hash
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Source:
         def get(region: Region) -> Array:
             return self.get(region[::-1]).T
 
+        if isinstance(self.get, _Stored):
+            stored = replace(self.get, strides=self.get.strides[::-1])
+            return replace(
+                self, shape=self.shape[::-1], get=stored, column_major=not self.column_major
+            )
         return Source(self.shape[::-1], self.dtype, get, self.decoded, not self.column_major)
 
 
@@ -62,23 +70,65 @@ def _extent(shape: Shape, dtype: np.dtype[Any], strides: Shape) -> int:
 def mapped(
     path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], strides: Shape | None = None
 ) -> Source:
-    """Map only what is asked for. The view owns its map, so pages leave memory with it."""
+    """Return an array that is stored plainly in a file, of which only what is asked for is read."""
     steps = strides or dense_strides(shape, dtype)
     check_length(path, offset + _extent(shape, dtype, steps))
+    return Source(shape, dtype, _Stored(path, offset, dtype, steps))
 
-    def get(region: Region) -> Array:
-        lengths = tuple(part.stop - part.start for part in region)
-        if not all(lengths):
-            return np.empty(lengths, dtype)
-        first = offset + sum(part.start * step for part, step in zip(region, steps, strict=True))
-        lead = first % mmap.ALLOCATIONGRANULARITY
-        size = lead + _extent(lengths, dtype, steps)
-        with reading(path), path.open("rb") as file:
-            pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=first - lead)
-        view: Array = np.ndarray(lengths, dtype, pages, lead, steps)
-        return view if view.flags.aligned else view.copy("K")
 
-    return Source(shape, dtype, get)
+@dataclass(frozen=True)
+class _Stored:
+    """Reads regions into new arrays.
+
+    A memory map would save the copy. But it shows what is written to the file later, and kills
+    the process with SIGBUS if the file is cut short or its server goes.
+    """
+
+    path: Path
+    offset: int
+    dtype: np.dtype[Any]
+    strides: Shape
+
+    def __call__(self, region: Region) -> Array:
+        order = sorted(range(len(region)), key=lambda axis: -self.strides[axis])
+        out = np.empty([region[axis].stop - region[axis].start for axis in order], self.dtype)
+        if out.size:
+            first = sum(part.start * step for part, step in zip(region, self.strides, strict=True))
+            steps = tuple(self.strides[axis] for axis in order)
+            with reading(self.path), self.path.open("rb", buffering=0) as file:
+                _fill(file, self.offset + first, steps, out)
+        return out.transpose(np.argsort(order))
+
+
+def _fill(file: io.FileIO, first: int, steps: Shape, out: Array) -> None:
+    """Fill a C-ordered array from values that lie `steps` bytes apart along its axes."""
+    dense = [n == 1 or a == b for n, a, b in zip(out.shape, steps, out.strides, strict=True)]
+    inner = _extent(out.shape[1:], out.dtype, steps[1:])
+    if all(dense):
+        _read_runs(file, first, 0, out.reshape(1, -1))
+    elif steps[0] - inner <= GAP_BYTES and inner <= STREAM_BYTES:
+        count = max(1, STREAM_BYTES // max(steps[0], 1))
+        for start in range(0, len(out), count):
+            part = out[start : start + count]
+            raw = np.empty((1, _extent(part.shape, out.dtype, steps)), np.uint8)
+            _read_runs(file, first + start * steps[0], 0, raw)
+            part[...] = np.ndarray(part.shape, out.dtype, raw, 0, steps)
+    elif all(dense[1:]):
+        _read_runs(file, first, steps[0], out.reshape(len(out), -1))
+    else:
+        for index, part in enumerate(out):
+            _fill(file, first + index * steps[0], steps[1:], part)
+
+
+def _read_runs(file: io.FileIO, first: int, step: int, runs: Array) -> None:
+    target, size = runs.reshape(-1).view(np.uint8).data, runs[0].nbytes
+    for index in range(len(runs)):
+        file.seek(first + index * step)
+        start, stop = index * size, (index + 1) * size
+        while start < stop:
+            if not (count := file.readinto(target[start:stop])):
+                raise EOFError("it ends before its last pixel")
+            start += count
 
 
 def _piece_shape(shape: Shape, dtype: np.dtype[Any], chunk: Shape, growth: Sequence[int]) -> Shape:
@@ -240,9 +290,37 @@ def make_cube(path: Path, kind: str, source: Source, axes: str, **metadata: Any)
     )
 
 
+def watched(cube: Cube) -> Cube:
+    """Make every read fail once a file of the cube has changed. It is for all formats."""
+    if cube.watch is not None or not cube.files:
+        return cube
+    watch = Watch(cube.files)
+    sizes = {file: status.size for file, status in watch.statuses.items() if status}
+    if sum(sizes.values()) <= SMALL_FILES and len(sizes) <= FEW_FILES:
+        with suppress(OSError):
+            digests_of(list(sizes))  # which tell a later `touch` from a change
+    watch.check()
+
+    def guarded(read: Callable[[int, int], Array]) -> Callable[[int, int], Array]:
+        return watch.guard(always=False)(read)
+
+    return replace(
+        cube,
+        watch=watch,
+        read=guarded(cube.read),
+        read_mask=cube.read_mask and guarded(cube.read_mask),
+        read_lonlat=cube.read_lonlat and guarded(cube.read_lonlat),
+    )
+
+
 def folded(table: Source, rows: int, cols: int, order: str) -> Source:
     """Fold a table of pixels x bands into rows x cols x bands."""
-    bands = table.shape[1]
+    bands, column_major = table.shape[1], table.column_major and order == "F"
+    if isinstance(table.get, _Stored):
+        pixel, band = table.get.strides
+        steps = (pixel, rows * pixel) if order == "F" else (cols * pixel, pixel)
+        stored = replace(table.get, strides=(*steps, band))
+        return Source((rows, cols, bands), table.dtype, stored, column_major=column_major)
 
     def get(region: Region) -> Array:
         if order == "F":
@@ -251,7 +329,6 @@ def folded(table: Source, rows: int, cols: int, order: str) -> Source:
         lines = table.get((slice(start * cols, stop * cols), slice(0, bands)))
         return lines.reshape(stop - start, cols, bands)[:, region[1], region[2]]
 
-    column_major = table.column_major and order == "F"
     return Source((rows, cols, bands), table.dtype, get, table.decoded, column_major)
 
 
