@@ -145,12 +145,12 @@ class Watch:
     """Files and folders that must keep their contents. It is safe for threads."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
-        self._paths = list(dict.fromkeys(paths))
+        self.paths = tuple(paths)
         self.statuses = {file: note_read(file) for file in self._files()}
         self._lock, self._due = threading.Lock(), 0.0
 
     def _files(self) -> list[Path]:
-        return [file for path in self._paths for file in files_in(path)]
+        return [file for path in dict.fromkeys(self.paths) for file in files_in(path)]
 
     def check(self) -> None:
         started = time.monotonic()
@@ -173,12 +173,12 @@ class Watch:
     def guard(self, always: bool = True) -> Iterator[None]:
         """Check after a block that reads the files. If it fails, a change is the likely cause.
 
-        Unless `always`, a check of many files is left out where the last one was recent.
+        Unless `always`, a reader's own refusal stands, and many files are not checked each time.
         """
         try:
             yield
         except Exception as error:
-            if not isinstance(error, SomrpmError) or isinstance(error, InputError):
+            if not isinstance(error, SomrpmError) or (always and isinstance(error, InputError)):
                 self.check()
             raise
         if always or time.monotonic() >= self._due:

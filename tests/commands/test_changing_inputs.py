@@ -125,7 +125,7 @@ def test_a_change_between_opening_and_fitting(tmp_path, change):
     change(path)
     assert np.array_equal(lines, cubes.materials())  # a mapped block would show it, or SIGBUS
     for use in (lambda: cube.read(0, 30), lambda: library.SOMRPM(size=4, epochs=2).fit(cube)):
-        with pytest.raises(library.InputError, match="changed or replaced"):
+        with pytest.raises(library.InputError, match=r"changed or replaced|truncated"):
             use()
 
 
@@ -165,6 +165,7 @@ def test_folders_name_their_outputs(store, tmp_path, monkeypatch):
 def test_any_region_of_any_layout_is_read_as_numpy_sees_it(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(sources, "GAP_BYTES", 16)
     monkeypatch.setattr(sources, "STREAM_BYTES", 200)
+    monkeypatch.setattr(sources, "SMALL_VALUES", 100)
     random, dtype = np.random.default_rng(seed), np.dtype(">u2")
     (path := tmp_path / "raw").write_bytes(data := random.bytes(40_000))
     for _ in range(100):

@@ -61,7 +61,8 @@ def test_a_job_that_has_lost_its_lease_writes_nothing(tmp_path, monkeypatch):
 def test_a_list_of_one_cube_has_a_summary(somrpm, run, tmp_path, pattern):
     cube = cubes.saved(tmp_path, cubes.materials())
     (scenes := tmp_path / "scenes.txt").write_text("cube.npy\n")
-    result = somrpm("apply", run(cube) / "model.npz", "--list", scenes, "-o", tmp_path / pattern)
+    options = "--list", scenes, "-o", tmp_path / pattern, *cubes.sets(cubes.PICTURE_ONLY)
+    result = somrpm("apply", run(cube) / "model.npz", *options)
     assert result.exit_code == 0
     _, row = (tmp_path / "out/summary.csv").read_text().splitlines()
     assert row.startswith(f"{cube},") and ",1200," in row

@@ -25,6 +25,7 @@ Region = tuple[slice, ...]  # one slice an axis, each with its start and its sto
 Shape = tuple[int, ...]
 
 PIECE_BYTES = 1 << 24
+SMALL_VALUES = 1 << 23
 STREAM_BYTES = 1 << 20
 GAP_BYTES = 1 << 13  # a gap up to this is read along, which is faster than another call
 SMALL_FILES = 1 << 24  # bytes, which take a few milliseconds to hash
@@ -41,6 +42,11 @@ class Source:
     column_major: bool = False  # whether the first axis, and not the last, varies fastest
 
     def whole(self) -> Array:
+        """A large array that is stored plainly is mapped, so that a few values can be sampled."""
+        if isinstance(self.get, _Stored) and math.prod(self.shape) > SMALL_VALUES:
+            with reading(self.get.path):
+                raw = np.memmap(self.get.path, np.uint8, "r")
+                return np.ndarray(self.shape, self.dtype, raw, self.get.offset, self.get.strides)
         return self.get(tuple(slice(0, length) for length in self.shape))
 
     def reversed(self) -> Source:
@@ -244,7 +250,6 @@ def streamed(
     return spooled(path, scratch, shape, dtype, shape, decode)
 
 
-SMALL_VALUES = 1 << 23
 TURNED_COLS = 512  # copied at a time, so that their cache lines are used up
 
 
@@ -292,7 +297,7 @@ def make_cube(path: Path, kind: str, source: Source, axes: str, **metadata: Any)
 
 def watched(cube: Cube) -> Cube:
     """Make every read fail once a file of the cube has changed. It is for all formats."""
-    if cube.watch is not None or not cube.files:
+    if not cube.files or (cube.watch and cube.watch.paths == cube.files):
         return cube
     watch = Watch(cube.files)
     sizes = {file: status.size for file, status in watch.statuses.items() if status}
