@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from somrpm._runtime.changes import Watch
 from somrpm._typing import Array
 from somrpm.config.schema import InputConfig
 
@@ -101,6 +102,7 @@ class Cube:
     decoded: bool = False  # whether reading it whole takes its size in scratch space
     settings: InputConfig = field(default_factory=InputConfig)  # with which it was opened
     changed: bool = False  # whether it has wavelengths or a mask that no file holds
+    watch: Watch | None = None  # over `files`, since it was opened; readers leave it out
 
     def __repr__(self) -> str:
         size = " x ".join(map(str, [self.depth] * (self.depth > 1) + [self.rows, self.cols]))

@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import ArrayLike
 
+from somrpm._runtime.changes import noting_reads
 from somrpm._runtime.files import IN_MEMORY
 from somrpm._runtime.isolation import own_warning_filters
 from somrpm._runtime.scratch import Scratch
@@ -25,7 +26,7 @@ from somrpm.io.readers.envi import read_envi
 from somrpm.io.readers.formats import format_of, header_beside, is_text
 from somrpm.io.readers.planes import bands_as_slices
 from somrpm.io.readers.request import Request, finished
-from somrpm.io.readers.sources import by_lines, in_memory
+from somrpm.io.readers.sources import by_lines, in_memory, watched
 from somrpm.io.readers.text_tables import read_spectrum
 
 log = logging.getLogger(__name__)
@@ -121,6 +122,7 @@ def _request_for(cube: CubeLike, request: Request) -> Request:
     return replace(request, path=cube.path, config=cube.settings)
 
 
+@noting_reads()
 def _open(
     wanted: Sequence[tuple[CubeLike, Request]], mass_axis: SpectralAxis | None = None
 ) -> list[Cube]:
@@ -148,7 +150,7 @@ def _open(
             import_module(f"{__name__}.{MODULES.get(kind, kind)}").read(request), request
         )
 
-    return [opened(*each, kind) for each, kind in zip(wanted, kinds, strict=True)]
+    return [watched(opened(*each, kind)) for each, kind in zip(wanted, kinds, strict=True)]
 
 
 def _read_tiff(request: Request) -> Cube:
