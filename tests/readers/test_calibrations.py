@@ -49,8 +49,17 @@ def test_what_gdal_wrote_south_up_stays_so(tmp_path):
 @pytest.mark.parametrize("compression", [None, "zlib"])
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
 def test_an_array_saved_by_tifffile_has_its_bands_first_or_last(tmp_path, order, compression):
-    tifffile.imwrite(tmp_path / "a.tif", CUBE.transpose(order), compression=compression)
-    np.testing.assert_array_equal(open_cube(tmp_path / "a.tif").read(0, 12), CUBE)
+    cube = cubes.materials(16, 18, 40)
+    tifffile.imwrite(tmp_path / "a.tif", cube.transpose(order), compression=compression)
+    np.testing.assert_array_equal(open_cube(tmp_path / "a.tif").read(0, 16), cube)
+
+
+def test_a_saved_array_too_small_to_judge_is_refused_if_it_seems_to_have_its_bands_last(tmp_path):
+    tifffile.imwrite(tmp_path / "last.tif", CUBE)
+    with pytest.raises(InputError, match="axes=yxb"):
+        open_cube(tmp_path / "last.tif")
+    tifffile.imwrite(tmp_path / "first.tif", CUBE.transpose(2, 0, 1))
+    np.testing.assert_array_equal(open_cube(tmp_path / "first.tif").read(0, 12), CUBE)
 
 
 @pytest.mark.parametrize(

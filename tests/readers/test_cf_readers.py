@@ -213,7 +213,7 @@ def test_zarr_zipped_bare_or_named_by_its_array(tmp_path):
     assert {cube.georeference.transform for cube in placed} == {GRID}
     for cube in (*placed, open_cube(tmp_path / "bare")):
         np.testing.assert_array_equal(physical(cube), CUBE)
-        assert all(file.is_file() for file in cube.files)
+        assert cube.files in ((archive,), (tmp_path / "x.zarr",))
 
 
 def test_zarr_never_unpickles(tmp_path):

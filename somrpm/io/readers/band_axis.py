@@ -42,7 +42,7 @@ def _sample(source: Source) -> Array:
     plane = [slice(0, length) for length in source.shape[1:]]
     planes = [source.get((slice(at, at + 1), *plane))[0][np.ix_(*others)] for at in first]
     with np.errstate(invalid="ignore"):  # a signaling NaN
-        values = np.array(planes, float)
+        values = np.real(planes).astype(float)
     return np.where(np.abs(values) < 1e30, values, np.nan)
 
 
@@ -97,6 +97,13 @@ def _is_uneven_light(shapes: Array) -> bool:
     curve = shapes.reshape(-1, shapes.shape[-1]).mean(axis=0)
     smooth = np.square(np.diff(curve)).sum() < np.square(curve).sum() / 2
     return smooth and _unexplained(shapes, -1, 1) < 1.5 * _unexplained(shapes, -1, COMPONENTS)
+
+
+def likenesses(source: Source) -> list[float]:
+    """Give how alike the profiles along each axis are, beyond chance. It is weak evidence alone."""
+    values = _sample(source)
+    found = (_likeness(_shapes(values, axis)) for axis in range(values.ndim))
+    return [likeness if likeness > chance else 0 for likeness, chance in found]
 
 
 def likelier_band_axis(source: Source, guess: int) -> int | None:

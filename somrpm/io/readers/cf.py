@@ -165,4 +165,4 @@ def read(request: Request) -> Cube:
 
     store, inner = Store.holding(request.path)
     cube = read_labeled(request, "Zarr", store.variables(request.scratch, inner))
-    return replace(cube, files=store.files())
+    return replace(cube, files=(store.path,))

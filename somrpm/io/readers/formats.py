@@ -127,7 +127,7 @@ def format_of(path: Path) -> str:
 
 def _holds_arrays(path: Path) -> bool:
     with suppress(zipfile.BadZipFile), reading(path), zipfile.ZipFile(path) as archive:
-        return any(name.endswith(".npy") for name in archive.namelist())
+        return any(name.endswith((".npy", *ZARR_MARKS)) for name in archive.namelist())
     return False
 
 

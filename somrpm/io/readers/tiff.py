@@ -17,7 +17,7 @@ from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.cube import Cube
 from somrpm.errors import InputError
-from somrpm.io.readers.band_axis import likelier_band_axis
+from somrpm.io.readers.band_axis import likelier_band_axis, likenesses
 from somrpm.io.readers.envi import sidecar_of, with_sidecar
 from somrpm.io.readers.gdal import described, open_tiff, place_of
 from somrpm.io.readers.gdal_files import contents_of, files_of
@@ -223,7 +223,8 @@ def _as_saved(path: Path, array: Variable) -> Variable:
         return replace(array, axes="yxb", guessed=False)
     if lines == values or likelier_band_axis(source, 2) == 0:
         return array
-    if pages >= FEWEST_ROWS and (pages == lines or NARROW * values < lines):
+    first, _, last = likenesses(source)
+    if pages >= FEWEST_ROWS and (pages == lines or NARROW * values < lines or last > first):
         raise InputError(
             f"{path} does not say which way its {pages} x {lines} x {values} values lie. Set "
             f"`input.axes=yxb` if it has {values} bands, or `input.axes=byx` if it has {pages}."

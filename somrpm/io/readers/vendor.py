@@ -133,7 +133,7 @@ def _step(dimension: Dimension | None) -> float | None:
     steps = np.abs(np.diff(dimension.positions))
     if not len(steps) or not steps[0] or not np.allclose(steps, steps.mean(), 0.01, 0):
         return None
-    return float(f"{steps.mean() * meters:.7g}")  # files hold it as float32
+    return float(f"{steps.mean() * unit:.7g}")  # files hold it as float32
 
 
 def read(request: Request) -> Cube:

@@ -81,11 +81,6 @@ class Store:
                         top = zarr.open_group(store, path=inside, mode="r", use_consolidated=False)
                     yield top
 
-    def files(self) -> tuple[Path, ...]:
-        if self.path.is_file():
-            return (self.path,)
-        return tuple(sorted(top / name for top, _, names in self.path.walk() for name in names))
-
     def _source(self, name: str, scratch: Scratch) -> Source:
         with self.opened(name) as array:
             if array.dtype.kind not in "buifc":
