@@ -61,7 +61,7 @@ def placed_mask(
     if use == "drop" and not len(mask.geometries):  # a scene without a cloud
         blank = in_memory(np.broadcast_to(np.uint8(0), (cube.rows, cube.cols)))
         return make_cube(mask.path, "shapes", blank, "yx", files=mask.files)
-    return burn(mask, cube.georeference, cube.rows, cube.cols, scratch, warn_outside=use == "draw")
+    return burn(mask, cube.location(), cube.rows, cube.cols, scratch, warn_outside=use == "draw")
 
 
 def _usual_nodata(path: Path) -> int | None:

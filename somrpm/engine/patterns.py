@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from pathlib import Path
 
 from somrpm._runtime.files import IN_MEMORY
@@ -11,6 +12,12 @@ from somrpm.io.readers.formats import DATA_SUFFIXES
 from somrpm.io.readers.shapes import split_layer
 
 INNER_SUFFIXES = (*DATA_SUFFIXES, ".ome", ".tif")  # as in scene.img.hdr and scene.ome.tif
+PRODUCT_FILE = re.compile(r"(.+)(?:_MTL|-METADATA|-SPECTRAL_IMAGE\w*)\.\w+", re.IGNORECASE)
+
+
+def stem_of(cube: Path) -> str:
+    """Only letters after a folder's last dot are an extension."""
+    return cube.stem if not cube.is_dir() or cube.suffix[1:].isalpha() else cube.name
 
 
 def path_for(cube: Path, key: str, pattern: str) -> Path:
@@ -20,6 +27,8 @@ def path_for(cube: Path, key: str, pattern: str) -> Path:
     if cube is IN_MEMORY:
         raise ConfigError(f"{key} has {STEM}, but an array has no name. Name the file in full.")
     cube = Path(os.path.abspath(cube))  # noqa: PTH100  (a link keeps its own name and folder)
+    if cube.name.startswith("MTD_MSIL"):  # every Sentinel-2 product has a file of this name
+        cube = cube.parent
     typed_in, _, typed = pattern.rpartition(TYPED_PART)
     file, layer = split_layer(Path(typed))
     folders = [cube] * cube.is_dir() + [cube.parent]
@@ -36,7 +45,8 @@ def path_for(cube: Path, key: str, pattern: str) -> Path:
                         "Give a pattern that matches one."
                     )
                 return Path(f"{found[0]}:{layer}") if layer else found[0]
-    tried = dict.fromkeys(str(folder / str(file).replace(STEM, cube.stem)) for folder in folders)
+    named = str(file).replace(STEM, stem_of(cube))
+    tried = dict.fromkeys(str(folder / named) for folder in folders)
     raise InputError(
         f"{cube} has no {key}: there is no {' or '.join(tried)}. Put the file there, or correct "
         "the pattern."
@@ -44,10 +54,14 @@ def path_for(cube: Path, key: str, pattern: str) -> Path:
 
 
 def _stems(cube: Path) -> list[str]:
-    if cube.is_dir():  # a dot in a folder's name need not begin a suffix
-        return [cube.name, cube.stem]
-    inner = Path(cube.stem)
-    return [cube.stem, inner.stem] if inner.suffix.lower() in INNER_SUFFIXES else [cube.stem]
+    """A product's files keep the name that its makers gave, even if its folder is renamed."""
+    stem = Path(stem_of(cube))
+    stems = [stem.name, stem.stem] if stem.suffix.lower() in INNER_SUFFIXES else [stem.name]
+    files = [cube]
+    if cube.is_dir():
+        stems, files = [cube.name, stem.name], list(cube.glob("[!.]*"))
+    products = {found[1] for file in files if (found := PRODUCT_FILE.fullmatch(file.name))}
+    return [*stems, *products] if len(products) == 1 else stems
 
 
 def _matches(folder: Path, pattern: str, stem: str) -> list[Path]:

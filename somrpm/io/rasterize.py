@@ -1,7 +1,7 @@
 """Which pixels of a grid some shapes cover."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,11 +10,11 @@ import numpy as np
 
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.cube import Cube, Georeference
+from somrpm.cube import Cube, Georeference, Location
 from somrpm.errors import InputError
 from somrpm.io.readers.shapes import Shapes
 from somrpm.io.readers.sources import make_cube
-from somrpm.io.regrid import applied, in_strips, reprojected
+from somrpm.io.regrid import applied, ground_centers, in_strips, is_on_earth, reprojected
 
 log = logging.getLogger(__name__)
 
@@ -28,20 +28,23 @@ FIRST_MULTIPART_TYPE = 4  # of shapely's type ids
 
 
 def burn(
-    shapes: Shapes, place: Georeference | None, rows: int, cols: int, scratch: Scratch,
+    shapes: Shapes, location: Location, rows: int, cols: int, scratch: Scratch,
     warn_outside: bool = True,
 ) -> Cube:  # fmt: skip
     """Give a lazy plane: the number, from 1, of the last shape at each pixel's center, or 0.
 
-    With no georeferencing, x counts columns and y rows, from the first pixel's outer corner.
+    On a cube with no place, x counts columns and y rows, from the first pixel's outer corner.
     """
     import shapely
 
     check_not_empty(shapes)
+    place = location.georeference
+    if place is None and (shapes.crs or _could_be_degrees(shapes)) and is_on_earth(location):
+        return _on_swath(shapes, location, rows, cols, scratch)
     for placed, transform, assumption in _readings(shapes, place, rows, cols):
         near = shapely.intersects(_footprint(transform, slice(0, rows), cols), placed)
         plane = _plane(shapes, placed, transform, rows, cols, scratch)
-        if near.any() and any(plane.read(row, row + 1).any() for row in range(rows)):
+        if near.any() and _marks_any(plane):
             if assumption:
                 log.info("%s names no coordinate system, so x and y %s", shapes.path, assumption)
             if warn_outside and not near.all():
@@ -55,6 +58,89 @@ def check_not_empty(shapes: Shapes) -> None:
         raise InputError(f"{shapes.path} holds no shape. Save the edits, and export it again.")
 
 
+def _could_be_degrees(shapes: Shapes) -> bool:
+    import shapely
+
+    left, bottom, right, top = shapely.total_bounds(shapes.geometries)
+    return bool(max(-left, right) <= 360 and max(-bottom, top) <= 90)
+
+
+def _marks_any(plane: Cube) -> bool:
+    return any(plane.read(row, row + 1).any() for row in range(plane.rows))
+
+
+def _single_parts(geometries: Array) -> tuple[Array, Array]:
+    """Give the polygons, lines and points, and the index of the geometry that each is part of."""
+    import shapely
+
+    parts, owners = shapely.get_parts(geometries, return_index=True)
+    while (shapely.get_type_id(parts) >= FIRST_MULTIPART_TYPE).any():
+        parts, within = shapely.get_parts(parts, return_index=True)
+        owners = owners[within]
+    return parts, owners
+
+
+def _on_swath(shapes: Shapes, location: Location, rows: int, cols: int, scratch: Scratch) -> Cube:
+    """A swath has no transform to invert, so its pixels are moved into the shapes' system."""
+    import shapely
+
+    crs, dtype = _known_crs(shapes), np.min_scalar_type(len(shapes.geometries))
+    parts, owners = _single_parts(shapes.geometries)
+    is_area = shapely.get_dimensions(parts) == 2
+    west = -180 if shapely.total_bounds(parts)[2] <= 180 else 0
+
+    def moved(points: Array, source: Any) -> Array:
+        flat = reprojected(points.reshape(-1, 2), source, crs).copy()
+        if crs.is_geographic:
+            flat[:, 0] = (flat[:, 0] - west) % 360 + west
+        return flat.reshape(points.shape)
+
+    def make(z: int, strip: slice) -> Array:
+        first, last = max(strip.start - 1, 0), min(strip.stop + 1, rows)
+        source, centers = ground_centers(location, range(first, last), cols)
+        own = slice(strip.start - first, strip.stop - first)
+        values = np.zeros((strip.stop - strip.start) * cols, dtype)
+
+        def mark(wanted: Array, points: Array, geometries_of: Callable[[Array], Array]) -> None:
+            """`points` has a few for each pixel. Those that span the antimeridian are left out."""
+            known = np.isfinite(points).all(axis=(1, 2))
+            if crs.is_geographic:
+                known &= np.ptp(points[..., 0], axis=1) < 180
+            tree = shapely.STRtree(geometries_of(points[known]))
+            part, pixel = tree.query(parts[wanted], "intersects")
+            numbers = (owners[wanted][part] + 1).astype(dtype)
+            np.maximum.at(values, np.flatnonzero(known)[pixel], numbers)
+
+        if is_area.any():
+            points = moved(centers[own], source).reshape(-1, 1, 2)
+            mark(is_area, points, lambda known: shapely.points(known[:, 0]))
+        if not is_area.all():
+            padded = np.pad(centers, [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
+            corners = moved(_in_fours(padded).mean(axis=2), source)
+            mark(~is_area, _in_fours(corners)[own].reshape(-1, 4, 2), shapely.polygons)
+        return values.reshape(-1, cols)
+
+    source = in_strips((1, rows, cols), dtype, scratch, make)
+    plane = make_cube(shapes.path, "shapes", source, "zyx", files=shapes.files)
+    if not _marks_any(plane):
+        remedy = "If x and y count pixels, give a raster of the cube's size instead."
+        raise InputError(
+            f"the shapes in {shapes.path}, taken in {_crs_label(shapes.crs or LON_LAT)}, hold no "
+            f"pixel's centre. {'Check that they belong to this scene.' if shapes.crs else remedy}"
+        )
+    if not (location.swath or location.gcps):
+        log.warning(
+            "%s is placed by the cube's RPCs at their mean height, so it may be off on hills",
+            shapes.path,
+        )
+    return plane
+
+
+def _in_fours(grid: Array) -> Array:
+    """Give the four points around each cell of a grid, in turn: (rows - 1, cols - 1, 4, 2)."""
+    return np.stack([grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]], axis=2)
+
+
 def _plane(
     shapes: Shapes, parts: Array, transform: Transform, rows: int, cols: int, scratch: Scratch
 ) -> Cube:
@@ -64,10 +150,7 @@ def _plane(
     from rasterio.transform import Affine
 
     dtype = np.min_scalar_type(len(parts))
-    parts, owners = shapely.get_parts(parts, return_index=True)
-    while (shapely.get_type_id(parts) >= FIRST_MULTIPART_TYPE).any():
-        parts, within = shapely.get_parts(parts, return_index=True)
-        owners = owners[within]
+    parts, owners = _single_parts(parts)
     tree = shapely.STRtree(parts)
 
     def make(z: int, strip: slice) -> Array:
@@ -98,7 +181,6 @@ def _readings(
     """Yield the ways in which the file's numbers may be meant, the likeliest first."""
     import shapely
 
-    left, bottom, right, top = shapely.total_bounds(shapes.geometries)
     if place is None:
         if shapes.crs is not None:
             raise InputError(
@@ -106,11 +188,11 @@ def _readings(
                 "none. Give the cube georeferencing, or remove the file's coordinate system if x "
                 "and y count pixels."
             )
+        _, bottom, _, top = shapely.total_bounds(shapes.geometries)
         transform = ROWS_DOWN if bottom + top > 0 else ROWS_NEGATIVE
         yield shapes.geometries, transform, "count columns and rows, as the cube has no map"
         return
-    could_be_degrees = max(-left, right) <= 360 and max(-bottom, top) <= 90
-    if place.crs is not None and (shapes.crs is not None or could_be_degrees):
+    if place.crs is not None and (shapes.crs is not None or _could_be_degrees(shapes)):
         scene = _footprint(place.transform, slice(0, rows), cols)
         assumption = "" if shapes.crs else "are taken as longitude and latitude"
         yield _reprojected(shapes, place.crs, scene), place.transform, assumption

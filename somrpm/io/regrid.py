@@ -11,7 +11,7 @@ import numpy as np
 from somrpm._runtime.files import IN_MEMORY
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.cube import Cube, Georeference
+from somrpm.cube import Cube, Georeference, Location
 from somrpm.errors import InputError
 from somrpm.io.readers.sources import Region, Source, make_cube, spooled
 
@@ -21,6 +21,8 @@ GRID_TOLERANCE = 0.1  # pixels
 ON_EDGE = 1e-6  # a center on the edge between two pixels takes the later one, despite rounding
 STRIP_PIXELS = 1 << 16
 SURVEY_POINTS = 128  # a side, to judge how much of one grid another covers
+RPC_AXES = ("line", "samp", "lat", "long", "height")
+RPC_TERMS = ("line_num_coeff", "line_den_coeff", "samp_num_coeff", "samp_den_coeff")
 
 
 def applied(transform: tuple[float, ...], points: Array) -> Array:
@@ -50,6 +52,37 @@ def reprojected(points: Array, source: Any, target: Any) -> Array:
         parts = [reprojected(half, source, target) for half in halves]
         return np.concatenate(parts or [np.full((1, 2), np.nan)])
     return np.where(np.isfinite(moved), moved, np.nan)
+
+
+def is_on_earth(location: Location) -> bool:
+    """Whether `ground_centers` can place the pixels of a cube that has no map grid."""
+    return bool(location.swath or (location.gcps.crs if location.gcps else location.rpcs))
+
+
+def ground_centers(location: Location, rows: range, cols: int) -> tuple[Any, Array]:
+    """Give a CRS, and (rows, cols, 2) x and y in it, by a swath's degrees, GCPs or RPCs."""
+    from rasterio import Env
+    from rasterio.control import GroundControlPoint
+    from rasterio.crs import CRS
+    from rasterio.rpc import RPC
+    from rasterio.transform import GCPTransformer, RPCTransformer
+
+    crs, height = CRS.from_epsg(4326), 0.0
+    if location.swath:
+        return crs, location.swath.read(rows.start, rows.stop)
+    with Env():
+        if gcps := location.gcps:
+            points = [GroundControlPoint(row, col, x, y) for col, row, x, y, _ in gcps.points]
+            crs, transformer = CRS.from_wkt(gcps.crs), GCPTransformer(points, tps=True)
+        elif rpcs := location.rpcs:
+            names = [f"{name}_{kind}" for kind in ("off", "scale") for name in RPC_AXES]
+            terms = np.reshape(rpcs.coefficients, (4, -1)).tolist()
+            stated = zip([*names, *RPC_TERMS], [*rpcs.offsets, *rpcs.scales, *terms], strict=True)
+            transformer, height = RPCTransformer(RPC(**dict(stated))), rpcs.offsets[-1]
+        with transformer:
+            across, down = (each.ravel() for each in np.meshgrid(range(cols), rows))
+            x, y = transformer.xy(down, across, np.full(len(down), height))
+    return crs, np.column_stack([x, y]).reshape(len(rows), cols, 2)
 
 
 def in_strips(

@@ -17,6 +17,7 @@ from somrpm._runtime.progress import start_stopwatch
 from somrpm.config.text import STEM
 from somrpm.engine import open_backend
 from somrpm.engine.dataset import Backend
+from somrpm.engine.patterns import stem_of
 from somrpm.errors import ConfigError, SomrpmError, combined_error
 from somrpm.io.writers.tables import csv_text
 from somrpm_cli.console import with_options
@@ -41,22 +42,17 @@ Metrics = dict[str, Any]
 Work = Callable[[Job, Backend, Path, Path], Metrics]  # takes a cube and its folder
 
 
-def _stem(cube: Path) -> str:
-    """Only letters after a folder's last dot are an extension."""
-    return cube.stem if not cube.is_dir() or cube.suffix[1:].isalpha() else cube.name
-
-
 def folders_for(cubes: Sequence[Path], pattern: str) -> list[Path]:
     if len(cubes) > 1 and STEM not in pattern:
         raise ConfigError(f"several cubes need a folder each: write -o '{Path(pattern) / STEM}'.")
     # A folder may be given as `.` or `scene/..`, which is no name.
     cubes = [Path(os.path.abspath(cube)) for cube in cubes]  # noqa: PTH100
-    names = [_stem(cube) for cube in cubes]
+    names = [stem_of(cube) for cube in cubes]
     # Cubes of one name are told apart by their folders, then by their extensions, then by number.
     renamings: list[Callable[[Path, int], str]] = [
-        lambda cube, _: f"{cube.parent.name}_{_stem(cube)}",
+        lambda cube, _: f"{cube.parent.name}_{stem_of(cube)}",
         lambda cube, _: f"{cube.parent.name}_{cube.name}",
-        lambda cube, index: f"{index + 1}_{_stem(cube)}",
+        lambda cube, index: f"{index + 1}_{stem_of(cube)}",
     ]
     for rename in chain(renamings, repeat(renamings[-1])):
         counts = Counter(name.casefold() for name in names)

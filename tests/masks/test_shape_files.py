@@ -6,6 +6,7 @@ import threading
 import zipfile
 
 import cubes
+import h5py
 import numpy as np
 import pytest
 import shapely
@@ -20,13 +21,17 @@ from mask_files import (
     scene_of,
     used,
     write_cube,
+    write_raster,
     write_shapes,
 )
+from rasterio.control import GroundControlPoint
 from rasterio.features import rasterize
+from rasterio.rpc import RPC
 from rasterio.warp import transform, transform_geom
 
 from somrpm.config.schema import Config
 from somrpm.errors import ConfigError, InputError
+from somrpm.io import regrid
 from somrpm.reduction.labels import read_labels
 
 SQUARE = on_map(shapely.box(6, 4, 20, 12))
@@ -203,3 +208,66 @@ def test_labels_know_their_shapes(cube, tmp_path, name, classes):
     assert labels.ids.tolist() == [1, 1, 2, 2, 1, 1]
     assert labels.shapes.tolist() == [1, 1, 2, 2, 3, 3]
     assert labels.legend.get(1, [classes[0]])[0] == classes[0]
+
+
+@pytest.mark.parametrize(("start", "junk"), [(0, bytes(60)), (8, b"\x63"), (44, b"\xff" * 8)])
+def test_a_damaged_record_is_not_skipped(cube, tmp_path, start, junk):
+    path = write_shapes(tmp_path / "a.shp", [SQUARE, None, SQUARE, SQUARE])
+    np.testing.assert_array_equal(used(cube, keep_mask=path), BOX)
+    offset = 2 * np.fromfile(tmp_path / "a.shx", ">u4", offset=100)[4]
+    with path.open("r+b") as file:
+        file.seek(offset + start)
+        file.write(junk)
+    with pytest.raises(InputError, match="shape 3 cannot be read"):
+        used(cube, keep_mask=path)
+
+
+def degrees(cols, rows):
+    """A sheared swath, whose pixels are counted from the first one's outer corner."""
+    return 13 + cols / 100 + rows / 500, 52 - rows / 100
+
+
+def in_degrees(geometry):
+    return shapely.transform(geometry, degrees, interleaved=False)
+
+
+def swath(folder, kind):
+    values = cubes.materials(ROWS, COLS, 8, 0)
+    if kind == "arrays":
+        with h5py.File(folder / "swath.h5", "w") as file:
+            file["cube"] = values
+            file["lon"], file["lat"] = degrees(*np.mgrid[0.5:ROWS, 0.5:COLS][::-1])
+        return folder / "swath.h5"
+    if kind == "gcps":
+        corners = [(0, 0), (COLS, 0), (0, ROWS), (COLS, ROWS)]
+        place = {"gcps": [GroundControlPoint(row, col, *degrees(col, row)) for col, row in corners]}
+    else:  # the terms begin with 1, longitude and latitude
+        one, lon, lat = np.eye(3, 20)
+        place = {
+            "rpcs": RPC(
+                0, 1, 52, 1, list(one), list(-lat), -0.5, 100, 13, 1, list(one),
+                list(lon + lat / 5), -0.5, 100,
+            )
+        }  # fmt: skip
+    return write_raster(folder / "swath.tif", values, None, "EPSG:4326", **place)
+
+
+@pytest.mark.parametrize("kind", ["arrays", "gcps", "rpcs"])
+def test_shapes_lie_on_a_swath_by_its_place(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(regrid, "STRIP_PIXELS", 7 * COLS)
+    cube, expected = swath(tmp_path, kind), BOX.copy()
+    expected[21, 39] = expected[24:29, 0] = True
+    drawn = [
+        in_degrees(shapely.box(6, 4, 20, 12)),
+        in_degrees(shapely.Point(39.9, 21.1)),
+        in_degrees(shapely.LineString([(0.3, 24.5), (0.3, 28.5)])),
+    ]
+    projected = [shapely.geometry.shape(transform_geom("EPSG:4326", UTM, each)) for each in drawn]
+    for path in (
+        write_shapes(tmp_path / "a.geojson", drawn, None),
+        write_shapes(tmp_path / "a.gpkg", projected),
+    ):
+        np.testing.assert_array_equal(used(cube, keep_mask=path), expected)
+    elsewhere = write_shapes(tmp_path / "b.geojson", [shapely.box(6, 4, 20, 12)], None)
+    with pytest.raises(InputError, match="If x and y count pixels"):
+        used(cube, keep_mask=elsewhere)

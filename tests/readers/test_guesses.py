@@ -23,7 +23,7 @@ def pines():
 def test_the_wrong_order_is_refused_with_the_right_one(pines, place, axes):
     for cube in pines, pines[..., ::40], COUNTS:
         turned = np.moveaxis(cube, 2, place)
-        with pytest.raises(InputError, match=f"Set `input.axes={axes}`"):
+        with pytest.raises(InputError, match=f"Use `input.axes={axes}`"):
             open_cube(turned)
         assert open_cube(turned, axes=axes).bands == cube.shape[2]
         assert open_cube(turned, axes="yxb").bands == cube.shape[1]

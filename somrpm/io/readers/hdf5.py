@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import re
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -15,12 +16,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from somrpm._runtime.files import IN_MEMORY, check_type, reading
+from somrpm._runtime.files import IN_MEMORY, check_length, check_type, reading
 from somrpm._typing import Array
-from somrpm.cube import Cube
+from somrpm.cube import Cube, Georeference
 from somrpm.errors import InputError
 from somrpm.io.readers.cf import read_labeled
 from somrpm.io.readers.dimensions import text
+from somrpm.io.readers.envi_header import Header
+from somrpm.io.readers.envi_place import envi_georeference
 from somrpm.io.readers.packing import with_default_fill
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, in_memory, mapped, spooled
@@ -85,6 +88,32 @@ def _virtual_parts(dataset: Any) -> list[tuple[Path, str]]:
     return list(dict.fromkeys(parts))
 
 
+def _raw_parts(dataset: Any) -> list[tuple[Path, int, int]]:
+    """List the plain files that hold a dataset's values, each with an offset and a length."""
+    folder, left, parts = Path(dataset.file.filename).parent, dataset.nbytes, []
+    for name, offset, size in dataset.external or ():
+        if length := min(size, left):
+            beside = folder / name
+            parts.append((beside if beside.exists() else folder / beside.name, offset, length))
+            left -= length
+    return parts
+
+
+def _raw_source(dataset: Any) -> Source:
+    """HDF5 would look for these files in the working folder, and pad a short one with zeros."""
+    own, parts = dataset.file.filename, _raw_parts(dataset)
+    for path, offset, length in parts:
+        if not path.is_file():
+            raise InputError(f"{own} takes its data from {path.name}. Put that beside it.")
+        check_length(path, offset + length)
+    if len(parts) > 1:
+        raise InputError(
+            f"{own} keeps {dataset.name} in several raw files. Put it in one with: "
+            "h5repack -l CONTI IN OUT"
+        )
+    return mapped(*parts[0][:2], dataset.shape, dataset.dtype)
+
+
 def _check_parts(dataset: Any) -> None:
     """HDF5 reads a missing part as fill, in silence."""
     own = dataset.file.filename
@@ -106,6 +135,8 @@ def _source(request: Request, start: Path, name: str) -> Source:
         if h5py.check_string_dtype(dtype):
             return in_memory(dataset.asstr("utf-8", "replace")[...])
         check_type(path, np.dtype(complex) if dtype.names else dtype)
+        if dataset.external:
+            return _raw_source(dataset)
         _check_parts(dataset)
         holder = IN_MEMORY if dataset.is_virtual else path  # whose size bounds the array's
         exact = dataset.id.get_type() == h5py.h5t.py_create(dtype)
@@ -215,7 +246,17 @@ def _files(items: list[Any]) -> Iterator[Path]:
     for item in items:
         yield Path(item.file.filename)
         if isinstance(item, h5py.Dataset):
-            yield from (path for path, _ in _virtual_parts(item) if path.is_file())
+            parts = [*_virtual_parts(item), *_raw_parts(item)]
+            yield from (path for path, *_ in parts if path.is_file())
+
+
+def _map_info(path: Path, items: dict[str, Any]) -> Georeference | None:
+    """NEON keeps ENVI's `map info` in a dataset."""
+    found = [item for name, item in items.items() if re.search(r"(?i)map[ _]info$", name)]
+    if len(set(found)) != 1 or getattr(found[0], "size", 0) != 1:
+        return None
+    stated = text({"": found[0][()]}, "").strip("{} ")
+    return envi_georeference(Header(path, {"map info": stated}))
 
 
 def _lost(broken: dict[str, Any]) -> str:
@@ -237,6 +278,7 @@ def read(request: Request) -> Cube:
                     names[scale] = f"{name}{UNLINKED}{place}{scale.name}"
                     items[names[scale]] = scale
         netcdf = any({"_NCProperties", "_Netcdf4Dimid"} & set(each.attrs) for each in names)
+        place = _map_info(path, items)
         variables = [_variable(request, *pair, names, netcdf) for pair in items.items()]
         files = {each.resolve(): each for each in _files(list(names)[::-1])} | {
             path.resolve(): path
@@ -256,4 +298,4 @@ def read(request: Request) -> Cube:
                 "input.variable to another array."
             )
         log.warning("%s: %s", path, _lost(broken))
-    return replace(cube, files=tuple(files.values()))
+    return replace(cube, files=tuple(files.values()), georeference=cube.georeference or place)

@@ -102,9 +102,12 @@ def with_one_nodata(source: Source, attributes: Attributes) -> tuple[Source, Any
 
 
 def scaling(attributes: Attributes) -> dict[str, Array | None]:
-    keys = {"gain": "scale_factor", "offset": "add_offset"}
-    found = {field: numbers(attributes, key) for field, key in keys.items()}
-    return {field: None if each is None else each.astype(float) for field, each in found.items()}
+    found = numbers(attributes, "scale_factor"), numbers(attributes, "add_offset")
+    gain, offset = (None if each is None else each.astype(float) for each in found)
+    # NEON, which its name for no-data gives away, divides by its factor.
+    if gain is not None and "data_ignore_value" in attributes and (gain > 1).all():
+        gain = 1 / gain
+    return {"gain": gain, "offset": offset}
 
 
 def unpacked(source: Source, attributes: Attributes) -> Source:

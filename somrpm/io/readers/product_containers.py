@@ -2,7 +2,6 @@
 
 import logging
 import re
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +15,6 @@ from somrpm._typing import Array
 from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube, Georeference, SpectralAxis
 from somrpm.io.readers import hdf5
-from somrpm.io.readers.envi_header import Header
-from somrpm.io.readers.envi_place import envi_georeference
 from somrpm.io.readers.joining import joined, looked_up
 from somrpm.io.readers.products import Container, find
 from somrpm.io.readers.request import Request
@@ -85,14 +82,7 @@ def _hdf_eos(file: Any, cube: Cube) -> Georeference:
     return _north_up(epsg, left, top, (right - left) / cube.cols, (top - bottom) / cube.rows)
 
 
-def _map_info(file: Any, cube: Cube) -> Georeference | None:
-    text = _text(file, ".+/Reflectance/Metadata/Coordinate_System/Map_Info")
-    return envi_georeference(Header(cube.path, {"map info": text.strip("{} ")}))
-
-
-GRIDS = {
-    "geotransform": _geotransform, "corners": _corners, "hdf_eos": _hdf_eos, "map_info": _map_info,
-}  # fmt: skip
+GRIDS = {"geotransform": _geotransform, "corners": _corners, "hdf_eos": _hdf_eos}
 
 
 def _on_grid(cube: Cube, request: Request, file: Any, row: Container) -> Cube:
@@ -142,9 +132,8 @@ def _detector(request: Request, file: Any, row: Container, detector: str, name: 
     if row.scale:
         gain, offset = row.scale(number)
         cube = replace(cube, gain=np.array([gain]), offset=np.array([offset]))
-    if row.nodata:
-        with suppress(KeyError):
-            cube = replace(cube, nodata=row.nodata(number))
+    if row.nodata is not None:
+        cube = replace(cube, nodata=row.nodata)
     return replace(cube, bad_bands=tuple(np.flatnonzero(bad).tolist()))
 
 
@@ -165,6 +154,6 @@ def read(request: Request, row: Container) -> Cube:
             return hdf5.read(request)
         cube = joined(parts) if len(row.detectors) > 1 else parts[0]
         cube = _on_grid(cube, request, file, row)
-    if row.grid and cube.georeference is None and cube.read_lonlat is None:
-        log.warning("%s has lost its map grid, so the outputs will not lie on a map", path)
+    if cube.georeference is None and cube.read_lonlat is None:
+        log.warning("%s has lost its place, so the outputs will not lie on a map", path)
     return replace(cube, format=row.name, files=parts[0].files)

@@ -49,8 +49,20 @@ def _enmap(scene: Scene, request: Request) -> Cube:
         parts = _with_enmap_bands(dict(zip(detectors, parts, strict=True)), scene.metadata[0])
     elif parts[0].axis is None and request.config.wavelengths is None:
         log.warning("%s: put its METADATA.XML beside it, for wavelengths and gains", request.path)
+    if "" not in scene.images:
+        parts = [_unmirrored(part) for part in parts]
     # In L1B, the SWIR detector sees the ground some 20 lines apart from the VNIR one.
     return joined([parts[0], aligned(parts[1], parts[0])]) if len(parts) > 1 else parts[0]
+
+
+def _unmirrored(cube: Cube) -> Cube:
+    """Some L1B images say that their rows run north, which would show the ground mirrored."""
+    if (place := cube.georeference) is None:
+        return cube
+    a, b, c, d, e, f = place.transform
+    if a <= 0 or e <= 0:
+        return cube
+    return replace(cube, georeference=replace(place, transform=(a, b, c, d, -e, f)))
 
 
 def _with_enmap_bands(parts: dict[str, Cube], path: Path) -> list[Cube]:
@@ -186,8 +198,7 @@ def _products(path: Path) -> tuple[list[Scene], dict[Path, Container]]:
 
 
 def read(request: Request) -> Cube:
-    # A folder given as "." needs its name, for the titles and folders of the outputs.
-    path = request.path.resolve() if request.path.name in ("", "..") else request.path
+    path = request.path
     scenes, containers = _products(path)
     names = [(*scene.metadata, *scene.members)[0].name for scene in scenes]
     names += [file.name for file in containers]
@@ -207,7 +218,7 @@ def read(request: Request) -> Cube:
     (scene,) = scenes
     kind = scene.row.name if scene.row else "stacked band"
     request.refuse_array_settings(kind)
-    cube = (_enmap if scene.row is ENMAP else _stacked)(scene, replace(request, path=path))
+    cube = (_enmap if scene.row is ENMAP else _stacked)(scene, request)
     # GDAL lists Landsat's metadata too, by its absolute path.
     files = {file.resolve(): file for file in (*scene.metadata[:1], *cube.files)}
     return replace(cube, path=path, format=kind, files=tuple(files.values()))

@@ -18,7 +18,7 @@ Scale = Callable[[Number], tuple[float, float]]  # gives a gain and an offset
 class Container:
     """A product in one HDF5 file. Names are paths of datasets or attributes; {} is a detector.
 
-    The general reader finds a swath's longitudes and latitudes.
+    The general reader finds a swath's longitudes and latitudes, and NEON's `Map_Info`.
     """
 
     name: str
@@ -30,8 +30,8 @@ class Container:
     good_bands: str = ""
     bad_ranges: str = ""
     scale: Scale | None = None  # where the CF attributes do not give it
-    nodata: Callable[[Number], float] | None = None  # likewise
-    grid: Literal["geotransform", "corners", "hdf_eos", "map_info"] | None = None
+    nodata: float | None = None  # likewise
+    grid: Literal["geotransform", "corners", "hdf_eos"] | None = None
     look_up: tuple[str, str] | None = None  # for each map cell, a column and a row from 1
 
 
@@ -62,7 +62,7 @@ def _sentinel_scale(number: Number) -> tuple[float, float]:
 PRISMA = "HDFEOS/SWATHS/PRS_L{}_HCO/Data Fields/{{}}_Cube"
 PRISMA_L2 = Container(
     "PRISMA L2", PRISMA.format("2[BC]"), "ybx",
-    "List_Cw_{}", "List_Fwhm_{}", ("VNIR", "SWIR"), "List_Cw_{}_Flags", nodata=lambda _: 0,
+    "List_Cw_{}", "List_Fwhm_{}", ("VNIR", "SWIR"), "List_Cw_{}_Flags", nodata=0,
     scale=lambda number: _from_range(number("L2Scale{}Min"), number("L2Scale{}Max"), 0, 65535),
 )  # fmt: skip
 TANAGER = "HDFEOS/(GRIDS|SWATHS)/HYP/Data Fields/(surface_reflectance|toa_radiance)"
@@ -105,7 +105,6 @@ CONTAINERS = (
         "NEON", NEON + "Reflectance_Data", "yxb", NEON + "Metadata/Spectral_Data/Wavelength",
         NEON + "Metadata/Spectral_Data/FWHM", bad_ranges=NEON + r"Band_Window_\d_Nanometers",
         scale=lambda number: (1 / number(NEON + "Reflectance_Data/Scale_Factor"), 0),
-        nodata=lambda number: number(NEON + "Reflectance_Data/Data_Ignore_Value"), grid="map_info",
     ),
 )  # fmt: skip
 

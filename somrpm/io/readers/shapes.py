@@ -21,6 +21,7 @@ import numpy as np
 
 from somrpm._runtime.files import check_expansion, damaged, read_text, reading, writing
 from somrpm._runtime.isolation import own_warning_filters
+from somrpm._runtime.offline import offline
 from somrpm._typing import Array
 from somrpm.errors import InputError
 from somrpm.io.readers.formats import named_like
@@ -28,6 +29,8 @@ from somrpm.io.readers.formats import named_like
 SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg")
 ZIP_SUFFIXES = (".zip", ".shz")
 STARTS = {".shp": b"\0\0\x27\x0a", ".gpkg": b"SQLite format 3\0"}
+HEADER_BYTES = 100  # of a .shp and a .shx
+LONGEST_EMPTY_RECORD = 76  # bytes: a type, a box, two counts, and the ranges of z and m
 WITH_LAYER = re.compile(r"(.*\.(?:gpkg|zip|shz))(?::|\|layername=)(.+)", re.IGNORECASE)
 NO_SYSTEM = re.compile(r'\w+\["Undefined', re.IGNORECASE)  # how a GeoPackage says that it has none
 
@@ -133,6 +136,20 @@ def _read_shapefile(path: Path, files: tuple[Path, ...], folder: Path) -> Shapes
     return _read_layer(path, files, staged)
 
 
+def _check_blank_records(path: Path, staged: Path, ids: Array) -> None:
+    """GDAL gives a record that it cannot read no geometry, as it does one that has none."""
+    with reading(path), staged.open("rb") as file:
+        kinds = (bytes(4), file.read(HEADER_BYTES)[32:36])
+        index = np.fromfile(staged.with_suffix(".shx"), ">u4", offset=HEADER_BYTES)
+        for number in ids.tolist():
+            offset, length = (2 * int(words) for words in index[2 * number : 2 * number + 2])
+            file.seek(offset)
+            head = file.read(12)
+            fits = 2 * int.from_bytes(head[4:8]) == length <= LONGEST_EMPTY_RECORD
+            if length and not (fits and head[8:] in kinds):
+                raise damaged(path, f"shape {number + 1} cannot be read")
+
+
 def _read_package(path: Path, file: Path, layer: str | None, folder: Path) -> Shapes:
     staged = folder / "shapes.gpkg"
     staged.symlink_to(file.absolute())
@@ -146,7 +163,7 @@ def _read_package(path: Path, file: Path, layer: str | None, folder: Path) -> Sh
 
 def _checked_start(path: Path, staged: Path) -> bytes:
     with reading(path), staged.open("rb") as file:
-        head = file.read(100)
+        head = file.read(HEADER_BYTES)
     if not head.startswith(STARTS[staged.suffix]):
         raise damaged(path, f"it does not begin as a {staged.suffix} file does")
     return head
@@ -214,7 +231,8 @@ def _gdal(path: Path, staged: Path | str) -> Iterator[Any]:
 
         warnings.filterwarnings("ignore", module=f"pyogrio|{__name__}")  # open rings, M values
         try:
-            yield pyogrio
+            with offline("pyogrio"):
+                yield pyogrio
         except (DataSourceError, DataLayerError, ValueError) as error:
             raise damaged(path, str(error).replace(str(staged), path.name)) from error
 
@@ -225,10 +243,12 @@ def _read_layer(
     import shapely
 
     with _gdal(path, staged) as pyogrio, np.errstate(invalid="ignore"):
-        about, _, stored, columns = pyogrio.raw.read(
-            staged, layer=layer, force_2d=True, datetime_as_string=True
+        about, ids, stored, columns = pyogrio.raw.read(
+            staged, layer=layer, force_2d=True, datetime_as_string=True, return_fids=True
         )
         geometries = shapely.from_wkb(stored, on_invalid="fix")
+    if Path(staged).suffix == ".shp":
+        _check_blank_records(path, Path(staged), ids[shapely.is_missing(geometries)])
     if not np.isfinite(shapely.get_coordinates(geometries)).all():
         raise damaged(path, "a point is not two numbers")
     drawn = shapely.get_num_coordinates(geometries) > 0

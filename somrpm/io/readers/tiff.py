@@ -34,6 +34,12 @@ from somrpm.io.readers.sources import (
 )
 from somrpm.io.readers.variables import Variable, read_variables
 
+log = logging.getLogger(__name__)
+
+Stack = tuple[list[Any], dict[str, int]]  # its pages, and the lengths of the axes that they span
+
+FEWEST_ROWS = 8
+NARROW = 50  # a page this many times longer than wide is hardly a picture
 # What tifffile raises from a damaged directory, beyond its own ValueError.
 TIFFFILE_ERRORS = (SyntaxError, IndexError, KeyError, TypeError, RuntimeError, ArithmeticError)
 
@@ -164,14 +170,6 @@ def pages_source(path: Path, pages: list[Any], outer: Shape, scratch: Scratch) -
     return Source(outer + first.shape, source.dtype, get, source.decoded)
 
 
-log = logging.getLogger(__name__)
-
-FEWEST_ROWS = 8
-NARROW = 50  # a page this many times longer than wide is hardly a picture
-
-Stack = tuple[list[Any], dict[str, int]]  # its pages, and the lengths of the axes that they span
-
-
 def _letters(axes: str) -> str:
     """Channels, or else the innermost axis that is not spatial, are bands; another is depth."""
     others = [place for place, letter in enumerate(axes) if letter not in "YX"]
@@ -189,7 +187,8 @@ def _variable(request: Request, name: str, pages: list[Any], outer: dict[str, in
         lengths + first.shape,
         partial(pages_source, request.path, pages, lengths, request.scratch),
         axes=_letters("".join(outer) + first.axes),
-        guessed=first.ndim == 2 and all(axis == "I" or axis.isdecimal() for axis in outer),
+        # Asked for ImageJ's or OME's format, tifffile calls any first axis channels.
+        guessed=first.ndim == 2 and (len(outer) == 1 or all(map(str.isdecimal, outer))),
     )
 
 
@@ -226,7 +225,7 @@ def _as_saved(path: Path, array: Variable) -> Variable:
     first, _, last = likenesses(source)
     if pages >= FEWEST_ROWS and (pages == lines or NARROW * values < lines or last > first):
         raise InputError(
-            f"{path} does not say which way its {pages} x {lines} x {values} values lie. Set "
+            f"{path} does not say which way its {pages} x {lines} x {values} values lie. Use "
             f"`input.axes=yxb` if it has {values} bands, or `input.axes=byx` if it has {pages}."
         )
     log.warning(

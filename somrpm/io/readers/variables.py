@@ -261,8 +261,8 @@ def _fold(request: Request, chosen: Variable, shape: tuple[int, int], order: str
         if is_folded_wrongly(table, *(shape if order == "C" else shape[::-1])):
             raise InputError(
                 f"{request.path}: folded in order {order}, {chosen} gives a scrambled image. "
-                f"Set `input.order={other}`, or swap the rows and columns of input.shape. "
-                f"If the image is right as it is, set `input.order={order}`."
+                f"Use `input.order={other}`, or swap the rows and columns of input.shape. "
+                f"If the image is right as it is, use `input.order={order}`."
             )
 
     return folded(table if request.config.order else _tested(table, test), *shape, order)
@@ -314,7 +314,7 @@ def _test_axes(request: Request, chosen: Variable, source: Source, axes: str) ->
         raise InputError(
             f"{request.path}: {chosen} does not say which of its dimensions holds the bands, "
             f"and its values look like spectra along dimension {place + 1}, not "
-            f"{axes.index('b') + 1}. Set `input.axes={spatial[:place]}b{spatial[place:]}`, or "
+            f"{axes.index('b') + 1}. Use `input.axes={spatial[:place]}b{spatial[place:]}`, or "
             f"`input.axes={axes}` if it does have {source.shape[axes.index('b')]} bands."
         )
 

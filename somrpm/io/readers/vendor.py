@@ -95,7 +95,7 @@ def _choose(request: Request, signals: list[Signal]) -> Signal:
         stack = request.role == "cube" and any(len(each.dimensions) == 3 for each in signals)
         raise InputError(
             f"{path} holds only {listed(signals)}, and {wanted[0][0]} is needed. "
-            + ("If each image is a band, set `input.axes=byx`." if stack else "Name another file.")
+            + ("If each image is a band, use `input.axes=byx`." if stack else "Name another file.")
         )
     if len(found) > 1:
         remedy = "Set input.variable to" if request.role == "cube" else "Save alone"

@@ -2,6 +2,7 @@
 
 import base64
 import struct
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import zarr
 from zarr.storage import LocalStore, ZipStore
 
 from somrpm._runtime.files import IN_MEMORY, reading
+from somrpm._runtime.isolation import own_warning_filters
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.io.readers.formats import ZARR_MARKS
@@ -97,7 +99,8 @@ class Store:
 
     def variables(self, scratch: Scratch, only: str = "") -> list[Variable]:
         """`only` names the one array that may be the cube."""
-        with self.opened() as top:
+        with self.opened() as top, own_warning_filters():
+            warnings.filterwarnings("ignore", "Object at ")  # other files may lie in the folder
             members = top.members(max_depth=None) if isinstance(top, zarr.Group) else ()
             items = dict(sorted([("", top), *members], key=lambda pair: pair[0]))
             found = []
