@@ -148,6 +148,12 @@ def test_unusable_shapes_are_refused(cube, tmp_path, make, words):
         used(cube, drop_mask=make(tmp_path))
 
 
+@pytest.mark.parametrize("name", ["a.gpkg", "a.shp", "a.geojson"])
+def test_shapes_are_no_cube(tmp_path, name):
+    with pytest.raises(InputError, match="holds shapes, not pixels"):
+        scene_of(write_shapes(tmp_path / name, [SQUARE]))
+
+
 def test_shapes_are_no_quality_layer(cube, tmp_path):
     with pytest.raises(ConfigError, match="holds shapes"):
         used(cube, drop_mask=FORMS["package"](tmp_path), drop_values=[3])

@@ -3,6 +3,7 @@
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from shutil import make_archive
 
 import h5py
@@ -208,7 +209,7 @@ def test_classic_netcdf_on_many_threads_and_cut_short(tmp_path, form):
 def test_zarr_zipped_bare_or_named_by_its_array(tmp_path):
     xr.Dataset({"a": scene() + 1, "b": scene()}).to_zarr(tmp_path / "x.zarr")
     zarr.save_array(tmp_path / "bare", CUBE, zarr_format=2)
-    archive = make_archive(tmp_path / "x", "zip", tmp_path, "x.zarr")
+    archive = Path(make_archive(tmp_path / "x", "zip", tmp_path, "x.zarr"))
     placed = open_cube(archive, variable="b"), open_cube(tmp_path / "x.zarr" / "b")
     assert {cube.georeference.transform for cube in placed} == {GRID}
     for cube in (*placed, open_cube(tmp_path / "bare")):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from somrpm.errors import InputError
-from somrpm.io.readers import open_cube, variables
+from somrpm.io.readers import open_cube
+from somrpm.io.readers.variables import selection
 
 CHANCE = np.random.default_rng(0)
 NOISE = CHANCE.normal(size=(40, 50, 30))
@@ -45,7 +46,7 @@ def test_good_cubes_are_not_refused(pines):
 
 
 def test_a_large_packed_array_is_tested_when_it_is_read(opened, pines, monkeypatch):
-    monkeypatch.setattr(variables, "TESTED_ON_OPENING", 0)
+    monkeypatch.setattr(selection, "TESTED_ON_OPENING", 0)
     cube = opened({"x.npz": lambda path: np.savez_compressed(path, pines.T[::4].astype("u2"))})
     with pytest.raises(InputError, match=r"input\.axes"):
         cube.read(0, 1)

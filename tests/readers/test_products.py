@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from product_files import COLS, GRID, LAT, LON, LONLAT, ROWS, counts
 
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers import joining, open_cube, open_plane
+from somrpm.io.readers import open_cube, open_plane
+from somrpm.io.readers.products import joining
 
 OLI = "LC08_L1TP_193023_20220724_20220801_02_T1"
 OLI_L2 = OLI.replace("L1TP", "L2SP")

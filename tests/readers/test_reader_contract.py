@@ -12,7 +12,8 @@ from reader_files import samples, write_files
 
 from somrpm.config.schema import InputConfig
 from somrpm.errors import InputError, SomrpmError
-from somrpm.io.readers import open_cube, open_cubes, sources, variables
+from somrpm.io.readers import open_cube, open_cubes, sources
+from somrpm.io.readers.variables import selection
 
 SAMPLES = samples()
 
@@ -93,7 +94,7 @@ def test_damaged_bytes_never_give_a_traceback(name, tmp_path):
     "name", ["envi_gzip", "tiff_lzw", "stack_deflate", "npz_fortran", "mat_packed", "hdf5_gzip"]
 )
 def test_damage_inside_packed_pixels_is_refused_when_read(name, opened, monkeypatch):
-    monkeypatch.setattr(variables, "TESTED_ON_OPENING", 0)  # as a large file, it opens undecoded
+    monkeypatch.setattr(selection, "TESTED_ON_OPENING", 0)  # as a large file, it opens undecoded
     cube = opened(SAMPLES[name][0])
     file = cube.files[-1]
     data = bytearray(file.read_bytes())

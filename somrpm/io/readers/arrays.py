@@ -14,12 +14,12 @@ from somrpm._typing import Array
 from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube
 from somrpm.errors import InputError
-from somrpm.io.readers.cf import described, read_labeled
-from somrpm.io.readers.dimensions import Attributes, is_settled, named_axes, numbers
-from somrpm.io.readers.packing import LIMIT_KEYS, scaling, valid_range
+from somrpm.io.readers.cf.reader import described, read_labeled
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, in_memory, spooled
-from somrpm.io.readers.variables import Dimension, Variable
+from somrpm.io.readers.variables.dimensions import Attributes, is_settled, named_axes, numbers
+from somrpm.io.readers.variables.packing import LIMIT_KEYS, scaling, valid_range
+from somrpm.io.readers.variables.selection import Dimension, Variable
 
 
 def is_labeled(array: object) -> bool:

@@ -8,7 +8,8 @@ from somrpm.io.readers.axis import UNITS
 NANOMETERS = {spellings: factor for spellings, unit, factor in UNITS if unit == "nm"} | {
     r"km|kilo ?met(?:er|re)s?": 1e12,
     r"in|inch(?:es)?": 2.54e7,
-    r"ft|feet": 3.048e8,
+    r"ft|f(?:oo|ee)t": 3.048e8,
+    r"us_survey_f(?:oo|ee)t": 1.2e12 / 3937,
 }
 
 

@@ -32,7 +32,7 @@ from somrpm.io.readers.sources import (
     spooled,
     streamed,
 )
-from somrpm.io.readers.variables import Variable, read_variables
+from somrpm.io.readers.variables.selection import Variable, read_variables
 
 FILE_HEADER = 128
 COMPRESSED = 15

@@ -7,11 +7,10 @@ that we have checked, under plain names in a temporary folder.
 import json
 import re
 import shutil
-import sqlite3
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -24,7 +23,7 @@ from somrpm._runtime.isolation import own_warning_filters
 from somrpm._runtime.offline import offline
 from somrpm._typing import Array
 from somrpm.errors import InputError
-from somrpm.io.readers.formats import named_like
+from somrpm.io.readers.formats import named_like, package_contents
 
 SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg")
 ZIP_SUFFIXES = (".zip", ".shz")
@@ -59,16 +58,8 @@ def holds_shapes(path: Path) -> bool:
         with reading(file, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
             return bool(_zipped_shapefiles(archive))
     if suffix == ".gpkg":
-        return not _holds_only_tiles(file)
+        return package_contents(file) != {"rasters"}
     return suffix in (".geojson", ".json", *SHAPEFILE_PARTS)
-
-
-def _holds_only_tiles(package: Path) -> bool:
-    address = f"{package.absolute().as_uri()}?mode=ro&immutable=1"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
-        kinds = {kind for (kind,) in database.execute("SELECT data_type FROM gpkg_contents")}
-        return "features" not in kinds and bool(kinds & {"tiles", "2d-gridded-coverage"})
-    return False
 
 
 def read_shapes(path: Path) -> Shapes:

@@ -13,13 +13,19 @@ from somrpm._runtime.files import IN_MEMORY
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.io.readers.axis import counts_bands
-from somrpm.io.readers.coordinates import placed
-from somrpm.io.readers.dimensions import AXIS_NAME, numbers, role_of, text
+from somrpm.io.readers.cf.coordinates import placed
 from somrpm.io.readers.formats import signature
-from somrpm.io.readers.packing import as_declared, scaling, unpacked, with_one_nodata
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, in_memory, spooled
-from somrpm.io.readers.variables import Dimension, Selection, Variable, coordinate_of, select
+from somrpm.io.readers.variables.dimensions import AXIS_NAME, numbers, role_of, text
+from somrpm.io.readers.variables.packing import as_declared, scaling, unpacked, with_one_nodata
+from somrpm.io.readers.variables.selection import (
+    Dimension,
+    Selection,
+    Variable,
+    coordinate_of,
+    select,
+)
 
 SHORTEST_WAVELENGTH = 300  # a lower number in a name counts the bands
 REFERENCES = ("ancillary_variables", "bounds", "coordinates")
@@ -158,10 +164,10 @@ def read_labeled(request: Request, kind: str, variables: list[Variable], order: 
 def read(request: Request) -> Cube:
     """Open classic netCDF, or Zarr."""
     if request.path.is_file() and signature(request.path) == "cf":
-        from somrpm.io.readers.netcdf3 import list_variables
+        from somrpm.io.readers.cf.netcdf3 import list_variables
 
         return read_labeled(request, "netCDF 3", list_variables(request.path))
-    from somrpm.io.readers.zarr_store import Store
+    from somrpm.io.readers.cf.zarr_store import Store
 
     store, inner = Store.holding(request.path)
     cube = read_labeled(request, "Zarr", store.variables(request.scratch, inner))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.io.readers.dimensions import Attributes, numbers, text
 from somrpm.io.readers.sources import Source
+from somrpm.io.readers.variables.dimensions import Attributes, numbers, text
 
 MISSING_KEYS = ("missing_value", "data_ignore_value", "nodata", "_fillvalue")
 LIMIT_KEYS = ("valid_range", "valid_min", "valid_max")

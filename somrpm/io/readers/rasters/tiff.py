@@ -17,11 +17,10 @@ from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.cube import Cube
 from somrpm.errors import InputError
-from somrpm.io.readers.band_axis import likelier_band_axis, likenesses
 from somrpm.io.readers.envi import sidecar_of, with_sidecar
-from somrpm.io.readers.gdal import described, open_tiff, place_of
 from somrpm.io.readers.gdal_files import contents_of, files_of
-from somrpm.io.readers.microscopy import calibrated
+from somrpm.io.readers.rasters.gdal import described, open_tiff, place_of
+from somrpm.io.readers.rasters.microscopy import calibrated
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import (
     Region,
@@ -32,7 +31,8 @@ from somrpm.io.readers.sources import (
     mapped,
     spooled,
 )
-from somrpm.io.readers.variables import Variable, read_variables
+from somrpm.io.readers.variables.band_axis import likelier_band_axis, likenesses
+from somrpm.io.readers.variables.selection import Variable, read_variables
 
 log = logging.getLogger(__name__)
 

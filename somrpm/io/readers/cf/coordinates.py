@@ -12,20 +12,16 @@ import numpy as np
 from somrpm._runtime.files import IN_MEMORY
 from somrpm._typing import Array
 from somrpm.cube import Georeference, PixelSize
-from somrpm.io.readers.axis import UNITS, counts_bands
-from somrpm.io.readers.dimensions import Attributes, role_of, text
-from somrpm.io.readers.packing import unpacked
+from somrpm.io.readers.axis import counts_bands
+from somrpm.io.readers.lengths import meters
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source
-from somrpm.io.readers.variables import Selection, Variable, coordinate_of
+from somrpm.io.readers.variables.dimensions import Attributes, role_of, text
+from somrpm.io.readers.variables.packing import unpacked
+from somrpm.io.readers.variables.selection import Selection, Variable, coordinate_of
 
 log = logging.getLogger(__name__)
 
-METERS = {
-    r"km|kilomet(?:er|re)s?": 1e3,
-    r"ft|f(?:oo|ee)t": 0.3048,
-    r"us_survey_f(?:oo|ee)t": 1200 / 3937,
-} | {form: factor / 1e9 for form, unit, factor in UNITS if unit == "nm"}
 DEGREES = {
     "x": r"(nav_|x)?lon(g|gitude)?(_vnir)?|degrees?_?e(ast)?",
     "y": r"(nav_|x)?lat(itude)?(_vnir)?|degrees?_?n(orth)?",
@@ -34,10 +30,6 @@ CRS_KEYS = ("crs_wkt", "spatial_ref", "esri_pe_string", "crs", "proj:code", "eps
 UNEVEN = 0.05  # of a pixel; printed coordinates are rounded
 SMALLEST_MAP_PIXEL = 0.01  # meters
 FAR_FROM_ORIGIN = 1e5
-
-
-def _meters(unit: str) -> float | None:
-    return next((size for form, size in METERS.items() if re.fullmatch(form, unit.lower())), None)
 
 
 def _in_degrees(variable: Variable, letter: str) -> bool:
@@ -93,14 +85,14 @@ def _crs(mapping: Attributes, unit: str) -> Any:
     }
     with suppress(CRSError, KeyError, ValueError, TypeError):
         for key in parameters.keys() & {"false_easting", "false_northing"}:
-            parameters[key] *= _meters(unit) or 1
+            parameters[key] *= meters(1, unit) or 1
         crs = CRS.from_cf(parameters)
         return CRS.from_epsg(code) if (code := crs.to_epsg()) else crs
     return None
 
 
 def _in_map_units(coordinate: Variable, crs: Any, mapping: Attributes) -> Array:
-    values, size = coordinate.values(), _meters(coordinate.unit)
+    values, size = coordinate.values(), meters(1, coordinate.unit)
     if coordinate.unit.startswith("rad") and "perspective_point_height" in mapping:
         size = float(text(mapping, "perspective_point_height"))  # a geostationary scan angle
     if size is None or (crs and crs.is_geographic):
@@ -224,7 +216,7 @@ def _as_swath(selection: Selection, variables: list[Variable]) -> Selection | No
 
 def _is_map_coordinate(coordinate: Variable) -> bool:
     """Tell eastings and northings with no stated CRS from the positions of a microscope's stage."""
-    values, size = coordinate.values(), _meters(coordinate.unit)
+    values, size = coordinate.values(), meters(1, coordinate.unit)
     if text(coordinate.attributes, "standard_name").startswith("projection_"):
         return True
     if size is None:
@@ -251,7 +243,12 @@ def placed(request: Request, selection: Selection, variables: list[Variable]) ->
         across, down = (_in_map_units(each, crs, mapping) for each in (x, y))
         if crs or (_is_map_coordinate(x) and _is_map_coordinate(y)):
             selection, named = _on_grid(request, selection, across, down, crs), True
-        elif _meters(x.unit) and _meters(y.unit) and (dx := _step(across)) and (dy := _step(down)):
+        elif (
+            meters(1, x.unit)
+            and meters(1, y.unit)
+            and (dx := _step(across))
+            and (dy := _step(down))
+        ):
             return _with(selection, pixel_size=PixelSize(abs(dx), abs(dy)))
     degrees = any(each.size > 1 and _in_degrees(each, "y") for each in variables)
     has_outputs = request.role == "cube" and request.path is not IN_MEMORY

@@ -20,14 +20,14 @@ from somrpm._runtime.files import IN_MEMORY, check_length, check_type, reading
 from somrpm._typing import Array
 from somrpm.cube import Cube, Georeference
 from somrpm.errors import InputError
-from somrpm.io.readers.cf import read_labeled
-from somrpm.io.readers.dimensions import text
+from somrpm.io.readers.cf.reader import read_labeled
 from somrpm.io.readers.envi_header import Header
 from somrpm.io.readers.envi_place import envi_georeference
-from somrpm.io.readers.packing import with_default_fill
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Region, Source, in_memory, mapped, spooled
-from somrpm.io.readers.variables import MOST_LISTED, PICTURE_CHANNELS, Dimension, Variable
+from somrpm.io.readers.variables.dimensions import first_text, text
+from somrpm.io.readers.variables.packing import with_default_fill
+from somrpm.io.readers.variables.selection import MOST_LISTED, PICTURE_CHANNELS, Dimension, Variable
 
 log = logging.getLogger(__name__)
 
@@ -246,8 +246,8 @@ def _files(items: list[Any]) -> Iterator[Path]:
     for item in items:
         yield Path(item.file.filename)
         if isinstance(item, h5py.Dataset):
-            parts = [*_virtual_parts(item), *_raw_parts(item)]
-            yield from (path for path, *_ in parts if path.is_file())
+            parts = [part[0] for part in _virtual_parts(item)]
+            yield from filter(Path.is_file, parts + [part[0] for part in _raw_parts(item)])
 
 
 def _map_info(path: Path, items: dict[str, Any]) -> Georeference | None:
@@ -255,7 +255,7 @@ def _map_info(path: Path, items: dict[str, Any]) -> Georeference | None:
     found = [item for name, item in items.items() if re.search(r"(?i)map[ _]info$", name)]
     if len(set(found)) != 1 or getattr(found[0], "size", 0) != 1:
         return None
-    stated = text({"": found[0][()]}, "").strip("{} ")
+    stated = first_text(found[0][()]).strip("{} ")
     return envi_georeference(Header(path, {"map info": stated}))
 
 
@@ -278,7 +278,7 @@ def read(request: Request) -> Cube:
                     names[scale] = f"{name}{UNLINKED}{place}{scale.name}"
                     items[names[scale]] = scale
         netcdf = any({"_NCProperties", "_Netcdf4Dimid"} & set(each.attrs) for each in names)
-        place = _map_info(path, items)
+        grid = _map_info(path, items)
         variables = [_variable(request, *pair, names, netcdf) for pair in items.items()]
         files = {each.resolve(): each for each in _files(list(names)[::-1])} | {
             path.resolve(): path
@@ -298,4 +298,4 @@ def read(request: Request) -> Cube:
                 "input.variable to another array."
             )
         log.warning("%s: %s", path, _lost(broken))
-    return replace(cube, files=tuple(files.values()), georeference=cube.georeference or place)
+    return replace(cube, files=tuple(files.values()), georeference=cube.georeference or grid)

@@ -35,15 +35,15 @@ STANDARD_NAMES = {
 UNITS = {"x": r"degrees?_?e(ast)?", "y": r"degrees?_?n(orth)?", "t": r"\w+ since .*"}
 
 
+def first_text(values: Any) -> str:
+    first = np.ravel(values)[0]
+    return (first.decode(errors="replace") if isinstance(first, bytes) else str(first)).strip()
+
+
 def text(attributes: Attributes, *keys: str) -> str:
     """Give the first of these attributes that is there."""
-    for key in keys:
-        if key in attributes and (values := np.ravel(attributes[key])).size:
-            first = values[0]
-            return (
-                first.decode(errors="replace") if values.dtype.kind == "S" else str(first)
-            ).strip()
-    return ""
+    stated = (attributes[key] for key in keys if key in attributes)
+    return next((first_text(values) for values in stated if np.size(values)), "")
 
 
 def numbers(attributes: Attributes, *keys: str) -> Array | None:

@@ -14,10 +14,11 @@ from somrpm._runtime.files import reading
 from somrpm._typing import Array
 from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube, Georeference, SpectralAxis
-from somrpm.io.readers import hdf5
-from somrpm.io.readers.joining import joined, looked_up
-from somrpm.io.readers.products import Container, find
+from somrpm.io.readers.cf import hdf5
+from somrpm.io.readers.formats.products import Container, find
+from somrpm.io.readers.products.joining import joined, looked_up
 from somrpm.io.readers.request import Request
+from somrpm.io.readers.variables.dimensions import first_text
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,7 @@ def _number(file: Any, pattern: str) -> float:
 
 
 def _text(file: Any, pattern: str) -> str:
-    first = _value(file, pattern)[0]
-    return first.decode(errors="replace") if isinstance(first, bytes) else str(first)
+    return first_text(_value(file, pattern))
 
 
 def _north_up(epsg: float, left: float, top: float, width: float, height: float) -> Georeference:
@@ -137,7 +137,7 @@ def _detector(request: Request, file: Any, row: Container, detector: str, name: 
     return replace(cube, bad_bands=tuple(np.flatnonzero(bad).tolist()))
 
 
-def read(request: Request, row: Container) -> Cube:
+def read_container(request: Request, row: Container) -> Cube:
     """`input.variable` may name one detector's cube. Any other array is read as a bare one."""
     path, wanted = request.path, "/" + (request.config.variable or "").strip("/").lower()
     with (

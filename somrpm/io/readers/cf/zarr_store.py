@@ -20,7 +20,7 @@ from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.io.readers.formats import ZARR_MARKS
 from somrpm.io.readers.sources import Region, Source, in_memory, spooled
-from somrpm.io.readers.variables import Dimension, Variable
+from somrpm.io.readers.variables.selection import Dimension, Variable
 
 ERRORS = (LookupError, RuntimeError, TypeError, AttributeError, BadZipFile)
 

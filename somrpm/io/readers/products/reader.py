@@ -14,11 +14,22 @@ from somrpm._typing import Array
 from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
-from somrpm.io.readers import gdal, products, tiff
 from somrpm.io.readers.envi import read_envi
 from somrpm.io.readers.formats import signature
-from somrpm.io.readers.joining import aligned, joined, onto_grid_of
-from somrpm.io.readers.products import ENMAP, SENTINEL_2, Container, FileSet, Scene
+from somrpm.io.readers.formats.products import (
+    ENMAP,
+    SENTINEL_2,
+    Container,
+    FileSet,
+    Scene,
+    container_of,
+    containers_in,
+    is_band_file,
+    scenes_in,
+    scenes_of,
+)
+from somrpm.io.readers.products.joining import aligned, joined, onto_grid_of
+from somrpm.io.readers.rasters import gdal, tiff
 from somrpm.io.readers.request import Request, finished
 
 log = logging.getLogger(__name__)
@@ -174,10 +185,10 @@ def _stacked(scene: Scene, request: Request) -> Cube:
 def check_band_file(cube: Cube) -> None:
     """One band of a scene, taken for a cube, would give a picture of nothing but brightness."""
     path = cube.path
-    if not products.is_band_file(path):
+    if not is_band_file(path):
         return
     with reading(path.parent):
-        scenes = products.scenes_in(path.parent)
+        scenes = scenes_in(path.parent)
     own = [scene for scene in scenes if path in scene.members] or scenes
     if own and (own[0].row or cube.georeference):
         whole = path.absolute().parent
@@ -191,10 +202,10 @@ def check_band_file(cube: Cube) -> None:
 def _products(path: Path) -> tuple[list[Scene], dict[Path, Container]]:
     with reading(path):
         if path.is_dir():
-            return products.scenes_in(path), products.containers_in(path)
-        if row := products.container_of(path):
+            return scenes_in(path), containers_in(path)
+        if row := container_of(path):
             return [], {path: row}
-        return products.scenes_of(path), {}
+        return scenes_of(path), {}
 
 
 def read(request: Request) -> Cube:
@@ -211,10 +222,10 @@ def read(request: Request) -> Cube:
             "file, or give each a folder of its own."
         )
     if containers:
-        from somrpm.io.readers import product_containers
+        from somrpm.io.readers.products.containers import read_container
 
         file, row = containers.popitem()
-        return replace(product_containers.read(replace(request, path=file), row), path=path)
+        return replace(read_container(replace(request, path=file), row), path=path)
     (scene,) = scenes
     kind = scene.row.name if scene.row else "stacked band"
     request.refuse_array_settings(kind)

@@ -13,9 +13,9 @@ import numpy as np
 
 from somrpm._runtime.files import damaged, reading
 from somrpm._typing import Array
-from somrpm.io.readers.packing import with_default_fill
 from somrpm.io.readers.sources import Region, Shape, Source, in_memory
-from somrpm.io.readers.variables import Dimension, Variable
+from somrpm.io.readers.variables.packing import with_default_fill
+from somrpm.io.readers.variables.selection import Dimension, Variable
 
 SMALL_FILE, READ_AHEAD = 1 << 20, 1 << 16
 _LOCK = threading.Lock()  # the netCDF library is not thread-safe

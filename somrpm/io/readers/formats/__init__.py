@@ -5,14 +5,15 @@ A file's content decides, wherever its format has a signature.
 
 import os
 import re
+import sqlite3
 import zipfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from somrpm._runtime.files import damaged, reading
 from somrpm.errors import InputError
-from somrpm.io.readers.products import is_product
-from somrpm.io.readers.vendor_formats import find_format
+from somrpm.io.readers.formats.products import is_product
+from somrpm.io.readers.formats.vendors import find_format
 from somrpm.io.writers.rasters import TIFF_SUFFIXES
 
 STARTS = {
@@ -81,7 +82,7 @@ def signature(path: Path) -> str | None:
 
 
 def format_of(path: Path) -> str:
-    """Name the module that reads `path`. Raw pixels have no signature, so ENVI comes last."""
+    """Name the reader of `path`. Raw pixels have no signature, so ENVI comes last."""
     with reading(path):
         if path.exists() and is_product(path):
             return "products"
@@ -103,6 +104,12 @@ def format_of(path: Path) -> str:
     suffix = path.suffix.lower()
     if suffix in (".imzml", ".ibd"):
         return "imzml"
+    if suffix in (".shp", ".geojson") or (
+        suffix == ".gpkg" and package_contents(path) == {"shapes"}
+    ):
+        raise InputError(
+            f"{path} holds shapes, not pixels. Name a cube, and give this as a mask or as labels."
+        )
     found = signature(path)
     if found == "npz" and suffix != ".npz" and not _holds_arrays(path):
         refuse_unread(path)
@@ -123,6 +130,16 @@ def format_of(path: Path) -> str:
         return "gdal"
     refuse_unread(path)
     return "envi"
+
+
+def package_contents(path: Path) -> set[str]:
+    """Tell whether a GeoPackage holds "shapes" and "rasters". A damaged one holds neither."""
+    kinds = {"features": "shapes", "tiles": "rasters", "2d-gridded-coverage": "rasters"}
+    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+        stated = database.execute("SELECT data_type FROM gpkg_contents")
+        return {kinds[kind] for (kind,) in stated if kind in kinds}
+    return set()
 
 
 def _holds_arrays(path: Path) -> bool:

@@ -15,10 +15,6 @@ from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers.axis import NO_UNIT, counts_bands, labeled_axis
-from somrpm.io.readers.band_axis import likelier_band_axis
-from somrpm.io.readers.dimensions import AXIS_NAME, Attributes, is_settled, named_axes
-from somrpm.io.readers.fold_order import is_folded_wrongly
-from somrpm.io.readers.packing import unpacked
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import (
     Region,
@@ -30,6 +26,10 @@ from somrpm.io.readers.sources import (
     line_major,
     make_cube,
 )
+from somrpm.io.readers.variables.band_axis import likelier_band_axis
+from somrpm.io.readers.variables.dimensions import AXIS_NAME, Attributes, is_settled, named_axes
+from somrpm.io.readers.variables.fold_order import is_folded_wrongly
+from somrpm.io.readers.variables.packing import unpacked
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +148,8 @@ def _named(request: Request, variables: list[Variable], key: str, name: str) -> 
 
 def _not_a_cube(request: Request, chosen: Variable, variables: list[Variable]) -> InputError:
     wanted = " or ".join(map(str, NDIM[request.role]))
-    message = f"{request.path}: {chosen} has {len(chosen.shape)} dimensions, not {wanted}."
+    count = "1 dimension" if len(chosen.shape) == 1 else f"{len(chosen.shape)} dimensions"
+    message = f"{request.path}: {chosen} has {count}, not {wanted}."
     if request.role == "cube" and len(chosen.shape) == 2:
         grids = [other.shape[:2] for other in variables if len(other.shape) > 1]
         grids += [(math.isqrt(max(chosen.shape)),) * 2]

@@ -1,0 +1,1 @@
+"""netCDF, Zarr and HDF5, read by the CF conventions."""

@@ -1,0 +1,1 @@
+"""Satellite and airborne products, as they are downloaded."""

@@ -1,0 +1,1 @@
+"""TIFF, and the other rasters that GDAL opens."""
