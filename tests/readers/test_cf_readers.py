@@ -214,7 +214,7 @@ def test_zarr_zipped_bare_or_named_by_its_array(tmp_path):
     assert {cube.georeference.transform for cube in placed} == {GRID}
     for cube in (*placed, open_cube(tmp_path / "bare")):
         np.testing.assert_array_equal(physical(cube), CUBE)
-        assert cube.files in ((archive,), (tmp_path / "x.zarr",))
+    assert [cube.files for cube in placed] == [(archive,), (tmp_path / "x.zarr",)]
 
 
 def test_zarr_never_unpickles(tmp_path):
