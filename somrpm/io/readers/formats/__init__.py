@@ -5,7 +5,6 @@ A file's content decides, wherever its format has a signature.
 
 import os
 import re
-import sqlite3
 import zipfile
 from contextlib import closing, suppress
 from pathlib import Path
@@ -134,6 +133,8 @@ def format_of(path: Path) -> str:
 
 def package_contents(path: Path) -> set[str]:
     """Tell whether a GeoPackage holds "shapes" and "rasters". A damaged one holds neither."""
+    import sqlite3
+
     kinds = {"features": "shapes", "tiles": "rasters", "2d-gridded-coverage": "rasters"}
     address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
