@@ -28,7 +28,9 @@ from pyimzml.ImzMLWriter import ImzMLWriter
 
 from somrpm._runtime.threads import map_in_order, use_threads
 from somrpm.engine.scene import BLOCK_VALUES
-from somrpm.io.readers import hdf5, open_cube, tiff  # noqa: F401  (no import is timed)
+from somrpm.io.readers import open_cube
+from somrpm.io.readers.cf import hdf5  # noqa: F401  (no import is timed)
+from somrpm.io.readers.rasters import tiff  # noqa: F401  (no import is timed)
 
 COLS, BANDS = 1024, 200
 AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}

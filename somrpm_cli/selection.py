@@ -53,7 +53,7 @@ def rasterize(selection: Selection, scene: Scene, allocate: Allocate) -> tuple[A
     scratch = Scratch()
     files: list[Path] = []
     for path in selection.shape_files:
-        plane = burn(read_shapes(path), scene.georeference, rows, cols, scratch)
+        plane = burn(read_shapes(path), scene.location, rows, cols, scratch)
         for _, part in strips((1, rows, cols)):
             slices[:, part] |= plane.read(part.start, part.stop)[..., 0] != 0
         files += plane.files
@@ -72,7 +72,9 @@ def _check(selection: Selection, scene: Scene) -> None:
             raise ConfigError(f"--slice {axis}={index} needs a volume, and this cube is flat.")
         if index >= length:
             raise ConfigError(f"--slice {axis}={index}: {axis} runs from 0 to {length - 1}.")
-        if axis != "z" and (selection.on_map or (selection.shape_files and scene.georeference)):
+        if axis != "z" and (
+            selection.on_map or (selection.shape_files and scene.location.on_ground)
+        ):
             raise ConfigError(f"map coordinates lie on a z slice, not on {axis}={index}.")
     if selection.on_map and scene.georeference is None:
         raise ConfigError(

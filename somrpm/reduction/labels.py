@@ -57,7 +57,7 @@ def read_labels(
     if holds_shapes(path):
         shapes = read_shapes(path)
         class_of, legend = _classes(shapes, field, known or {})
-        plane = burn(shapes, cube.georeference, cube.rows, cube.cols, Scratch())
+        plane = burn(shapes, cube.location(), cube.rows, cube.cols, Scratch())
     else:
         plane = on_grid(open_plane(path, field), cube, scene.config.bin, Scratch(), "unlabelled")
         legend = read_legend(path)

@@ -59,9 +59,10 @@ def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **s
         facts = _describe_archive(file)
     else:
         config = call.config()
-        facts = _describe_cube(open_cubes([file], config.input)[0])
+        (cube,) = open_cubes([file], config.input)
+        facts = _describe_cube(cube)
         if stats or pixel:
-            facts |= _statistics(call.job(config), file, stats, pixel)
+            facts |= _statistics(call.job(config), cube, stats, pixel)
     print_facts(facts, as_json)
 
 
@@ -93,7 +94,7 @@ def _describe_cube(cube: Cube) -> Facts:
     }
 
 
-def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> Facts:
+def _statistics(job: Job, cube: Cube, stats: bool, pixel: list[int] | None) -> Facts:
     from somrpm.cleaning import inspect_dataset
     from somrpm.engine.dataset import Backend
     from somrpm.engine.memory import MemoryPlan
@@ -102,7 +103,7 @@ def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> F
     from somrpm.preprocessing.masking import log_invalid
 
     facts: Facts = {}
-    (scene,) = open_scenes([path], job.config.input)
+    (scene,) = open_scenes([cube], job.config.input)
     plan = MemoryPlan(0, job.resources.threads, 0, 0)  # it holds no pixels and no map
     depth, rows, cols = scene.shape
     row, col, z = (*(pixel or (0, 0)), 0)[:3]

@@ -8,7 +8,7 @@ from rasterio.crs import CRS
 from rasterio.warp import transform_geom
 
 from somrpm._runtime.scratch import Scratch
-from somrpm.cube import Georeference
+from somrpm.cube import Georeference, Location
 from somrpm.errors import InputError
 from somrpm.io.rasterize import burn
 from somrpm.io.readers.shapes import read_shapes
@@ -32,7 +32,7 @@ def collection(*geometries, crs=None):
 def burnt(tmp_path, document, place):
     path = tmp_path / "shapes.geojson"
     path.write_text(document if isinstance(document, str) else json.dumps(document), "utf-8-sig")
-    plane = burn(read_shapes(path), place, *BOX.shape, Scratch())
+    plane = burn(read_shapes(path), Location(place), *BOX.shape, Scratch())
     return 300 * plane.read(0, plane.rows)[..., 0].astype(int)
 
 

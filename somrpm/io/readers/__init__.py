@@ -38,7 +38,10 @@ MASS_BIN_SETTINGS = ("mass_bin_width", "mass_bin_unit", "mass_bins")
 READING_SETTINGS = (
     "variable", "axes", "shape", "order", "wavelengths", "unit", "nodata", *MASS_BIN_SETTINGS,
 )  # fmt: skip
-MODULES = {"npz": "npy", "png": "planes", "products": "product_reader"}  # where names differ
+MODULES = {  # where names differ
+    "npz": "npy", "png": "planes", "hdf5": "cf.hdf5", "tiff": "rasters.tiff",
+    "gdal": "rasters.gdal", **{kind: f"{kind}.reader" for kind in ("cf", "products", "vendor")},
+}  # fmt: skip
 BINNED = "imzML (processed)"
 
 
@@ -106,7 +109,8 @@ def _numbers(values: Any, name: str) -> Array:
 
 def _request_for(cube: CubeLike, request: Request) -> Request:
     if isinstance(cube, str | os.PathLike):
-        return replace(request, path=Path(cube))
+        path = Path(cube)  # a folder given as "." needs its name, for messages and titles
+        return replace(request, path=path.resolve() if path.name in ("", "..") else path)
     if isinstance(cube, np.ndarray) or is_labeled(cube):
         return request
     if not isinstance(cube, Cube):
@@ -157,7 +161,7 @@ def _open(
 
 
 def _read_tiff(request: Request) -> Cube:
-    from somrpm.io.readers.tiff import read_alone
+    from somrpm.io.readers.rasters.tiff import read_alone
 
     return read_alone(request)
 
@@ -198,7 +202,7 @@ def _check_single_bands(cubes: list[Cube]) -> None:
     single = [cube for cube in cubes if cube.bands == 1 and cube.files]
     if not single:
         return
-    from somrpm.io.readers.product_reader import check_band_file
+    from somrpm.io.readers.products.reader import check_band_file
 
     for cube in single:
         check_band_file(cube)
