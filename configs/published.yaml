@@ -1,4 +1,6 @@
 # SOM-RPM as published: raw spectra, and colours read off the ring.
+peaks:
+  pick: false
 preprocess: []
 som:
   size: 16

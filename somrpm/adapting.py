@@ -16,7 +16,7 @@ from somrpm.engine.dataset import Dataset
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Scene, open_scenes
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers import CubeLike
+from somrpm.io.readers import AS_STORED, CubeLike
 from somrpm.preprocessing.bands import CONSTANT, MISSING
 from somrpm.preprocessing.masking import RARE_ZEROS, PixelCounts
 from somrpm.preprocessing.matching import brightness, check_scale, match_bands
@@ -46,10 +46,10 @@ def check_calibrations(preparation: Preparation, config: Config) -> None:
 
 
 def open_for(preparation: Preparation, cube: CubeLike, config: Config, **options: Any) -> Scene:
-    """Open a cube, with its mass spectra in the model's bins. See `open_cubes` for `options`."""
+    """Open a cube, with its mass spectra in the model's bands. See `open_cubes` for `options`."""
     axis = preparation.bands.axis
     masses = axis if axis and axis.unit == "m/z" else None
-    return open_scenes([cube], config.input, masses, **options)[0]
+    return open_scenes([cube], config.input, AS_STORED, mass_axis=masses, **options)[0]
 
 
 @stage("read")

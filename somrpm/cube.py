@@ -9,12 +9,22 @@ import numpy as np
 
 from somrpm._runtime.changes import Watch
 from somrpm._typing import Array
-from somrpm.config.schema import InputConfig
+from somrpm.config.schema import InputConfig, PeaksConfig
 from somrpm.swath import Swath
 
 Color = tuple[int, int, int]
 Legend = dict[int, tuple[str | None, Color | None]]  # of a label raster: by value, name and color
 QUANTITY_BY_UNIT = {"nm": "wavelength", "1/cm": "wavenumber", "eV": "energy", "keV": "energy"}
+
+
+@dataclass(frozen=True)
+class Picking:
+    """How raw mass spectra are prepared, before the bands of a list of peaks are integrated."""
+
+    config: PeaksConfig
+    reference: Array  # (2, peaks): the masses to which each spectrum is aligned, and their weights
+    tolerance: float  # within which a peak matches one of those, relative to its mass
+    reach: float  # the largest shift, likewise
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,7 @@ class SpectralAxis:
     widths: Array | None = None  # FWHM, or the width of a mass bin
     quantity: str = field(default="", repr=False)  # "Raman shift" or "energy loss", if known
     assumed: bool | None = field(default=False, repr=False)  # of the unit; None if not recorded
+    picking: Picking | None = field(default=None, repr=False)  # if the bands are picked peaks
 
     @property
     def title(self) -> str:
@@ -146,6 +157,9 @@ class Cube:
     gcps: ControlPoints | None = None
     rpcs: Rpcs | None = None
     read_lonlat: Callable[[int, int], Array] | None = None  # of a swath: (lines, cols, 2) degrees
+    # Where bands are sums over raw mass spectra, (spectra, 4) for those in some lines: all of the
+    # signal, the part in the bands, the base peak's height, and its m/z if it is in no band, else 0.
+    read_signal: Callable[[int, int], Array] | None = None
     pixel_size: PixelSize | None = None
     decoded: bool = False  # whether reading it whole takes its size in scratch space
     settings: InputConfig = field(default_factory=InputConfig)  # with which it was opened

@@ -26,12 +26,23 @@ from somrpm.preprocessing.preparation import (
 from somrpm.rpm.layout import Layout
 from somrpm.som.grid import Grid
 
-MODEL_SECTIONS = ("seed", "bands", "preprocess", "denoise", "savgol", "som", "rpm", "color")
+MODEL_SECTIONS = (
+    "seed",
+    "peaks",
+    "bands",
+    "preprocess",
+    "denoise",
+    "savgol",
+    "som",
+    "rpm",
+    "color",
+)
 
 
 def model_config(config: Config) -> Config:
     """Keep what describes the model: no path, and nothing about one cube or one call."""
     kept = {section: getattr(config, section) for section in MODEL_SECTIONS}
+    kept["peaks"] = replace(config.peaks, list=None)
     return replace(Config(**kept), som=replace(config.som, init_weights=None))
 
 
@@ -119,6 +130,8 @@ def read_model(path: Path) -> Model:
         config = msgspec.convert(text.config, Config)
         if "rare" not in text.config.get("som", {}):  # format version 1 moved no neurons
             config = replace(config, som=replace(config.som, rare=0))
+        if "peaks" not in text.config:  # such a model picked none
+            config = replace(config, peaks=replace(config.peaks, pick=False))
         preparation = unpack_preparation(text.preparation, archive)
         grid = Grid.of(config.som)
         shape = grid.neurons, preparation.dimensions

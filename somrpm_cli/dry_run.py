@@ -30,7 +30,8 @@ PICTURE_BYTES = sum(np.empty(layer.channels, layer.dtype).nbytes for layer in LA
 def plan_training(job: Job, cubes: Sequence[Path], pictures: bool) -> Facts:
     config = job.config
     check_settings(config, job.resources)
-    with Backend(job.resources).dataset(open_scenes(cubes, config.input), config) as dataset:
+    scenes = open_scenes(cubes, config.input, config.peaks, job.resources)
+    with Backend(job.resources).dataset(scenes, config) as dataset:
         chosen = choose_bands(dataset)
     pixels = min(chosen.valid_pixels, config.som.max_pixels or chosen.valid_pixels)
     sample = chosen.sample.astype(np.float32)

@@ -121,7 +121,7 @@ class Job:
 
         with open_backend(self.resources) as backend:
             with stage("read"):
-                scenes = open_scenes(cubes, self.config.input)
+                scenes = open_scenes(cubes, self.config.input, self.config.peaks, self.resources)
             with backend.dataset(scenes, self.config) as dataset:
                 yield dataset
 
@@ -131,7 +131,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-NOT_IN_MODELS = ("input.", "som.init_weights")
+NOT_IN_MODELS = ("input.", "peaks.list", "som.init_weights")
 
 
 class _Stderr(logging.Handler):

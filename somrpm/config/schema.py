@@ -118,12 +118,36 @@ class InputConfig(Section, frozen=True):
     ] = None
     bin: Annotated[int, about("average k x k pixels", ge=1, le=1000)] = 1
     mass_bin_width: Annotated[
-        float, about("processed imzML: width of a mass bin", ge=1e-6, le=1e5)
+        float, about("processed imzML: use fixed bins of this width, not peaks", ge=1e-6, le=1e5)
     ] = 20.0
     mass_bin_unit: Annotated[Literal["ppm", "Da"], about("unit of that width")] = "ppm"
     mass_bins: Annotated[
         int, about("how many of the strongest mass bins to keep", ge=1, le=1_000_000)
     ] = 2000
+
+
+class PeaksConfig(Section, frozen=True):
+    """How the raw mass spectra of imzML become bands. `apply` uses the model's peaks."""
+
+    pick: Annotated[bool, about("false reads the stored points, or fixed mass bins")] = True
+    kind: Annotated[Literal["auto", "profile", "centroid"], about("of the spectra")] = "auto"
+    baseline: Annotated[
+        bool | Annotated[float, Meta(ge=0, le=1e5)],
+        about("subtract it from profiles; a number is the stretch of m/z over which it is even"),
+    ] = True
+    align: Annotated[
+        bool | Annotated[float, Meta(ge=0, le=1e4)],
+        about("undo mass drift; a number is the largest shift, in ppm"),
+    ] = True
+    width: Annotated[
+        Literal["auto"] | Annotated[float, Meta(ge=0.1, le=1e4)],
+        about("in ppm: the FWHM of a profile's peaks, or of the scatter of centroids"),
+    ] = "auto"
+    min_snr: Annotated[
+        float, about("how far a peak must stand above the mean spectrum's noise", ge=0, le=1e6)
+    ] = 4.0
+    limit: Annotated[int, about("the most peaks to keep", ge=1, le=1_000_000)] = 4000
+    list: Annotated[FilePath | None, about("your own table of m/z, or a run's peaks.csv")] = None
 
 
 class BandsConfig(Section, frozen=True):
@@ -354,6 +378,7 @@ DENOISING_STEPS = ("auto", "denoise")
 class Config(Section, frozen=True):
     seed: Annotated[int, about("of every random choice", ge=0, le=2**63 - 1)] = 0
     input: InputConfig = InputConfig()
+    peaks: PeaksConfig = PeaksConfig()
     bands: BandsConfig = BandsConfig()
     preprocess: Annotated[
         tuple[StepName, ...],

@@ -8,6 +8,7 @@ import logging
 import pickle
 import threading
 import weakref
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
@@ -44,7 +45,7 @@ from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene, open_scenes
 from somrpm.engine.shards import PixelRange, ShardBuilder, load_block
 from somrpm.errors import InputError, ResourceError, SomrpmError
-from somrpm.io.readers import BINNED, READING_SETTINGS
+from somrpm.io.readers import AS_STORED, READING_SETTINGS
 from somrpm.som.search.epochs import LocalPixels
 from somrpm.som.search.planner import Planner
 
@@ -102,11 +103,11 @@ class SceneFiles:
     @staticmethod
     def of(scene: Scene) -> SceneFiles:
         cube = scene.cube
-        axis = cube.axis if cube.format == BINNED else None
+        axis = cube.axis if cube.read_signal else None
         config = structs.replace(
             scene.config, **{key: getattr(cube.settings, key) for key in READING_SETTINGS}
         )
-        values = axis.values.tobytes() if axis else b""
+        values = pickle.dumps(axis)
         return SceneFiles(cube.path.absolute(), stamps(scene.files), config, axis, values)
 
 
@@ -252,8 +253,9 @@ class JobState(Backend):
             if files not in self._scenes:  # from then on, each read checks the files
                 check_stamps(files.stamps, self._worker.address)
                 (self._scenes[files],) = open_scenes(
-                    [files.path], files.config, files.mass_axis, scratch=self._scratch
-                )
+                    [files.path], files.config, AS_STORED, mass_axis=files.mass_axis,
+                    scratch=self._scratch,
+                )  # fmt: skip
         scenes = [self._scenes[files] for files in share.scenes.values()]
         least = plan_memory(scenes, share.config, Resources(1, 1 << 62)).least
         if least > self.resources.memory:

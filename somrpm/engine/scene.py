@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from somrpm._runtime.limits import Resources
 from somrpm._runtime.scratch import Scratch
+from somrpm._runtime.threads import use_threads
 from somrpm._typing import Array
-from somrpm.config.schema import InputConfig
-from somrpm.cube import Cube, Georeference, Location, SpectralAxis
+from somrpm.config.schema import InputConfig, PeaksConfig
+from somrpm.cube import Cube, Georeference, Location
 from somrpm.engine.masks import Use, mask_values, placed_mask, read_mask
 from somrpm.engine.patterns import path_for
 from somrpm.engine.references import check_capture, frame_lines, mean_line
 from somrpm.errors import ConfigError
-from somrpm.io.readers import CubeLike, open_cubes, open_reference
+from somrpm.io.readers import PICKED, CubeLike, open_cubes, open_reference
 from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
 from somrpm.preprocessing.gaps import GapFiller, gap_sample_size
 from somrpm.preprocessing.masking import StoredBlock, ValidPixels, look_like_counts, valid_pixels
@@ -31,6 +33,7 @@ LEAST_BANDS = 16  # a pixel of fewer counts as this many values: its results tak
 SURVEY_VALUES = 1 << 18
 SURVEY_LINES = (6, 64)
 MOST_LINES = 1 << 14  # to look through for a sample, where few hold valid pixels
+PICKING_BYTES = 1 << 27  # of the memory limit, for each thread that looks for peaks
 NO_SENTINELS = np.empty((0, 2))
 
 
@@ -168,14 +171,22 @@ class Scene:
 
 
 def open_scenes(
-    cubes: Sequence[CubeLike], config: InputConfig, mass_axis: SpectralAxis | None = None,
-    **options: Any,
+    cubes: Sequence[CubeLike], config: InputConfig, peaks: PeaksConfig = PICKED,
+    resources: Resources | None = None, **options: Any,
 ) -> list[Scene]:  # fmt: skip
     """Open each cube once, with its masks and references. `options` are those of `open_cubes`."""
+    threads = min(resources.threads, resources.memory // PICKING_BYTES + 1) if resources else 1
+    with use_threads(threads):
+        opened = open_cubes(cubes, config, peaks, **options)
     distinct: dict[object, Cube] = {}
-    for given, cube in zip(cubes, open_cubes(cubes, config, mass_axis, **options), strict=True):
+    for given, cube in zip(cubes, opened, strict=True):
         files = frozenset(file.resolve() for file in cube.files)  # `*` names header and data both
         distinct.setdefault(files if isinstance(given, str | os.PathLike) else id(given), cube)
+    return scenes_of(list(distinct.values()), config)
+
+
+def scenes_of(cubes: Sequence[Cube], config: InputConfig) -> list[Scene]:
+    """Add their masks and references to open cubes."""
     scratch = Scratch()
     # A file that serves all the cubes is opened once.
     opened_mask, opened_reference = cache(read_mask), cache(open_reference)
@@ -202,7 +213,7 @@ def open_scenes(
             cube, config, mask(cube, "keep"), mask(cube, "drop"),
             capture(cube, "dark"), capture(cube, "white"),
         )
-        for cube in distinct.values()
+        for cube in cubes
     ]  # fmt: skip
 
 

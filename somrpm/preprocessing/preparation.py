@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from somrpm._typing import Array
-from somrpm.config.schema import DENOISING_STEPS, SavgolConfig, StepName
-from somrpm.cube import SpectralAxis
+from somrpm.config.schema import DENOISING_STEPS, PeaksConfig, SavgolConfig, StepName
+from somrpm.cube import Picking, SpectralAxis
 from somrpm.io.archive import Archive
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.denoiser import Denoiser, DenoiserText, pack_denoiser, unpack_denoiser
@@ -160,6 +161,12 @@ class Preparation:
         return replace(self, pivot=np.where(far, few[0], 0.0).astype(float) if far.any() else None)
 
 
+class PickingText(Struct):
+    config: PeaksConfig
+    tolerance: Annotated[float, Meta(ge=1e-9)]
+    reach: Annotated[float, Meta(ge=0, le=1)]
+
+
 class PreparationText(Struct):
     band_reasons: tuple[str, ...]
     band_names: tuple[str, ...] | None
@@ -172,11 +179,13 @@ class PreparationText(Struct):
     denoiser: DenoiserText | None = None
     band_quantity: str = ""
     band_unit_assumed: bool | None = None
+    picking: PickingText | None = None
 
 
 def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[str, Array]]:
     bands, axis, denoiser = preparation.bands, preparation.bands.axis, preparation.denoiser
     denoiser_text, arrays = pack_denoiser(denoiser) if denoiser else (None, {})
+    picking = axis.picking if axis else None
     text = PreparationText(
         bands.reasons,
         bands.names,
@@ -189,11 +198,13 @@ def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[st
         denoiser_text,
         axis.quantity if axis else "",
         axis.assumed if axis else None,
+        PickingText(picking.config, picking.tolerance, picking.reach) if picking else None,
     )
     arrays |= {
         "used_bands": bands.used,
         "band_positions": None if axis is None else axis.values,
         "band_widths": None if axis is None else axis.widths,
+        "reference_peaks": picking.reference if picking else None,
         "median": preparation.spikes.median,
         "spike_radius": np.array(preparation.spikes.radius),
         "brightness": preparation.brightness,
@@ -215,6 +226,9 @@ def unpack_preparation(text: PreparationText, archive: Archive) -> Preparation:
         positions = archive.array("band_positions", total)
         widths, assumed = archive.optional("band_widths", total), text.band_unit_assumed
         axis = SpectralAxis(positions, text.band_unit, widths, text.band_quantity, assumed)
+        if how := text.picking:
+            reference = np.ascontiguousarray(archive.array("reference_peaks", (2, None)), float)
+            axis = replace(axis, picking=Picking(how.config, reference, how.tolerance, how.reach))
     steps = tuple(
         Step(name, *(archive.array(f"step_{index}_{part}", used) for part in ("shift", "scale")))
         if name in FITTED_STEPS

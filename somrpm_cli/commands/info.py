@@ -48,7 +48,7 @@ def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **s
       somrpm info scene.hdr --stats --pixel 10,20
     """
     from somrpm.io.archive import is_archive
-    from somrpm.io.readers import open_cubes
+    from somrpm.io.readers import AS_STORED, has_stored_axis, open_cubes
     from somrpm_cli.job import DESCRIBING_A_MODEL, Invocation
 
     call = Invocation(**shared)
@@ -59,9 +59,11 @@ def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **s
         facts = _describe_archive(file)
     else:
         config = call.config()
-        facts = _describe_cube(open_cubes([file], config.input)[0])
+        own_axis = has_stored_axis(file, config.input)
+        (cube,) = open_cubes([file], config.input, AS_STORED if own_axis else config.peaks)
+        facts = _describe_cube(cube)
         if stats or pixel:
-            facts |= _statistics(call.job(config), file, stats, pixel)
+            facts |= _statistics(call.job(config), cube, stats, pixel)
     print_facts(facts, as_json)
 
 
@@ -93,16 +95,16 @@ def _describe_cube(cube: Cube) -> Facts:
     }
 
 
-def _statistics(job: Job, path: Path, stats: bool, pixel: list[int] | None) -> Facts:
+def _statistics(job: Job, cube: Cube, stats: bool, pixel: list[int] | None) -> Facts:
     from somrpm.cleaning import inspect_dataset
     from somrpm.engine.dataset import Backend
     from somrpm.engine.memory import MemoryPlan
-    from somrpm.engine.scene import open_scenes
+    from somrpm.engine.scene import scenes_of
     from somrpm.preprocessing.bands import CONSTANT
     from somrpm.preprocessing.masking import log_invalid
 
     facts: Facts = {}
-    (scene,) = open_scenes([path], job.config.input)
+    (scene,) = scenes_of([cube], job.config.input)
     plan = MemoryPlan(0, job.resources.threads, 0, 0)  # it holds no pixels and no map
     depth, rows, cols = scene.shape
     row, col, z = (*(pixel or (0, 0)), 0)[:3]

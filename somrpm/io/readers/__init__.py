@@ -18,12 +18,13 @@ from somrpm._runtime.files import IN_MEMORY
 from somrpm._runtime.isolation import own_warning_filters
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.config.schema import InputConfig
+from somrpm.config.schema import InputConfig, PeaksConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers.arrays import is_labeled, read_array, spatial_dimensions
 from somrpm.io.readers.envi import read_envi
 from somrpm.io.readers.formats import format_of, header_beside, is_text
+from somrpm.io.readers.mass_bins import MASS_BIN_SETTINGS, asks_for_bins
 from somrpm.io.readers.planes import bands_as_slices
 from somrpm.io.readers.request import Request, finished
 from somrpm.io.readers.sources import by_lines, in_memory, watched
@@ -34,17 +35,17 @@ log = logging.getLogger(__name__)
 CubeLike = Any  # a path, a Cube, a NumPy array, or an xarray.DataArray
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 BARE_ARRAYS = ("npy", "npz", "matlab", "hdf5")
-MASS_BIN_SETTINGS = ("mass_bin_width", "mass_bin_unit", "mass_bins")
 READING_SETTINGS = (
     "variable", "axes", "shape", "order", "wavelengths", "unit", "nodata", *MASS_BIN_SETTINGS,
 )  # fmt: skip
 MODULES = {"npz": "npy", "png": "planes", "products": "product_reader"}  # where names differ
-BINNED = "imzML (processed)"
+PICKED, AS_STORED = PeaksConfig(), PeaksConfig(pick=False)
 
 
 def open_cube(
-    cube: CubeLike, *, wavelengths: Any = None, mask: ArrayLike | None = None, **settings: Any
-) -> Cube:
+    cube: CubeLike, *, wavelengths: Any = None, mask: ArrayLike | None = None, peaks: bool = False,
+    **settings: Any,
+) -> Cube:  # fmt: skip
     """Open a cube without reading its pixels.
 
     Parameters
@@ -57,6 +58,9 @@ def open_cube(
         as nanometers or micrometers, with a warning, and others are kept as plain numbers.
     mask : array of shape (rows, cols) or (slices, rows, cols), optional
         True for the pixels to use.
+    peaks : bool, default False
+        Whether to pick the peaks of imzML, with the default `peaks.*` settings. A `SOMRPM` picks
+        them by its own settings either way.
     **settings
         The `input.*` settings that say how to read: variable, axes, shape, order, unit, nodata,
         mass_bin_width, mass_bin_unit and mass_bins.
@@ -74,27 +78,38 @@ def open_cube(
     """
     if unknown := settings.keys() - READING_SETTINGS:
         raise ConfigError(f"{min(unknown)} is none of {', '.join(READING_SETTINGS)}.")
-    return open_cubes([cube], InputConfig(**settings), wavelengths=wavelengths, mask=mask)[0]
+    config, picking = InputConfig(**settings), PeaksConfig(pick=peaks)
+    return open_cubes([cube], config, picking, wavelengths=wavelengths, mask=mask)[0]
 
 
 def open_cubes(
-    cubes: Sequence[CubeLike], config: InputConfig, mass_axis: SpectralAxis | None = None, *,
-    scratch: Scratch | None = None, wavelengths: Any = None, mask: Any = None,
+    cubes: Sequence[CubeLike], config: InputConfig, peaks: PeaksConfig = PICKED, *,
+    mass_axis: SpectralAxis | None = None, scratch: Scratch | None = None,
+    wavelengths: Any = None, mask: Any = None,
 ) -> list[Cube]:  # fmt: skip
-    """Processed imzML is binned onto `mass_axis`, or else onto bins chosen over all the files."""
+    """imzML gets the bands of `mass_axis`, or else peaks or bins chosen over all the files."""
     if isinstance(wavelengths, str | os.PathLike):
         config, wavelengths = structs.replace(config, wavelengths=os.fspath(wavelengths)), None
     given = None if wavelengths is None else _numbers(wavelengths, "wavelengths").astype(float)
     request = Request(IN_MEMORY, config, scratch or Scratch(), wavelengths=given)
     with own_warning_filters():
-        opened = _open([(cube, _request_for(cube, request)) for cube in cubes], mass_axis)
-    _warn_of_idle_bins(opened, config)
+        opened = _open([(cube, _request_for(cube, request)) for cube in cubes], peaks, mass_axis)
+    _warn_of_idle_settings(opened, config, peaks)
     _check_single_bands(
         [each for each, cube in zip(opened, cubes, strict=True) if each is not cube]
     )
     if mask is not None:
         opened = [_masked(each, cube, mask) for each, cube in zip(opened, cubes, strict=True)]
     return opened
+
+
+def has_stored_axis(path: Path, config: InputConfig) -> bool:
+    """Tell whether a file has bands of its own, which only processed imzML does not."""
+    if format_of(path) != "imzml":
+        return True
+    from somrpm.io.readers.imzml import is_continuous
+
+    return is_continuous(Request(path, config, Scratch()))
 
 
 def _numbers(values: Any, name: str) -> Array:
@@ -127,8 +142,9 @@ def _request_for(cube: CubeLike, request: Request) -> Request:
 
 @noting_reads()
 def _open(
-    wanted: Sequence[tuple[CubeLike, Request]], mass_axis: SpectralAxis | None = None
-) -> list[Cube]:
+    wanted: Sequence[tuple[CubeLike, Request]], peaks: PeaksConfig = AS_STORED,
+    mass_axis: SpectralAxis | None = None,
+) -> list[Cube]:  # fmt: skip
     kinds = [_kind(cube, request) for cube, request in wanted]
     together: list[Cube] = []
     if mass_spectra := [
@@ -136,11 +152,15 @@ def _open(
     ]:
         from somrpm.io.readers.imzml import read_all
 
-        together = read_all(mass_spectra, mass_axis)
+        together = read_all(mass_spectra, peaks, mass_axis)
 
     def opened(cube: CubeLike, request: Request, kind: str) -> Cube:
         if kind == "imzml":
-            binned = finished(together.pop(0), request)
+            binned = finished(read := together.pop(0), request)
+            if read.read_signal:
+                binned = replace(binned, axis=read.axis)
+            elif isinstance(cube, Cube):
+                return cube
             masked = isinstance(cube, Cube) and cube.changed
             return replace(binned, read_mask=cube.read_mask, changed=True) if masked else binned
         if kind == "array":
@@ -164,8 +184,13 @@ def _read_tiff(request: Request) -> Cube:
 
 def _kind(cube: CubeLike, request: Request) -> str:
     if isinstance(cube, Cube):  # its mass bins depend on the other cubes, and on the model
-        return "imzml" if cube.format == BINNED else "cube"
+        return "imzml" if cube.format.startswith("imzML") and not _relabeled(cube) else "cube"
     return "array" if request.path is IN_MEMORY else format_of(request.path)
+
+
+def _relabeled(cube: Cube) -> bool:
+    """Tell whether an imzML's axis is the user's own, which no file holds."""
+    return cube.changed and cube.axis is not None and cube.axis.assumed is not False
 
 
 def _masked(cube: Cube, given: CubeLike, mask: Any) -> Cube:
@@ -187,10 +212,12 @@ def _masked(cube: Cube, given: CubeLike, mask: Any) -> Cube:
     return replace(cube, read_mask=read_mask, changed=True)
 
 
-def _warn_of_idle_bins(cubes: list[Cube], config: InputConfig) -> None:
-    idle = [key for key in MASS_BIN_SETTINGS if getattr(config, key) != getattr(InputConfig(), key)]
-    if idle and not any(cube.format == BINNED for cube in cubes):
+def _warn_of_idle_settings(cubes: list[Cube], config: InputConfig, peaks: PeaksConfig) -> None:
+    picked = any(cube.axis and cube.axis.picking for cube in cubes)
+    if (idle := asks_for_bins(config)) and (picked or not any(c.read_signal for c in cubes)):
         log.warning("input.%s has no effect: only processed imzML is binned", idle[0])
+    if not picked and peaks not in (PICKED, AS_STORED):
+        log.warning("the settings under peaks have no effect: no peaks of raw imzML are picked")
 
 
 def _check_single_bands(cubes: list[Cube]) -> None:

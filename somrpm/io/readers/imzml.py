@@ -9,22 +9,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from somrpm._runtime.files import check_extent, check_length, reading
 from somrpm._typing import Array
+from somrpm.config.schema import PeaksConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers.formats import named_like
 from somrpm.io.readers.imzml_index import Arrays, Index, read_index
-from somrpm.io.readers.mass_bins import Binning, choose_bins, stated_widths
+from somrpm.io.readers.mass_bins import Binning, asks_for_bins, choose_bins, stated_widths
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import Region, Source, mapped, spooled
+from somrpm.io.readers.sources import PIECE_BYTES, Region, Source, mapped, spooled
+
+if TYPE_CHECKING:
+    from somrpm.io.peaks.picking import RawFile
 
 log = logging.getLogger(__name__)
 
+CONTINUOUS, PROCESSED = "imzML (continuous)", "imzML (processed)"
 PEAKS_A_RUN = 1 << 18
+POINTS_A_PIECE = 1 << 23
 SMALL_GRID = 1 << 16
 MOST_EMPTINESS = 10_000  # pixels for each spectrum
 
@@ -35,6 +42,18 @@ def _partner(path: Path, suffix: str) -> Path:
     if not found:
         raise InputError(f"{path} needs {path.stem}{suffix} beside it. Copy both files.")
     return found[0]
+
+
+def _parts(lengths: Array) -> Iterator[slice]:
+    return itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(lengths).tolist()]))
+
+
+def _rising(mz: Array) -> Array | slice:
+    """Give what puts masses in order, without those that cannot be."""
+    if not len(mz) or (mz[0] > 0 and mz[-1] < np.inf and (mz[1:] >= mz[:-1]).all()):
+        return slice(None)
+    real = np.flatnonzero((mz > 0) & (mz < np.inf))
+    return real[np.argsort(mz[real], kind="stable")]
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,34 @@ class _Spectra:
 
     def all_peaks(self) -> Iterator[tuple[Array, Array]]:
         return itertools.starmap(self.peaks, self.runs(0, len(self.index.positions)))
+
+    @property
+    def lengths(self) -> Array:
+        return self.index.mz.lengths
+
+    def tidy(self, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
+        """Give each spectrum with rising float64 m/z, and finite float32 intensities."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            y = self.joined(self.index.intensity, start, stop).astype(np.float32, copy=False)
+            if not np.isfinite(y).all():
+                y[~np.isfinite(y)] = 0
+        if self.common_axis:
+            order = _rising(mz := self.common_axis.values)
+            mz = mz[order]
+            return ((mz, y[part][order]) for part in _parts(self.lengths[start:stop]))
+        mz = self.joined(self.index.mz, start, stop).astype(float, copy=False)
+        orders = ((part, _rising(mz[part])) for part in _parts(self.lengths[start:stop]))
+        return ((mz[part][order], y[part][order]) for part, order in orders)
+
+    @cached_property
+    def mass_range(self) -> tuple[float, float]:
+        runs = [(0, 1)] if self.common_axis else self.runs(0, len(self.lengths))
+        low, high = np.inf, 0.0
+        for run in runs:
+            mz = self.joined(self.index.mz, *run).astype(float, copy=False)
+            real = (mz > 0) & (mz < np.inf)
+            low, high = mz.min(initial=low, where=real), mz.max(initial=high, where=real)
+        return low, high
 
     @cached_property
     def common_axis(self) -> SpectralAxis | None:
@@ -155,35 +202,57 @@ def _continuous(request: Request, spectra: _Spectra) -> Source:
     return Source(shape, dtype, get)
 
 
-def _binned(request: Request, spectra: _Spectra, axis: SpectralAxis) -> Source:
-    config, lengths = request.config, spectra.index.mz.lengths
+def _summed(
+    request: Request, spectra: _Spectra, axis: SpectralAxis, raw: RawFile | None
+) -> tuple[Source, Array]:
+    """Give the sums in bins or the areas of peaks, and the signal, which decoding those fills."""
+    config, lengths = request.config, spectra.lengths
     if config.wavelengths is not None or config.unit is not None:
         raise ConfigError(
             f"input.wavelengths and input.unit do not apply to {request.path}, whose axis comes "
-            "from binning. See input.mass_bin_width."
+            "from its peaks. See peaks.list and peaks.pick."
         )
     widths = stated_widths(axis.values, config) if axis.widths is None else axis.widths
-    binning = Binning(axis.values, widths)
+    binning, signal = Binning(axis.values, widths), np.zeros((len(lengths), 4))
+
+    def bins(start: int, stop: int, out: Array) -> None:
+        mz, intensity = spectra.peaks(start, stop)
+        out[:] = binning.sums(mz, intensity, lengths[start:stop])
+        signal[start:stop, 1] = out.sum(axis=1, dtype=float)
+        for at, part in enumerate(_parts(lengths[start:stop]), start):
+            if len(y := intensity[part]):
+                signal[at, [0, 2, 3]] = y.sum(dtype=float), y.max(), mz[part][y.argmax()]
+
+    def areas(start: int, stop: int, out: Array) -> None:
+        assert raw and axis.picking
+        for at, spectrum in enumerate(spectra.tidy(start, stop)):
+            signal[start + at] = raw.areas(axis.picking, binning.edges, spectrum, out[at])
 
     def decode(region: Region, out: Array) -> None:
         first = region[0].start
         for start, stop in spectra.runs(first, region[0].stop):
-            sums = binning.sums(*spectra.peaks(start, stop), lengths[start:stop])
-            out[start - first : stop - first] = sums
+            (areas if raw else bins)(start, stop, out[start - first : stop - first])
+        signal[region[0], 3] *= ~binning.holds(signal[region[0], 3])
 
     shape, dtype = (len(lengths), len(axis.values)), np.dtype(np.float32)
-    return spooled(spectra.binary, request.scratch, shape, dtype, (1, shape[1]), decode)
+    # Pieces are short in raw points too, so that all threads get some.
+    most = max(1, POINTS_A_PIECE // int(lengths.max()))
+    chunk = min(most, max(1, PIECE_BYTES // (dtype.itemsize * shape[1]))), shape[1]
+    return spooled(spectra.binary, request.scratch, shape, dtype, chunk, decode, [1]), signal
 
 
-def _cube(request: Request, spectra: _Spectra, bins: SpectralAxis | None) -> Cube:
+def _cube(
+    request: Request, spectra: _Spectra, bins: SpectralAxis | None, raw: RawFile | None
+) -> Cube:
     (depth, rows, cols), pixels = _grid(spectra.xml, spectra.index)
     # A profile's points cannot be compared with sums over bins, so it is binned too.
     axis = bins if bins and bins.widths is not None else spectra.common_axis or bins
     assert axis is not None
     if axis is spectra.common_axis:
-        kind, table = "imzML (continuous)", _continuous(request, spectra)
+        kind, table, signal = CONTINUOUS, _continuous(request, spectra), None
     else:
-        kind, table = "imzML (processed)", _binned(request, spectra, axis)
+        kind, (table, signal) = PROCESSED, _summed(request, spectra, axis, raw)
+        kind = CONTINUOUS if raw and spectra.common_axis else kind
     bands = table.shape[1]
 
     def acquired(start: int, stop: int) -> tuple[slice, int]:
@@ -206,25 +275,67 @@ def _cube(request: Request, spectra: _Spectra, bins: SpectralAxis | None) -> Cub
         mask.flat[pixels[which] - start * cols] = True
         return mask
 
+    def read_signal(start: int, stop: int) -> Array:
+        assert signal is not None
+        table.get((which := acquired(start, stop)[0], slice(0, bands)))
+        return signal[which]
+
     files = (spectra.xml, spectra.binary)
     cube = Cube(request.path, kind, files, rows, cols, bands, table.dtype, read, depth, axis=axis)
     gaps = len(pixels) < cube.pixels
     cube = replace(cube, pixel_size=spectra.index.pixel_size)
+    cube = replace(cube, read_signal=None if signal is None else read_signal)
     return replace(cube, decoded=table.decoded, read_mask=read_mask if gaps else None)
 
 
-def read_all(requests: Sequence[Request], bins: SpectralAxis | None = None) -> list[Cube]:
-    """Files share `bins`, or else bins chosen over all of them if any is processed."""
+def is_continuous(request: Request) -> bool:
+    return _open(request).common_axis is not None
+
+
+def _raw_files(opened: Sequence[_Spectra], config: PeaksConfig) -> list[RawFile]:
+    from somrpm.io.peaks.picking import RawFile
+
+    return [RawFile(spectra, config) for spectra in opened]
+
+
+def _common_bands(
+    requests: Sequence[Request], opened: Sequence[_Spectra], config: PeaksConfig
+) -> tuple[SpectralAxis | None, list[RawFile]]:
+    """Choose picked peaks, fixed bins, or None if each file's own axis will do."""
+    settings = requests[0].config
+    processed = any(spectra.common_axis is None for spectra in opened)
+    relabeled = any(
+        each.config.wavelengths or each.config.unit or each.wavelengths is not None
+        for each in requests
+    )
+    if config.list or (config.pick and not (asks_for_bins(settings) if processed else relabeled)):
+        from somrpm.io.peaks.picking import pick_peaks
+
+        files = _raw_files(opened, config)
+        if processed or config.list or any(raw.profile for raw in files):
+            return pick_peaks(files, config), files
+    if not processed:
+        return None, []
+    peaks = itertools.chain.from_iterable(spectra.all_peaks() for spectra in opened)
+    return choose_bins(peaks, settings), []
+
+
+def read_all(
+    requests: Sequence[Request], config: PeaksConfig, bins: SpectralAxis | None = None
+) -> list[Cube]:
+    """Files share `bins`, which are a model's, or else bands that are chosen over all of them."""
     opened = [_open(request) for request in requests]
+    if bins is None:
+        bins, files = _common_bands(requests, opened, config)
+    else:
+        files = _raw_files(opened, bins.picking.config) if bins.picking else []
     processed = [spectra for spectra in opened if spectra.common_axis is None]
-    if processed and bins is None:
-        peaks = itertools.chain.from_iterable(spectra.all_peaks() for spectra in opened)
-        bins = choose_bins(peaks, requests[0].config)
     if processed and bins is not None and bins.unit != "m/z":
         raise InputError(
             f"{processed[0].xml} holds mass spectra, but the model's bands are in {bins.unit}. "
             "Use a model trained on mass spectra."
         )
     return [
-        _cube(request, spectra, bins) for request, spectra in zip(requests, opened, strict=True)
+        _cube(request, spectra, bins, raw)
+        for request, spectra, raw in itertools.zip_longest(requests, opened, files)
     ]

@@ -14,6 +14,7 @@ from somrpm.config.schema import InputConfig
 from somrpm.cube import SpectralAxis
 from somrpm.errors import ConfigError, InputError
 
+MASS_BIN_SETTINGS = ("mass_bin_width", "mass_bin_unit", "mass_bins")
 REACH = 2  # cells on either side of a bin's center
 CELLS_A_BIN = 2 * REACH + 1
 MOST_CELLS = 50_000_000
@@ -86,15 +87,18 @@ class Binning:
         low, high = centers - reach, centers + reach
         halfway = np.clip((high[:-1] + low[1:]) / 2, centers[:-1], centers[1:])
         low[1:], high[:-1] = np.maximum(low[1:], halfway), np.minimum(high[:-1], halfway)
-        self._edges = np.column_stack([low, high]).ravel()
+        self.edges = np.column_stack([low, high]).ravel()
         # Between two edges lies a bin or a gap, in turn. Gaps go to a spare last column.
-        self._columns = np.full(len(self._edges) + 1, len(values))
+        self._columns = np.full(len(self.edges) + 1, len(values))
         self._columns[1::2] = order
+
+    def holds(self, mz: Array) -> Array:
+        return np.searchsorted(self.edges, mz, side="right") % 2 == 1
 
     def sums(self, mz: Array, intensity: Array, lengths: Array) -> Array:
         """Give (spectra, bins) from the joined peaks of spectra of these lengths."""
-        width = len(self._edges) // 2 + 1
-        places = self._columns[np.searchsorted(self._edges, mz, side="right")]
+        width = len(self.edges) // 2 + 1
+        places = self._columns[np.searchsorted(self.edges, mz, side="right")]
         places += np.repeat(np.arange(len(lengths)) * width, lengths)
         return np.bincount(places, intensity, len(lengths) * width).reshape(-1, width)[:, :-1]
 
@@ -102,3 +106,8 @@ class Binning:
 def stated_widths(values: Array, config: InputConfig) -> Array:
     ppm = config.mass_bin_unit == "ppm"
     return config.mass_bin_width * (values * 1e-6 if ppm else np.ones(len(values)))
+
+
+def asks_for_bins(config: InputConfig) -> list[str]:
+    """Give the settings of fixed bins that were changed."""
+    return [key for key in MASS_BIN_SETTINGS if getattr(config, key) != getattr(InputConfig(), key)]

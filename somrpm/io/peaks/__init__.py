@@ -1,0 +1,1 @@
+"""Peak picking, which turns raw mass spectra into bands while they are read."""
