@@ -13,6 +13,7 @@ from somrpm._typing import Array
 from somrpm.cleaning import calibrations, inspect_cubes, no_valid_pixel
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
+from somrpm.engine.kept_signal import kept_signals
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Scene, open_scenes
 from somrpm.errors import ConfigError, InputError
@@ -56,6 +57,7 @@ def open_for(preparation: Preparation, cube: CubeLike, config: Config, **options
 def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Array]:
     """Return how to read the dataset's one scene, and a few of its pixels in physical units."""
     scene, config = dataset.scene, dataset.config
+    kept_signals(dataset)  # which refuses mass spectra that lack the model's peaks
     bands = (
         inspect_cubes(dataset, scene.bands, config.seed).bands.keeping(CONSTANT)
         if config.bands.resample

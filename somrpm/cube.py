@@ -157,9 +157,10 @@ class Cube:
     gcps: ControlPoints | None = None
     rpcs: Rpcs | None = None
     read_lonlat: Callable[[int, int], Array] | None = None  # of a swath: (lines, cols, 2) degrees
-    # Where bands are sums over raw mass spectra, (spectra, 4) for those in some lines: all of the
-    # signal, the part in the bands, the base peak's height, and its m/z if it is in no band, else 0.
+    # Where bands are sums over raw mass spectra, (spectra, 4) for those in some lines: the signal,
+    # its part in the bands, the base peak's height, and its m/z if it is in no band, or else 0.
     read_signal: Callable[[int, int], Array] | None = None
+    mean_spectrum: Callable[[], tuple[Array, Array]] | None = None  # of which peaks were picked
     pixel_size: PixelSize | None = None
     decoded: bool = False  # whether reading it whole takes its size in scratch space
     settings: InputConfig = field(default_factory=InputConfig)  # with which it was opened

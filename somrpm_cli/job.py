@@ -217,6 +217,7 @@ class Invocation:
         resources = Resources.of(self.threads, self.memory, self.device, self.scheduler)
         start_stopwatch()
         files = [*lists, find_config(self.config_name) if self.config_name else None]
+        files += [Path(config.peaks.list)] if config.peaks.list else []
         return Job(
             config, resources, shlex.join(["somrpm", *sys.argv[1:]]), tuple(filter(None, files))
         )

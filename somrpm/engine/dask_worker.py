@@ -8,7 +8,6 @@ import logging
 import pickle
 import threading
 import weakref
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context

@@ -141,11 +141,15 @@ class Scene:
             z, row = divmod(int(line), rows)
             yield replace(self._stored(z, slice(row, row + 1), sentinels, holds_counts), bin=1)
 
+    def lines(self, z: int, rows: slice) -> tuple[int, int]:
+        """Return the cube's first line behind some rows of the picture, and the end."""
+        first, size = z * self.cube.rows, self.config.bin
+        return first + rows.start * size, first + min(rows.stop * size, self.cube.rows)
+
     def _stored(self, z: int, rows: slice, sentinels: Array, holds_counts: bool) -> StoredBlock:
         """Read what lies behind some rows of one slice of the picture."""
         cube, size = self.cube, self.config.bin
-        start = z * cube.rows + rows.start * size
-        stop = z * cube.rows + min(rows.stop * size, cube.rows)
+        start, stop = self.lines(z, rows)
         mask = None if cube.read_mask is None else cube.read_mask(start, stop)
         for plane, wanted in ((self.keep_mask, True), (self.drop_mask, False)):
             if plane is not None:

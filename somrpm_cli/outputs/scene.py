@@ -26,6 +26,7 @@ from somrpm.scene_map import NO_NEURON, SceneMap
 from somrpm_cli.console import Facts
 from somrpm_cli.job import Job
 from somrpm_cli.outputs.folder import LONLAT, MODEL, OutputFolder, band_metrics, provenance
+from somrpm_cli.outputs.peaks import peak_metrics, peak_names, write_peaks
 from somrpm_cli.outputs.staging import OutputFile, with_sidecars
 from somrpm_cli.report.figures import draw_figures, figure_names
 
@@ -46,11 +47,13 @@ class SceneFolder(OutputFolder):
         model_source: Facts | None = None,
     ) -> None:  # fmt: skip
         self._job, self._scene, self._model_source = job, dataset.scene, model_source
+        self._dataset = dataset
         for name in _raster_names(job.config.output).values():
             check_raster(Path(name), self._scene.location)
         self._keeps_model = job.config.output.model and model_source is None
         names = planned_names(job.config, self._scene.cube.depth) + [MODEL] * self._keeps_model
         names += [LONLAT] * bool(self._scene.location.swath)
+        names += peak_names(self._scene.cube, job.config.output)
         super().__init__(path, [*dataset.files, *inputs, *job.settings_files], names)
 
     def __enter__(self) -> Self:
@@ -66,7 +69,8 @@ class SceneFolder(OutputFolder):
                 write_model(staged := self.stage(MODEL), model)
                 source = provenance(self.path / MODEL, [staged])
             metrics = scene_metrics(self._job, model, scene)
-            metrics |= {"cube": self.cube, "model": source}
+            metrics |= {"peaks": peak_metrics(self._dataset), "cube": self.cube, "model": source}
+            write_peaks(self, self._dataset, config.output)
         with stage("render"):
             write_outputs(
                 self, model, scene, config.output, metrics | {"seconds": seconds_by_stage()}

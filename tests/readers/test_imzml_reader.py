@@ -9,7 +9,7 @@ from reader_files import imzml, write_files
 from somrpm.config.schema import InputConfig
 from somrpm.cube import SpectralAxis
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers import open_cube, open_cubes
+from somrpm.io.readers import AS_STORED, open_cube, open_cubes
 
 
 def at(positions, mode="continuous"):
@@ -182,12 +182,12 @@ def test_bins_are_chosen_over_all_cubes_and_can_be_given(tmp_path):
     np.testing.assert_allclose(one.axis.values, [100, 200], rtol=3e-6)
     assert one.read(0, 1).tolist() == [[[5, 0], [0, 1]]]
     assert two.read(0, 1).tolist() == [[[0, 9], [1, 0]]]
-    again = open_cubes([first], InputConfig(), one.axis.take(np.array([1, 0])))[0]
+    again = open_cubes([first], InputConfig(), mass_axis=one.axis.take(np.array([1, 0])))[0]
     assert again.read(0, 1).tolist() == [[[0, 5], [1, 0]]]
-    bare = open_cubes([first], InputConfig(), SpectralAxis(np.array([300.001]), "m/z"))[0]
+    bare = open_cubes([first], InputConfig(), mass_axis=SpectralAxis(np.array([300.001]), "m/z"))[0]
     assert bare.read(0, 1).tolist() == [[[4], [0]]]
     with pytest.raises(InputError, match="in nm"):
-        open_cubes([first], InputConfig(), SpectralAxis(np.array([300.0]), "nm"))[0]
+        open_cubes([first], InputConfig(), mass_axis=SpectralAxis(np.array([300.0]), "nm"))[0]
 
 
 def test_absurdly_narrow_bins_are_refused(opened):
@@ -200,6 +200,6 @@ def test_a_continuous_file_is_summed_into_the_bins_of_processed_ones(tmp_path):
     first = write_files(tmp_path, {"a.imzML": peaks(profile, {700: 1})})
     spectrum = (list(profile), list(profile.values()), (1, 1))
     second = write_files(tmp_path, {"b.imzML": imzml([spectrum], "continuous")})
-    one, two = open_cubes([first, second], InputConfig())
-    applied = open_cubes([second], InputConfig(), one.axis)[0]
+    one, two = open_cubes([first, second], InputConfig(), AS_STORED)
+    applied = open_cubes([second], InputConfig(), mass_axis=one.axis)[0]
     assert [cube.read(0, 1)[0, 0].tolist() for cube in (one, two, applied)] == [[9, 0]] * 3

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from msgspec import structs
@@ -15,7 +16,7 @@ from somrpm.io.peaks.spectra import Landmarks
 USUAL_REACH = 200e-6
 MOST_SPECTRA = 512
 MOST_REFERENCES = 1024
-ROUNDS = 8
+ROUNDS = 12
 
 
 def _shift(picking: Picking, mz: Array, heights: Array) -> float:
@@ -27,6 +28,14 @@ def scale_for(picking: Picking, marks: Landmarks) -> float:
     """Give the factor on a spectrum's masses. One that matches nothing stays where it is."""
     shift = _shift(picking, marks.mz, marks.heights)
     return 1 + shift if shift == shift else 1.0
+
+
+def placement(picking: Picking, marks: Landmarks) -> tuple[float, float, float]:
+    """Give a spectrum's scale, and the height and aligned m/z of its base peak."""
+    if not len(marks.mz):
+        return 1.0, 0.0, 0.0
+    scale, base = scale_for(picking, marks), marks.heights.argmax()
+    return scale, marks.heights[base], marks.mz[base] * scale
 
 
 def _pooled(marks: Sequence[Landmarks], shifts: Array, tolerance: float) -> Array:
@@ -42,7 +51,9 @@ def _pooled(marks: Sequence[Landmarks], shifts: Array, tolerance: float) -> Arra
     )
     chosen, free = list[int](), totals > 0
     for at in np.argsort(-totals, kind="stable").tolist():
-        if free[at] and len(chosen) < MOST_REFERENCES:
+        if len(chosen) == MOST_REFERENCES:
+            break
+        if free[at]:
             chosen.append(at)
             free[ends[0, ends[0, at]] : ends[1, ends[1, at] - 1]] = False
     reference = np.array([moments[chosen] / totals[chosen], np.sqrt(totals[chosen])])
@@ -52,23 +63,26 @@ def _pooled(marks: Sequence[Landmarks], shifts: Array, tolerance: float) -> Arra
 def fit_alignment(marks: Sequence[Landmarks], tolerance: float, config: PeaksConfig) -> Picking:
     """Grow a reference from the richest spectrum, and put it where the spectra lie on average."""
     reach = max(USUAL_REACH, 2 * tolerance) if config.align is True else config.align * 1e-6
-    picking = Picking(structs.replace(config, list=None), np.empty((2, 0)), tolerance, reach)
+    stored = structs.replace(config, list=config.list and Path(config.list).name)
+    picking = Picking(stored, np.empty((2, 0)), tolerance, reach)
     marks = [each for each in marks if len(each.mz) >= kernels.LEAST_MATCHES]
     marks = marks[:: len(marks) // MOST_SPECTRA + 1]
     if not (reach and marks):
         return picking
     richness = np.array([np.sqrt(each.heights).sum() for each in marks])
     shifts, before = np.full(len(marks), np.nan), 0
-    for _ in range(ROUNDS):
+    groups = np.zeros(len(marks), int)  # of spectra that share peaks
+    for number in range(ROUNDS):
         lost = np.isnan(shifts)
         if lost.any() and (~lost).sum() <= before:  # these share no peak with the others
-            shifts[np.argmax(richness * lost)] = 0
+            shifts[np.argmax(richness * lost)], groups[lost] = 0, number
         before = int((~lost).sum())
         picking = replace(picking, reference=_pooled(marks, shifts, tolerance))
         shifts = np.array([_shift(picking, each.mz, each.heights) for each in marks])
         if np.isnan(shifts).all():
             return replace(picking, reference=np.empty((2, 0)))
-        shifts -= np.nanmean(shifts)
+        for group in np.unique(groups[~np.isnan(shifts)]):
+            shifts[groups == group] -= np.nanmean(shifts[groups == group])
         if before == len(marks):
             break
     return replace(picking, reference=_pooled(marks, shifts, tolerance))

@@ -13,19 +13,23 @@ from somrpm._typing import Array
 from somrpm.cube import Picking
 from somrpm.errors import InputError
 from somrpm.io.peaks import kernels
-from somrpm.io.peaks.alignment import scale_for
+from somrpm.io.peaks.alignment import placement
 from somrpm.io.peaks.spectra import Shape, Spectrum, SpectrumFile, nearest
 
 CELLS = 8  # of the grid, in a peak width
+MARGIN = 4 * CELLS
 MOST_CELLS = 1 << 22
-MEAN_POINTS = 1 << 26  # of profiles; a larger file's mean is that of a seeded share of its spectra
+MEAN_POINTS = 1 << 25  # of profiles; a larger file's mean is that of a seeded share of its spectra
 NOISE_CELLS = 256 * CELLS  # over which the noise is taken as even
+FOOT = 0.03  # of its height, down to which a broad peak is followed
+PROFILE_WINDOW = 2.5  # in peak widths; it holds 99.7% of a Gaussian
+CENTROID_WINDOW = 4.0  # wider, as weak centroids stray further and there is no noise between them
 STRONG = 0.1  # of a spectrum's base peak
 
 
 class Peaks(NamedTuple):
     mz: Array  # rising
-    widths: Array  # FWHM
+    widths: Array  # of the windows over which they are integrated
     strengths: Array  # up to 1: beside the tallest of the mean spectrum, or of some spectrum
 
     def take(self, which: Array) -> Peaks:
@@ -55,11 +59,12 @@ class _Grid:
     masses: Array
 
     @staticmethod
-    def of(shape: Shape, low: float, high: float) -> _Grid:
+    def of(shape: Shape, low: float, high: float, reach: float = 0) -> _Grid:
         factor, power = shape.width
         power = 1 - power or 1e-6  # the limit at 0 is a logarithm
-        first, last = (np.array([low * 0.99, high * 1.01]) ** power - 1) / power
+        first, last = (np.array([low * (1 - reach), high * (1 + reach)]) ** power - 1) / power
         step = max(factor / CELLS, (last - first) / MOST_CELLS)
+        first, last = first - MARGIN * step, last + MARGIN * step
         places = first + step * np.arange(int((last - first) / step) + 2)
         return _Grid(first, step, power, (1 + power * places) ** (1 / power))
 
@@ -79,19 +84,19 @@ class _Grid:
 
 def _scan(
     file: SpectrumFile, shape: Shape, picking: Picking, averaged: Array, tall: float,
-    run: tuple[int, int],
+    placements: Array, run: tuple[int, int],
 ) -> tuple[list[Spectrum], Array]:  # fmt: skip
     """Give the aligned spectra for the mean, and each strong peak's mass, height and strength."""
     spectra, strong = [], [np.empty((3, 0))]
-    for wanted, (mz, y) in zip(averaged[slice(*run)], file.tidy(*run), strict=True):
+    for number, (mz, y) in enumerate(file.tidy(*run), run[0]):
         shape.level(mz, y)
         marks = shape.landmarks(mz, y)
+        scale, base, _ = placements[number] = placement(picking, marks)
         if len(heights := marks.heights):
-            scale, base = scale_for(picking, marks), heights.max()
             # The weakest landmark stands for the noise, unless it is tall itself.
             clear = heights >= max(STRONG * base, min(5 * heights.min(), tall))
             strong.append(np.array([marks.mz * scale, heights, heights / base])[:, clear])
-            if wanted:
+            if averaged[number]:
                 spectra.append((mz * scale, y))
     return spectra, np.concatenate(strong, axis=1)
 
@@ -99,7 +104,10 @@ def _scan(
 def _by_stretch(values: Array, level: Callable[[Array], float], cells: Array) -> Array:
     parts = np.array_split(values, len(values) // NOISE_CELLS + 1)
     centers = (np.arange(len(parts)) + 0.5) * len(values) / len(parts)
-    return np.interp(cells, centers, list(map(level, parts)))
+    levels = np.array(list(map(level, parts)))
+    if len(parts) > 2:  # the ends lie partly beyond the measured range
+        levels[[0, -1]] = np.maximum(levels[[0, -1]], levels[[1, -2]])
+    return np.interp(cells, centers, levels)
 
 
 def _maxima(curve: Array, apart: int) -> Array:
@@ -118,8 +126,22 @@ def _smoothed(values: Array, sigma: float) -> Array:
     return np.convolve(values, (weights / weights.sum()).astype(values.dtype))[margin:-margin]
 
 
+def _breadths(mean: Array, cells: Array) -> Array:
+    """Give how many times the usual width each peak is, by how far its flanks keep falling."""
+    usual, reach = round(PROFILE_WINDOW * CELLS / 2), np.zeros(len(cells))
+    for side in (-1, 1):
+        flanks = mean.take(cells[:, None] + side * np.arange(usual - 1, 3 * usual), mode="clip")
+        falling = (np.diff(flanks) < 0) & (flanks[:, 1:] > FOOT * mean[cells, None])
+        alone = flanks[:, 0] < 0.5 * mean[cells]  # else it sits on the flank of another
+        reach = np.maximum(reach, alone * falling.cumprod(axis=1).sum(axis=1))
+    return 1 + reach / usual
+
+
 def _spread(values: Array) -> float:
-    return 1.48 * float(np.median(np.abs(values[values != 0]))) if values.any() else 0.0
+    """Estimate the standard deviation by the extremes, which also suits noise of rare spikes."""
+    sizes = np.abs(values)
+    extremes = sizes[_maxima(sizes, 1)]
+    return float(np.quantile(extremes, 0.75)) / 1.5 if len(extremes) else 0.0
 
 
 def _in_profiles(halves: Array, min_snr: float, sigma: float) -> tuple[Array, Array]:
@@ -145,9 +167,28 @@ def _in_centroids(counts: Array, min_snr: float) -> tuple[Array, Array]:
     return density, cells[near[cells] > 1 + chance + 1.25 * min_snr * np.sqrt(chance)]
 
 
-def find_peaks(file: SpectrumFile, sample: list[Spectrum], shape: Shape, picking: Picking) -> Peaks:
-    """`sample` has had its baseline subtracted."""
-    grid = _Grid.of(shape, *file.mass_range)
+def window_of(shape: Shape) -> float:
+    return PROFILE_WINDOW if shape.profile else CENTROID_WINDOW
+
+
+def mean_of(spectra: list[Spectrum], shape: Shape) -> Spectrum:
+    """Average spectra on a common grid. Centroids are drawn as wide as they scatter."""
+    mz, y = map(np.concatenate, zip(*spectra, strict=True))
+    grid = _Grid.of(shape, mz.min(), mz.max())
+    total = np.zeros(len(grid.masses))
+    if shape.profile:
+        for spectrum in spectra:
+            kernels.add_profile(*spectrum, grid.masses, CELLS, total)
+    else:
+        total = CELLS * _smoothed(np.bincount(grid.cells(mz), y, len(total)), CELLS / 3)
+    return grid.masses, total / len(spectra)
+
+
+def find_peaks(
+    file: SpectrumFile, sample: list[Spectrum], shape: Shape, picking: Picking, placements: Array
+) -> Peaks:
+    """`sample` has had its baseline subtracted. `placements` gets each spectrum's `placement`."""
+    grid = _Grid.of(shape, *file.mass_range, picking.reach)
     count, min_snr = len(file.lengths), picking.config.min_snr
     share = MEAN_POINTS / file.lengths.sum() if shape.profile else 1
     averaged = np.random.default_rng(0).random(count) < share
@@ -156,7 +197,7 @@ def find_peaks(file: SpectrumFile, sample: list[Spectrum], shape: Shape, picking
     sums, added = np.zeros((2, len(grid.masses))), 0
     tallest, strengths = np.zeros((2, len(grid.masses)), np.float32)
     runs = list(file.runs(0, count))
-    scans = map_in_order(partial(_scan, file, shape, picking, averaged, tall), runs)
+    scans = map_in_order(partial(_scan, file, shape, picking, averaged, tall, placements), runs)
     for spectra, (mz, heights, beside_base) in track(scans, "Finding peaks", len(runs)):
         np.maximum.at(tallest, cells := grid.cells(mz), heights.astype(np.float32))
         np.maximum.at(strengths, cells, beside_base.astype(np.float32))
@@ -174,6 +215,8 @@ def find_peaks(file: SpectrumFile, sample: list[Spectrum], shape: Shape, picking
         step = CELLS * np.median(np.diff(mz) / grid.widths(mz[1:]))  # between points, in cells
         curve, cells = _in_profiles(sums, min_snr, float(np.clip(0.7 * step, CELLS / 6, CELLS)))
         mean = sums.sum(axis=0) / max(added, 1)
+        low, high = grid.cells(np.array(file.mass_range))  # a baseline bends where it ends
+        cells = cells[(cells > low + 0.75 * CELLS) & (cells < high - 0.75 * CELLS)]
     else:
         curve, cells = _in_centroids(sums[1], min_snr)
         mean = _smoothed(sums[0], CELLS / 3) / added
@@ -182,13 +225,14 @@ def find_peaks(file: SpectrumFile, sample: list[Spectrum], shape: Shape, picking
             f"the spectra of {file.xml} have no peak in common. Check the export, or give the "
             "peaks' width (peaks.width) or your own list (peaks.list)."
         )
-    mz = grid.summits(curve, cells)
-    common = Peaks(mz, grid.widths(mz), mean[cells] / mean[cells].max())
+    mz, window = grid.summits(curve, cells), window_of(shape)
+    widths = window * grid.widths(mz) * (_breadths(mean, cells) if shape.profile else 1)
+    common = Peaks(mz, widths, mean[cells] / mean[cells].max())
 
     rare = _maxima(tallest, CELLS)
     mz = grid.masses[rare]
     away = common.distances(mz)
-    new = away > 1.25
+    new = away > 0.45
     if shape.profile:  # it may also tower over a common peak beside it
-        new |= (away > 0.3) & (tallest[rare] > 15 * mean[cells][nearest(common.mz, mz)])
-    return common.joined(Peaks(mz, grid.widths(mz), strengths[rare]), new)
+        new |= (away > 0.12) & (tallest[rare] > 15 * mean[cells][nearest(common.mz, mz)])
+    return common.joined(Peaks(mz, window * grid.widths(mz), strengths[rare]), new)

@@ -1,4 +1,7 @@
-"""The loops over one spectrum: rising float64 m/z, and finite float32 intensities."""
+"""The loops over one spectrum: rising float64 m/z, and finite float32 intensities.
+
+An unsigned index spares the check for a negative one, in the loops that run most.
+"""
 
 import numpy as np
 
@@ -7,6 +10,7 @@ from somrpm._typing import Array
 
 GAP = 2.5  # a step this many times the usual one means that points were left out
 LEAST_MATCHES = 3
+MOST_PAIRS = 8  # for each peak of a spectrum
 VOTES = 4  # bins of the histogram of shifts, for each tolerance
 
 
@@ -23,9 +27,9 @@ def subtract_baseline(mz: Array, y: Array, block: int, blocks: int) -> None:
     for stretch in range(count):
         first, lowest, step = stretch * length, 0, np.inf
         for number in range(blocks):
-            start, total = np.uint64(first + number * block), np.float32(0)
-            for i in range(np.uint64(block)):
-                total += y[start + i]
+            offset, total = np.uint64(first + number * block), np.float32(0)
+            for k in range(np.uint64(block)):
+                total += y[offset + np.uint64(k)]
             means[number] = total / block
             lowest = number if means[number] < means[lowest] else lowest
         for start in range(first, first + length - 1, length // 4):
@@ -72,7 +76,7 @@ def apexes(mz: Array, y: Array, maxima: Array, length: int, least: float) -> Arr
         if maxima[stretch] <= least:
             continue
         for top in range(max(stretch * length, 1), min((stretch + 1) * length, last)):
-            height = y[top]
+            height = y[np.uint64(top)]
             if height <= least or height <= y[top - 1] or height < y[top + 1]:
                 continue
             step, half = min(mz[top] - mz[top - 1], mz[top + 1] - mz[top]), height / 2
@@ -98,15 +102,29 @@ def apexes(mz: Array, y: Array, maxima: Array, length: int, least: float) -> Arr
 
 
 @kernel
-def _mean_near(pairs: Array, center: float, tolerance: float) -> tuple[float, int]:
-    """Average the (shift, weight) pairs by Tukey's biweight, and count those that took part."""
-    total, moment, matches = 0.0, 0.0, 0
+def _mean_near(pairs: Array, center: float, tolerance: float) -> float:
+    """Average the pairs' shifts by Tukey's biweight."""
+    total, moment = 0.0, 0.0
     for k in range(len(pairs)):
-        closeness = max(0.0, 1 - ((pairs[k, 0] - center) / tolerance) ** 2)
-        total += pairs[k, 1] * closeness**2
-        moment += pairs[k, 1] * closeness**2 * pairs[k, 0]
-        matches += closeness > 0
-    return moment / total, matches
+        weight = pairs[k, 1] * max(0.0, 1 - ((pairs[k, 0] - center) / tolerance) ** 2) ** 2
+        total += weight
+        moment += weight * pairs[k, 0]
+    return moment / total
+
+
+@kernel
+def _beyond_chance(pairs: Array, center: float, tolerance: float, reach: float) -> bool:
+    """Tell whether many peaks agree on a shift, or a few that are nearly all of the spectrum."""
+    excess, squares, matched, matches = 0.0, 0.0, 0.0, 0
+    chance = min(tolerance / reach, 0.25)
+    for k in range(len(pairs)):
+        excess -= chance * pairs[k, 1]
+        if abs(pairs[k, 0] - center) < tolerance:
+            excess += pairs[k, 1]
+            squares += pairs[k, 1] ** 2
+            matched += pairs[k, 2]
+            matches += 1
+    return matches >= LEAST_MATCHES and excess > (1.2 if matched > 0.8 else 3) * np.sqrt(squares)
 
 
 @kernel
@@ -118,30 +136,30 @@ def best_shift(
     Each pair of peaks within `reach` votes for its shift. The votes near the winner are averaged.
     """
     middle = int(VOTES * reach / tolerance) + VOTES + 1
-    votes, pairs = np.zeros(2 * middle + 2), np.empty((8 * len(mz), 2))
-    first = count = 0
+    votes = np.zeros(2 * middle + 2)
+    pairs = np.empty((MOST_PAIRS * len(mz), 3))  # shift, weight, and share of the spectrum's power
+    first, count, best, power = 0, 0, 0, 0.0
+    for height in heights:
+        power += height**2
     for i in range(len(mz)):
         while first < len(reference) and reference[first] < mz[i] * (1 - reach):
             first += 1
-        for j in range(first, min(first + 8, len(reference))):
+        for j in range(first, min(first + MOST_PAIRS, len(reference))):
             shift = reference[j] / mz[i] - 1
-            if shift > reach:
+            if not abs(shift) <= reach:
                 break
             weight, place = np.sqrt(heights[i]) * weights[j], VOTES * shift / tolerance + middle
             pairs[count, 0], pairs[count, 1] = shift, weight
+            pairs[count, 2] = heights[i] ** 2 / power
             count += 1
             for k in range(int(place) - VOTES + 1, int(place) + VOTES + 1):
                 votes[k] += weight * (VOTES - abs(k - place))
-    best, rival, matches = 0, 0.0, 0
     for k in range(len(votes)):
         best = k if votes[k] > votes[best] else best
-    for k in range(len(votes)):
-        if abs(k - best) > 2 * VOTES:
-            rival = max(rival, votes[k])
     center = (best - middle) * tolerance / VOTES
     for _ in range(3):
-        center, matches = _mean_near(pairs[:count], center, tolerance)
-    return center if matches >= LEAST_MATCHES and votes[best] > 1.5 * rival else np.nan
+        center = _mean_near(pairs[:count], center, tolerance)
+    return center if _beyond_chance(pairs[:count], center, tolerance, reach) else np.nan
 
 
 @kernel
@@ -170,7 +188,7 @@ def add_profile(mz: Array, y: Array, grid: Array, widest: int, total: Array) -> 
 def integrate(mz: Array, y: Array, edges: Array, scale: float, profile: bool, out: Array) -> float:
     """Sum the points between each band's two edges, times `scale`, and return the sum of all.
 
-    A profile is taken as straight between its points, so that no area jumps as an edge passes one.
+    A profile is interpolated by parabolas, so that no area jumps as an edge passes one.
     """
     i, below, start = 0, 0.0, 0.0
     for number in range(len(edges)):
@@ -179,14 +197,12 @@ def integrate(mz: Array, y: Array, edges: Array, scale: float, profile: bool, ou
             below += y[np.uint64(i)]
             i += 1
         reached = below
-        if profile and 0 < i < len(y):
+        if profile and 1 < i < len(y) - 1:
             step = mz[i] - mz[i - 1]
-            if step < GAP * min(
-                mz[i - 1] - mz[i - 2] if i > 1 else step,
-                mz[i + 1] - mz[i] if i + 1 < len(y) else step,
-            ):
-                part = (edge - mz[i - 1]) / step
-                reached += y[i - 1] * (part - 0.5) + (y[i] - y[i - 1]) * part * part / 2
+            if step < GAP * min(mz[i - 1] - mz[i - 2], mz[i + 1] - mz[i]):
+                t, bend = (edge - mz[i - 1]) / step, (y[i + 1] - y[i] - y[i - 1] + y[i - 2]) / 2
+                reached += y[i - 1] * (t - 0.5) - (y[i] - y[i - 2]) / 24
+                reached += t * t * ((y[i] - y[i - 1]) / 2 + bend * (t / 6 - 0.25))
         if number % 2:
             out[number // 2] = reached - start
         start = reached

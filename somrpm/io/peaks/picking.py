@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -13,15 +12,14 @@ from somrpm.config.schema import PeaksConfig
 from somrpm.cube import Picking, SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.peaks import kernels
-from somrpm.io.peaks.alignment import fit_alignment, onto, scale_for
-from somrpm.io.peaks.finding import Peaks, find_peaks
+from somrpm.io.peaks.alignment import fit_alignment, onto, placement, scale_for
+from somrpm.io.peaks.finding import Peaks, find_peaks, mean_of, window_of
 from somrpm.io.peaks.spectra import Shape, Spectrum, SpectrumFile, is_profile, sample_of, shape_of
 
 log = logging.getLogger(__name__)
 
-PROFILE_WINDOW = 2.5  # in peak widths; it holds 99.7% of a Gaussian
-CENTROID_WINDOW = 4.0  # wider, as weak centroids stray further and there is no noise between them
-LEAST_SHARED = 0.02  # of a file's peaks, by strength
+SAME_PEAK = 0.3  # of a window: two files' peaks within this are one
+FEW_SHARED = 0.1  # of the peaks that chance would leave unmatched
 
 
 @dataclass(frozen=True)
@@ -52,25 +50,38 @@ class RawFile:
             self.shape.level(*spectrum)
         return sample
 
-    def areas(self, picking: Picking, edges: Array, spectrum: Spectrum, out: Array) -> Array:
-        """Fill `out` with the areas between the edges.
+    def mean_spectrum(self, picking: Picking) -> Spectrum:
+        """Give the mean of a sample of the spectra, leveled and aligned."""
+        aligned = [
+            (mz * scale_for(picking, self.shape.landmarks(mz, y)), y)
+            for mz, y in self.leveled_sample()
+        ]
+        return mean_of(aligned, self.shape)
 
-        Return all of the signal, the part in the bands, and the base peak's height and m/z.
+    @cached_property
+    def placements(self) -> Array:
+        """Each spectrum's `placement`, kept from the search for peaks; NaN if there was none."""
+        return np.full((len(self.file.lengths), 3), np.nan)
+
+    def areas(self, picking: Picking, edges: Array, start: int, out: Array) -> Array:
+        """Fill `out` with the areas between the edges, for the spectra from `start` on.
+
+        Return each one's signal, the part of it in the bands, and its base peak's height and m/z.
         """
-        mz, y = spectrum
-        self.shape.level(mz, y)
-        marks = self.shape.landmarks(mz, y)
-        scale = scale_for(picking, marks)
-        total = kernels.integrate(mz, y, edges, 1 / scale, self.shape.profile, out)
-        kept = out.sum()
+        shape, signal = self.shape, np.empty((len(out), 4))
+        placements = self.placements[start : start + len(out)].copy()
+        for at, (mz, y) in enumerate(self.file.tidy(start, start + len(out))):
+            shape.level(mz, y)
+            if np.isnan(placements[at, 0]):
+                placements[at] = placement(picking, shape.landmarks(mz, y))
+            scale = 1 / placements[at, 0]
+            signal[at, 0] = kernels.integrate(mz, y, edges, scale, shape.profile, out[at])
+        signal[:, 1], signal[:, 2:] = out.sum(axis=1, dtype=float), placements[:, 1:]
         np.maximum(out, 0, out=out)  # noise reaches under the baseline
-        base = marks.heights.argmax() if len(marks.mz) else None
-        peak = (0, 0) if base is None else (marks.heights[base], marks.mz[base] * scale)
-        return np.array([total, kept, *peak])
+        return signal
 
 
 def _merged(files: Sequence[RawFile], picking: Picking) -> Peaks:
-    """Give all files' peaks, with each band's window as its width."""
     found = []
     for raw in files:
         sample = raw.leveled_sample()
@@ -79,41 +90,46 @@ def _merged(files: Sequence[RawFile], picking: Picking) -> Peaks:
                 f"{raw.file.xml} holds a single spectrum with any signal, and a picture needs "
                 "many. Export the whole image."
             )
-        peaks = find_peaks(raw.file, sample, raw.shape, picking)
-        found.append((raw, peaks._replace(widths=peaks.widths * _window(raw))))
+        found.append((raw, find_peaks(raw.file, sample, raw.shape, picking, raw.placements)))
     # A profile's windows take in the same peak's centroids, so profiles come first.
     found.sort(key=lambda each: not each[0].shape.profile)
     (first, merged), *others = found
     for raw, peaks in others:
         away = merged.distances(peaks.mz)
-        if np.average(away < 0.5, weights=peaks.strengths) < LEAST_SHARED:
-            raise InputError(
-                f"{raw.file.xml} has next to no peak in common with {first.file.xml}. Train on "
-                "files of one polarity and range of masses, or raise peaks.align if they are "
-                f"offset by more than {picking.reach * 1e6:.0f} ppm."
+        shared = np.mean(away < SAME_PEAK)
+        chance = np.mean(merged.distances(peaks.mz + 3 * peaks.widths) < SAME_PEAK)
+        if shared - chance < FEW_SHARED * (1 - chance) or not shared:
+            problem = (
+                f"{raw.file.xml} has {'next to ' * bool(shared)}no peak in common with "
+                f"{first.file.xml}. Train on files of one polarity and range of masses, or raise "
+                f"peaks.align if they are offset by more than {picking.reach * 1e6:.0f} ppm."
             )
-        merged = merged.joined(peaks, away > (0.25 if raw.shape.profile else 0.4))
+            if not shared:
+                raise InputError(problem)
+            log.warning("%s", problem)
+        merged = merged.joined(peaks, away >= SAME_PEAK)
     return merged
 
 
-def _window(raw: RawFile) -> float:
-    return PROFILE_WINDOW if raw.shape.profile else CENTROID_WINDOW
+def pick_peaks(
+    files: Sequence[RawFile], config: PeaksConfig, listed: tuple[Array, Array | None] | None
+) -> SpectralAxis:
+    """Give the bands for all these files, and with them how a spectrum is aligned.
 
-
-def pick_peaks(files: Sequence[RawFile], config: PeaksConfig) -> SpectralAxis:
-    """Give the bands for all these files, and with them how a spectrum is aligned."""
+    `listed` are the user's own masses, and perhaps their widths.
+    """
     marks, tolerances = [], []
     for raw in files:
         marks += [raw.shape.landmarks(*spectrum) for spectrum in raw.leveled_sample()]
         middle = np.median(raw.file.mass_range, keepdims=True)
         tolerances.append((raw.shape.width.at(middle) / middle).item() / (1 + raw.shape.profile))
     picking = fit_alignment(marks, max(tolerances), config)
-    if config.list is not None:
-        from somrpm.io.readers.text_tables import read_masses
-
-        masses, widths = read_masses(Path(config.list))
+    if listed:
+        masses, widths = listed
         if widths is None or config.width != "auto":
-            widths = np.max([raw.shape.width.at(masses) * _window(raw) for raw in files], axis=0)
+            widths = np.max(
+                [raw.shape.width.at(masses) * window_of(raw.shape) for raw in files], axis=0
+            )
         return SpectralAxis(masses, "m/z", widths, picking=onto(picking, masses))
     peaks = _merged(files, picking)
     if len(peaks.mz) > config.limit:

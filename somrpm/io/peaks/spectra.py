@@ -118,7 +118,7 @@ def _fitted(mz: Array, widths: Array, quantile: float) -> Width:
     points = np.array([(np.median(mz[p]), np.quantile(widths[p], quantile)) for p in parts])
     power = 1.0
     if len(points) >= 3 and points.all() and points[-1, 0] > 1.5 * points[0, 0]:
-        power = float(np.clip(np.polyfit(*np.log(points.T), 1)[0], 0, 2))
+        power = float(np.clip(np.polyfit(np.log(points[:, 0]), np.log(points[:, 1]), 1)[0], 0, 2))
     return Width(float(np.quantile(widths / mz**power, quantile)), power)
 
 

@@ -183,14 +183,10 @@ def _read_tiff(request: Request) -> Cube:
 
 
 def _kind(cube: CubeLike, request: Request) -> str:
-    if isinstance(cube, Cube):  # its mass bins depend on the other cubes, and on the model
-        return "imzml" if cube.format.startswith("imzML") and not _relabeled(cube) else "cube"
+    if isinstance(cube, Cube):  # its peaks or bins depend on the other cubes, and on the model
+        masses = cube.axis is not None and cube.axis.unit == "m/z"
+        return "imzml" if masses and cube.format.startswith("imzML") else "cube"
     return "array" if request.path is IN_MEMORY else format_of(request.path)
-
-
-def _relabeled(cube: Cube) -> bool:
-    """Tell whether an imzML's axis is the user's own, which no file holds."""
-    return cube.changed and cube.axis is not None and cube.axis.assumed is not False
 
 
 def _masked(cube: Cube, given: CubeLike, mask: Any) -> Cube:

@@ -7,17 +7,19 @@ import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from somrpm._runtime.files import check_extent, check_length, reading
+from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.config.schema import PeaksConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
+from somrpm.io.readers import text_tables
 from somrpm.io.readers.formats import named_like
 from somrpm.io.readers.imzml_index import Arrays, Index, read_index
 from somrpm.io.readers.mass_bins import Binning, asks_for_bins, choose_bins, stated_widths
@@ -110,13 +112,14 @@ class _Spectra:
 
     @cached_property
     def mass_range(self) -> tuple[float, float]:
-        runs = [(0, 1)] if self.common_axis else self.runs(0, len(self.lengths))
-        low, high = np.inf, 0.0
-        for run in runs:
+        def ends(run: tuple[int, int]) -> tuple[float, float]:
             mz = self.joined(self.index.mz, *run).astype(float, copy=False)
             real = (mz > 0) & (mz < np.inf)
-            low, high = mz.min(initial=low, where=real), mz.max(initial=high, where=real)
-        return low, high
+            return mz.min(initial=np.inf, where=real), mz.max(initial=0, where=real)
+
+        runs = [(0, 1)] if self.common_axis else self.runs(0, len(self.lengths))
+        lows, highs = zip(*map_in_order(ends, runs), strict=True)
+        return min(lows), max(highs)
 
     @cached_property
     def common_axis(self) -> SpectralAxis | None:
@@ -225,8 +228,7 @@ def _summed(
 
     def areas(start: int, stop: int, out: Array) -> None:
         assert raw and axis.picking
-        for at, spectrum in enumerate(spectra.tidy(start, stop)):
-            signal[start + at] = raw.areas(axis.picking, binning.edges, spectrum, out[at])
+        signal[start:stop] = raw.areas(axis.picking, binning.edges, start, out)
 
     def decode(region: Region, out: Array) -> None:
         first = region[0].start
@@ -285,6 +287,8 @@ def _cube(
     gaps = len(pixels) < cube.pixels
     cube = replace(cube, pixel_size=spectra.index.pixel_size)
     cube = replace(cube, read_signal=None if signal is None else read_signal)
+    if raw and axis.picking:
+        cube = replace(cube, mean_spectrum=partial(raw.mean_spectrum, axis.picking))
     return replace(cube, decoded=table.decoded, read_mask=read_mask if gaps else None)
 
 
@@ -312,8 +316,10 @@ def _common_bands(
         from somrpm.io.peaks.picking import pick_peaks
 
         files = _raw_files(opened, config)
-        if processed or config.list or any(raw.profile for raw in files):
-            return pick_peaks(files, config), files
+        # One spectrum is continuous by force, and picking says that it is too few.
+        if processed or config.list or any(len(f.file.lengths) < 2 or f.profile for f in files):
+            listed = text_tables.read_masses(Path(config.list)) if config.list else None
+            return pick_peaks(files, config, listed), files
     if not processed:
         return None, []
     peaks = itertools.chain.from_iterable(spectra.all_peaks() for spectra in opened)
