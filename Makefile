@@ -30,6 +30,7 @@ stress: .venv/.installed-dev
 bench: .venv/.installed-dev .venv-peers/.installed
 	$(BIN)/python benchmarks/legibility.py
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/mass_spectra.py
 
 # Somoclu builds only beside NumPy and without nvcc. A peer that fails is listed as missing.
 .venv-peers/.installed:

@@ -12,6 +12,7 @@ from somrpm._typing import Array
 from somrpm.config.schema import DENOISING_STEPS, Config, InputConfig
 from somrpm.denoising import fit_denoiser
 from somrpm.engine.dataset import Dataset
+from somrpm.engine.kept_signal import kept_signals
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.references import same_axis
 from somrpm.engine.scene import Block, Scene
@@ -252,6 +253,8 @@ def _some_pixels(dataset: Dataset, reader: BlockReader, scene: int) -> Array:
 @stage("read")
 def clean_dataset(dataset: Dataset, max_pixels: int | None = None) -> Cleaned:
     """Choose the bands, and fit the preprocessing steps, with a pass for each that needs one."""
+    with stage("read"):
+        kept_signals(dataset)
     chosen = choose_bands(dataset)
     reader, sample = chosen.reader, chosen.sample
     if max_pixels is not None and max_pixels < chosen.valid_pixels:

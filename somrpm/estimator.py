@@ -230,11 +230,10 @@ lr_max, lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
         }
         config = changed(Config(), changes_in(self.config) | changes_in(own) | PICTURE_ONLY)
         check_settings(config, resources := self._resources())
-        with (
-            open_backend(resources) as backend,
-            backend.dataset(open_scenes(listed, config.input, **options), config) as dataset,
-        ):
-            yield dataset
+        with open_backend(resources) as backend:
+            scenes = open_scenes(listed, config.input, config.peaks, resources, **options)
+            with backend.dataset(scenes, config) as dataset:
+                yield dataset
 
     @contextmanager
     def _new_data(self, cube: CubeLike, options: dict[str, Any]) -> Iterator[Dataset]:

@@ -15,7 +15,7 @@ from somrpm._runtime.progress import seconds_by_stage, stage
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.cleaning import clean_dataset
-from somrpm.config.schema import PICTURE_ONLY, Config, InputConfig
+from somrpm.config.schema import PICTURE_ONLY, Config
 from somrpm.config.text import changed
 from somrpm.engine import open_backend
 from somrpm.engine.dataset import Backend
@@ -132,20 +132,26 @@ def _training_key(job: Job) -> Hashable:
 def _cleaning_key(job: Job) -> Hashable:
     config = job.config
     steps = config.preprocess, config.denoise, config.savgol
-    return config.seed, repr(config.input), config.bands, steps, config.som.max_pixels
+    return (
+        config.seed,
+        repr((config.input, config.peaks)),
+        config.bands,
+        steps,
+        config.som.max_pixels,
+    )
 
 
 def _checked_trials(
     job: Job, cube: Path, variants: Variants, libraries: int = 0
 ) -> Iterator[Trial]:
     """Refuse all that the settings and the cube's header show to be wrong."""
-    opened: dict[InputConfig, Scene] = {}  # a compressed cube stays decoded in these
+    opened: dict[object, Scene] = {}  # a compressed cube stays decoded in these
     for number, (chosen, config) in enumerate(variants, 1):
         own = replace(job, config=changed(config, PICTURE_ONLY))
         try:
             check_settings(config, job.resources)
-            if (unbinned := structs.replace(config.input, bin=1)) not in opened:
-                (opened[unbinned],) = open_scenes([cube], config.input)
+            if (unbinned := (structs.replace(config.input, bin=1), config.peaks)) not in opened:
+                (opened[unbinned],) = open_scenes([cube], config.input, config.peaks, job.resources)
             scene = replace(opened[unbinned], config=config.input)
             for mask in filter(None, (scene.keep_mask, scene.drop_mask)):
                 check_size(mask, scene.cube, config.input.bin)

@@ -76,7 +76,7 @@ def command(
     unused = SPLIT_KEYS if test_labels else ["test_label_field"]
     call.warn_of_unused(reducing(config.reduction, unused))
 
-    (scene,) = open_scenes([cube], config.input)
+    (scene,) = open_scenes([cube], config.input, config.peaks, job.resources)
     known = read_labels(labels, config.reduction.label_field, scene, config)
     test = read_test_labels(test_labels, known, scene, config) if test_labels else None
     count, inputs = len(known.places), [*known.files, *(test.files if test else ())]

@@ -59,7 +59,7 @@ def command(
         log.warning("%s uses no labels, so %s is not read", first, labels)
         labels = None
 
-    (scene,) = open_scenes([cube], config.input)
+    (scene,) = open_scenes([cube], config.input, config.peaks, job.resources)
     output = checked_output(output, scene)
     known = read_labels(labels, config.reduction.label_field, scene, config) if labels else None
     count = len(known.places) if known else 0

@@ -21,6 +21,9 @@ NUMBER = re.compile(rf"([-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan)\s*({ANY_UNIT})?",
 AXIS_LABEL = re.compile(
     r"wave|wellenl|lambda|\bwv?l\b|m/?z|mass|cent(?:er|re)|shift|raman|energ", re.IGNORECASE
 )
+MASS_LABEL = re.compile(
+    r"#? ?(?:\w+[ _])?(?:m[/_.]?z|mass(?:es)?)(?![a-z]|.*(?:err|ppm))", re.IGNORECASE
+)
 ENVI_LIST = re.compile(r"wavelengths?\s*=\s*\{", re.IGNORECASE)
 WIDTH_LABEL = re.compile(r"fwhm|width", re.IGNORECASE)
 SPACED = re.compile(r"[-+]?\d{1,3}(?: \d{3})+(?:[.,]\d*)?")  # 1 025,5
@@ -211,6 +214,41 @@ def read_axis(path: Path, bands: int) -> SpectralAxis:
             "Give one for each band, in the cube's order."
         )
     return axis
+
+
+def read_masses(path: Path) -> tuple[Array, Array | None]:
+    """Read a list of peaks: rising m/z, and the widths if a column is headed just "width".
+
+    Only those columns must hold numbers, as lists have names and gaps in the others.
+    """
+    rows, delimiter = _rows(path, values_follow=False)
+    top = next((n for n, cells in rows.items() if any(map(MASS_LABEL.match, cells))), None)
+    if top is None or delimiter == " ":
+        masses, widths = _tabled_axis(path).values, None
+    else:
+        heading = [cell.lower() for cell in rows[top]]
+        at = next(at for at, cell in enumerate(heading) if MASS_LABEL.match(cell))
+        body = {
+            number: cells + [""] * len(heading)
+            for number, cells in rows.items()
+            if number > top and len(cells) > at and cells[at] and not re.match(HASH, cells[0])
+        }
+
+        def column(at: int) -> Array:
+            for number, cells in body.items():
+                if not NUMBER.fullmatch(cells[at]):
+                    raise InputError(
+                        f"{path}, line {number}: '{cells[at][:60]}' is no number. Correct it."
+                    )
+            return _numbers(path, [cells[at] for cells in body.values()], delimiter)
+
+        masses, widths = column(at), column(heading.index("width")) if "width" in heading else None
+    if not (
+        len(masses) and all(((v > 0) & (v < 1e9)).all() for v in (masses, widths) if v is not None)
+    ):
+        raise InputError(f"{path} must list masses, and any widths, above zero. Correct it.")
+    masses, first = np.unique(masses, return_index=True)
+    return masses, None if widths is None else widths[first]
 
 
 def read_spectrum(path: Path) -> Cube:
