@@ -13,10 +13,11 @@ from somrpm._typing import Array
 from somrpm.cleaning import calibrations, inspect_cubes, no_valid_pixel
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
+from somrpm.engine.kept_signal import kept_signals
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Scene, open_scenes
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers import CubeLike
+from somrpm.io.readers import AS_STORED, CubeLike
 from somrpm.preprocessing.bands import CONSTANT, MISSING
 from somrpm.preprocessing.masking import RARE_ZEROS, PixelCounts
 from somrpm.preprocessing.matching import brightness, check_scale, match_bands
@@ -46,16 +47,17 @@ def check_calibrations(preparation: Preparation, config: Config) -> None:
 
 
 def open_for(preparation: Preparation, cube: CubeLike, config: Config, **options: Any) -> Scene:
-    """Open a cube, with its mass spectra in the model's bins. See `open_cubes` for `options`."""
+    """Open a cube, with its mass spectra in the model's bands. See `open_cubes` for `options`."""
     axis = preparation.bands.axis
     masses = axis if axis and axis.unit == "m/z" else None
-    return open_scenes([cube], config.input, masses, **options)[0]
+    return open_scenes([cube], config.input, AS_STORED, mass_axis=masses, **options)[0]
 
 
 @stage("read")
 def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Array]:
     """Return how to read the dataset's one scene, and a few of its pixels in physical units."""
     scene, config = dataset.scene, dataset.config
+    kept_signals(dataset)  # which refuses mass spectra that lack the model's peaks
     bands = (
         inspect_cubes(dataset, scene.bands, config.seed).bands.keeping(CONSTANT)
         if config.bands.resample

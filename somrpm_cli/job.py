@@ -121,7 +121,7 @@ class Job:
 
         with open_backend(self.resources) as backend:
             with stage("read"):
-                scenes = open_scenes(cubes, self.config.input)
+                scenes = open_scenes(cubes, self.config.input, self.config.peaks, self.resources)
             with backend.dataset(scenes, self.config) as dataset:
                 yield dataset
 
@@ -131,7 +131,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-NOT_IN_MODELS = ("input.", "som.init_weights")
+NOT_IN_MODELS = ("input.", "peaks.list", "som.init_weights")
 
 
 class _Stderr(logging.Handler):
@@ -217,6 +217,7 @@ class Invocation:
         resources = Resources.of(self.threads, self.memory, self.device, self.scheduler)
         start_stopwatch()
         files = [*lists, find_config(self.config_name) if self.config_name else None]
+        files += [Path(config.peaks.list)] if config.peaks.list else []
         return Job(
             config, resources, shlex.join(["somrpm", *sys.argv[1:]]), tuple(filter(None, files))
         )

@@ -1,0 +1,141 @@
+"""From files of raw spectra to one list of peaks, and from a spectrum to the areas of those."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.config.schema import PeaksConfig
+from somrpm.cube import Picking, SpectralAxis
+from somrpm.errors import InputError
+from somrpm.io.peaks import kernels
+from somrpm.io.peaks.alignment import fit_alignment, onto, placement, scale_for
+from somrpm.io.peaks.finding import Peaks, find_peaks, mean_of, window_of
+from somrpm.io.peaks.spectra import Shape, Spectrum, SpectrumFile, is_profile, sample_of, shape_of
+
+log = logging.getLogger(__name__)
+
+SAME_PEAK = 0.3  # of a window: two files' peaks within this are one
+FEW_SHARED = 0.1  # of the peaks that chance would leave unmatched
+
+
+@dataclass(frozen=True)
+class RawFile:
+    """A file, and what a sample of its spectra shows."""
+
+    file: SpectrumFile
+    config: PeaksConfig
+
+    def _sample(self) -> list[Spectrum]:
+        if not (sample := sample_of(self.file)):
+            raise InputError(
+                f"{self.file.xml} holds only empty spectra: none has a peak above zero. "
+                "Export it as imzML again."
+            )
+        return sample
+
+    @property
+    def profile(self) -> bool:
+        return is_profile(sample_of(self.file), self.config)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_of(self._sample(), self.config)
+
+    def leveled_sample(self) -> list[Spectrum]:
+        for spectrum in (sample := self._sample()):
+            self.shape.level(*spectrum)
+        return sample
+
+    def mean_spectrum(self, picking: Picking) -> Spectrum:
+        """Give the mean of a sample of the spectra, leveled and aligned."""
+        aligned = [
+            (mz * scale_for(picking, self.shape.landmarks(mz, y)), y)
+            for mz, y in self.leveled_sample()
+        ]
+        return mean_of(aligned, self.shape)
+
+    @cached_property
+    def placements(self) -> Array:
+        """Each spectrum's `placement`, kept from the search for peaks; NaN if there was none."""
+        return np.full((len(self.file.lengths), 3), np.nan)
+
+    def areas(self, picking: Picking, edges: Array, start: int, out: Array) -> Array:
+        """Fill `out` with the areas between the edges, for the spectra from `start` on.
+
+        Return each one's signal, the part of it in the bands, and its base peak's height and m/z.
+        """
+        shape, signal = self.shape, np.empty((len(out), 4))
+        placements = self.placements[start : start + len(out)].copy()
+        for at, (mz, y) in enumerate(self.file.tidy(start, start + len(out))):
+            shape.level(mz, y)
+            if np.isnan(placements[at, 0]):
+                placements[at] = placement(picking, shape.landmarks(mz, y))
+            scale = 1 / placements[at, 0]
+            signal[at, 0] = kernels.integrate(mz, y, edges, scale, shape.profile, out[at])
+        signal[:, 1], signal[:, 2:] = out.sum(axis=1, dtype=float), placements[:, 1:]
+        np.maximum(out, 0, out=out)  # noise reaches under the baseline
+        return signal
+
+
+def _merged(files: Sequence[RawFile], picking: Picking) -> Peaks:
+    found = []
+    for raw in files:
+        sample = raw.leveled_sample()
+        if len(sample) < 2:
+            raise InputError(
+                f"{raw.file.xml} holds a single spectrum with any signal, and a picture needs "
+                "many. Export the whole image."
+            )
+        found.append((raw, find_peaks(raw.file, sample, raw.shape, picking, raw.placements)))
+    # A profile's windows take in the same peak's centroids, so profiles come first.
+    found.sort(key=lambda each: not each[0].shape.profile)
+    (first, merged), *others = found
+    for raw, peaks in others:
+        away = merged.distances(peaks.mz)
+        shared = np.mean(away < SAME_PEAK)
+        chance = np.mean(merged.distances(peaks.mz + 3 * peaks.widths) < SAME_PEAK)
+        if shared - chance < FEW_SHARED * (1 - chance) or not shared:
+            problem = (
+                f"{raw.file.xml} has {'next to ' * bool(shared)}no peak in common with "
+                f"{first.file.xml}. Train on files of one polarity and range of masses, or raise "
+                f"peaks.align if they are offset by more than {picking.reach * 1e6:.0f} ppm."
+            )
+            if not shared:
+                raise InputError(problem)
+            log.warning("%s", problem)
+        merged = merged.joined(peaks, away >= SAME_PEAK)
+    return merged
+
+
+def pick_peaks(
+    files: Sequence[RawFile], config: PeaksConfig, listed: tuple[Array, Array | None] | None
+) -> SpectralAxis:
+    """Give the bands for all these files, and with them how a spectrum is aligned.
+
+    `listed` are the user's own masses, and perhaps their widths.
+    """
+    marks, tolerances = [], []
+    for raw in files:
+        marks += [raw.shape.landmarks(*spectrum) for spectrum in raw.leveled_sample()]
+        middle = np.median(raw.file.mass_range, keepdims=True)
+        tolerances.append((raw.shape.width.at(middle) / middle).item() / (1 + raw.shape.profile))
+    picking = fit_alignment(marks, max(tolerances), config)
+    if listed:
+        masses, widths = listed
+        if widths is None or config.width != "auto":
+            widths = np.max(
+                [raw.shape.width.at(masses) * window_of(raw.shape) for raw in files], axis=0
+            )
+        return SpectralAxis(masses, "m/z", widths, picking=onto(picking, masses))
+    peaks = _merged(files, picking)
+    if len(peaks.mz) > config.limit:
+        log.warning(
+            "keeping the strongest %s of %s peaks; raise peaks.limit for more",
+            f"{config.limit:,}", f"{len(peaks.mz):,}",
+        )  # fmt: skip
+        peaks = peaks.take(np.sort(np.argsort(-peaks.strengths, kind="stable")[: config.limit]))
+    return SpectralAxis(peaks.mz.round(6), "m/z", peaks.widths.round(6), picking=picking)
