@@ -1,0 +1,194 @@
+"""What all matplotlib figures share. Importing it takes about a second, so `run` never does.
+
+    with new_figure(120, 90) as figure:
+        axes = figure.subplots()
+        color_bar(axes, show_image(axes, values, location), "intensity")
+        scale_bar(axes, values.shape, location)
+        data = figure_bytes(figure, ".pdf")
+
+Pass every name that comes from a user through `images.one_line`: SVG allows no control characters.
+"""
+
+# ruff: noqa: E402
+
+import logging
+import os
+
+# While it is imported, matplotlib complains of a read-only home or a faulty matplotlibrc, and
+# refuses a notebook's backend that is not installed here. None of these bears on our figures.
+logging.getLogger("matplotlib").setLevel(logging.ERROR)
+os.environ.pop("MPLBACKEND", None)
+
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from somrpm._typing import Array
+from somrpm.cube import Georeference, Location, SpectralAxis
+from somrpm_cli.report.images import one_line
+
+MM_PER_INCH, DPI = 25.4, 300
+STYLE: dict[Any, Any] = {
+    "font.family": "sans-serif",
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 6),
+    "legend.frameon": False,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "somrpm",  # else the ids are random
+    "pdf.fonttype": 42,  # TrueType, which journals ask for and editors can change
+}
+UNDATED: dict[str, dict[str, Any]] = {
+    ".png": {},
+    ".pdf": {"CreationDate": None},
+    ".svg": {"Date": None},
+}
+MOST_SIDE = 1500  # pixels of an image: 127 mm in print
+LENGTH_UNITS = (("km", 1e3), ("m", 1.0), ("mm", 1e-3), ("µm", 1e-6), ("nm", 1e-9))
+
+
+@contextmanager
+def new_figure(width_mm: float, height_mm: float) -> Iterator[Figure]:
+    """Draw and save inside this block: artists read the style late. One thread at a time."""
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(STYLE)
+        size = width_mm / MM_PER_INCH, height_mm / MM_PER_INCH
+        yield Figure(size, DPI, layout="compressed")
+
+
+def figure_bytes(figure: Figure, suffix: str = ".png") -> bytes:
+    """Return a .png, .pdf or .svg file, which is the same on every run."""
+    data, suffix = io.BytesIO(), suffix.lower()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # it shows as a box
+        figure.savefig(data, format=suffix[1:], metadata=UNDATED[suffix])
+    return data.getvalue()
+
+
+class Spacing(NamedTuple):
+    """A pixel's width, in "m", "map units" or "pixels", and its height over its width."""
+
+    across: float = 1.0
+    unit: str = "pixels"
+    aspect: float = 1.0
+
+
+def pixel_spacing(location: Location | None, shape: tuple[int, ...]) -> Spacing:
+    """Return the spacing at the middle of an image of (rows, cols, ...)."""
+    if location and location.georeference:
+        return _map_spacing(location.georeference, shape[0] / 2, shape[1] / 2)
+    if location and (size := location.pixel_size):
+        return Spacing(size.x, "m", size.y / size.x)
+    return Spacing()
+
+
+def _map_spacing(georeference: Georeference, row: float, col: float) -> Spacing:
+    from rasterio.crs import CRS
+    from rasterio.warp import transform
+
+    a, b, c, d, e, f = georeference.transform
+    across, down = math.hypot(a, d), math.hypot(b, e)
+    crs = CRS.from_wkt(georeference.crs) if georeference.crs else CRS()
+    x, y, terms = a * col + b * row + c, d * col + e * row + f, crs.to_dict()
+    # Degrees, and the meters of these two projections, shrink on the ground towards the poles.
+    if (crs.is_geographic and abs(y) + down < 90) or terms.get("proj") in ("merc", "eqc"):
+        globe = {key: terms[key] for key in ("datum", "ellps", "R", "a", "b", "rf") if key in terms}
+        corners = [x, x + a, x + b], [y, y + d, y + e], [0.0] * 3
+        middle, right, below = zip(
+            *transform(crs, CRS.from_dict(proj="geocent", **globe), *corners), strict=True
+        )
+        across, down = math.dist(middle, right), math.dist(middle, below)
+        return Spacing(across, "m", down / across)
+    if crs.is_projected:
+        return Spacing(across * crs.linear_units_factor[1], "m", down / across)
+    return Spacing(across, "map units", down / across)
+
+
+def reduced(pixels: Array, most: int = MOST_SIDE) -> Array:
+    """Shrink an image, which may be larger than memory, to at most `most` pixels a side.
+
+    Values (rows, cols) are averaged, leaving out NaN. Colors (rows, cols, 3 or 4) are picked,
+    since a mean would be no class's color.
+    """
+    down, across = (math.ceil(side / most) for side in pixels.shape[:2])
+    if pixels.ndim == 3 or down == across == 1:
+        return np.asarray(pixels[::down, ::across])
+    starts, lines = np.arange(0, pixels.shape[1], across), []
+    for start in range(0, len(pixels), down):
+        strip = pixels[start : start + down]
+        sums = np.add.reduceat(np.nansum(strip, axis=0, dtype=float), starts)
+        counts = np.add.reduceat((~np.isnan(strip)).sum(axis=0), starts)
+        lines.append((sums / np.where(counts, counts, np.nan)).astype(np.float32))
+    return np.stack(lines)
+
+
+def show_image(
+    axes: Axes, pixels: Array, location: Location | None = None, *,
+    shape: tuple[int, ...] | None = None, most: int = MOST_SIDE, **colors: Any,
+) -> AxesImage:  # fmt: skip
+    """Draw values or colors with sharp pixels, in their true proportions, with no ticks.
+
+    The axes count the pixels of `shape` = (rows, cols), which is needed only if `pixels` is
+    already reduced. `colors` go to `imshow`: `cmap`, `vmin` and `vmax`.
+    """
+    rows, cols = (shape or pixels.shape)[:2]
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_linewidth(0.4)
+    return axes.imshow(
+        reduced(pixels, most),
+        extent=(0, cols, rows, 0),
+        aspect=pixel_spacing(location, (rows, cols)).aspect,
+        interpolation="nearest",  # with "none", many PDF viewers blur the pixels
+        interpolation_stage="rgba",
+        **colors,
+    )
+
+
+def scale_bar(axes: Axes, shape: tuple[int, ...], location: Location | None = None) -> None:
+    """Put a bar of a round length under an image of (rows, cols), where it hides no pixel."""
+    across, unit, _ = pixel_spacing(location, shape)
+    most = max(shape[1] / 3, 1) * across * 1.01  # a length may fall just short of a round one
+    power = 10.0 ** math.floor(math.log10(most))
+    length = max(step * power for step in (1, 2, 5) if step == 1 or step * power <= most)
+    size = 1.0
+    if unit == "m":
+        unit, size = next((each for each in LENGTH_UNITS if each[1] <= most), LENGTH_UNITS[-1])
+    label = f"{length / size:g} {unit.removesuffix('s') if length == 1 else unit}"
+    below = offset_copy(axes.transAxes, axes.get_figure(root=True), y=-5, units="points")
+    bar = AnchoredSizeBar(
+        axes.transData, length / across, label, "upper left", pad=0, borderpad=0, sep=3,
+        frameon=False, bbox_to_anchor=(0, 0), bbox_transform=below,
+    )  # fmt: skip
+    bar.size_bar.get_children()[0].set(linewidth=2, joinstyle="bevel")
+    axes.add_artist(bar).set_clip_on(False)
+
+
+def color_bar(axes: Axes, image: ScalarMappable, label: str = "", **options: Any) -> Colorbar:
+    """Put the key to an image's colors beside it. `options` go to `Figure.colorbar`."""
+    bar = axes.figure.colorbar(image, ax=axes, label=one_line(label, 60), **options)
+    bar.outline.set_linewidth(0.4)  # type: ignore[operator]
+    return bar
+
+
+def spectral_axis(axes: Axes, axis: SpectralAxis | None) -> None:
+    """Title the horizontal axis of spectra. With no axis, they are plotted by band number."""
+    axes.set_xlabel("band" if axis is None else one_line(axis.title, 60))
+    if axis is None:
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
