@@ -1,7 +1,8 @@
 """The per-pixel results for one scene. They may be far larger than memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -46,6 +47,54 @@ class SceneMap:
         if (marked := self.bmu[where] == MARKED).any():
             rgba[marked] = _stripes(self.bmu.shape, where, marked)
         return rgba
+
+    def main_view(self, palette: Palette, *, shade: bool, step: int = 1) -> MainView:
+        return MainView(self.bmu, NO_NEURON, partial(self.picture, palette, shade=shade), step)
+
+
+class MainView:
+    """A map as one picture. Of a volume: the middle slice, a clear gap, and a side view.
+
+    The side view cuts along one row and has every slice, the first on top, so that a layer of one
+    slice shows. `colors` gives RGBA for an index into `labels`, which are (depth, rows, cols) and
+    `empty` where there is no data. Every `step`th row and column is shown.
+    """
+
+    def __init__(
+        self, labels: Array, empty: int, colors: Callable[[tuple[int | slice, ...]], Array],
+        step: int = 1,
+    ) -> None:  # fmt: skip
+        depth, rows, cols = labels[:, ::step, ::step].shape
+        self._colors, self._step, self._middle, self._slice_rows = colors, step, depth // 2, rows
+        self._side_top = rows + max(2, rows // 32)
+        self._thickness = max(1, rows // 2 // depth)  # of a slice, in pixels
+        self._cut = _row_to_cut(labels, empty) if depth > 1 else 0
+        self.shape = self._side_top + depth * self._thickness if depth > 1 else rows, cols, 4
+
+    def rows(self, start: int, stop: int) -> Array:
+        step, across = self._step, slice(None, None, self._step)
+        top = self._colors((self._middle, slice(start * step, stop * step, step), across))
+        if stop <= self._slice_rows:
+            return top
+        rgba = np.zeros((stop - start, *self.shape[1:]), np.uint8)
+        rgba[: len(top)] = top
+        slices = np.arange(max(start - self._side_top, 0), stop - self._side_top) // self._thickness
+        if len(slices):
+            side = self._colors((slice(slices[0], slices[-1] + 1), self._cut, across))
+            rgba[-len(slices) :] = side[slices - slices[0]]
+        return rgba
+
+    def whole(self) -> Array:
+        return self.rows(0, self.shape[0])
+
+
+def _row_to_cut(labels: Array, empty: int) -> int:
+    """Return the row nearest the middle that has at least half as much data as any."""
+    counts = np.zeros(labels.shape[1], np.int64)
+    for z, rows in strips(labels.shape):
+        counts[rows] += np.count_nonzero(labels[z, rows] != empty, axis=1)
+    full = np.flatnonzero(2 * counts >= counts.max())
+    return int(full[np.abs(full - len(counts) // 2).argmin()])
 
 
 def stripe_width(shape: tuple[int, ...]) -> int:

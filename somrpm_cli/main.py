@@ -15,6 +15,7 @@ from somrpm_cli.commands import (
     classify,
     cluster,
     config,
+    image,
     info,
     recolor,
     reduce,
@@ -61,7 +62,9 @@ def cli(context: click.Context) -> None:
     context.with_resource(noting_reads(afresh=True))
 
 
-for module in (run, train, apply, recolor, roi, cluster, sweep, reduce, classify, info, config):
+for module in (
+    run, train, apply, recolor, roi, cluster, image, sweep, reduce, classify, info, config,
+):  # fmt: skip
     cli.add_command(module.command)
 
 

@@ -78,10 +78,10 @@ def tile_side(count: int) -> int:
 
 
 def thumbnail(scene: SceneMap, palette: Palette, side: int) -> Array:
-    """Shrink the middle slice by picking pixels, since a mean would be no neuron's color."""
-    depth, *shape = scene.bmu.shape
-    thinned = slice(None, None, max(1, max(shape) // (2 * side)))
-    picture = Image.fromarray(scene.picture(palette, (depth // 2, thinned, thinned), shade=True))
+    """Shrink the main view by picking pixels, since a mean would be no neuron's color."""
+    step = max(1, max(scene.bmu.shape[1:]) // (2 * side))
+    picture = Image.fromarray(scene.main_view(palette, shade=True, step=step).whole())
+    shape = picture.height, picture.width
     rows, cols = (max(1, round(length * side / max(shape))) for length in shape)
     return np.asarray(picture.resize((cols, rows), Image.Resampling.NEAREST))
 

@@ -34,8 +34,8 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import offset_copy
-from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from matplotlib.transforms import Transform, offset_copy
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ignore[import-untyped]
 
 from somrpm._typing import Array
 from somrpm.cube import Georeference, Location, SpectralAxis
@@ -171,19 +171,23 @@ def scale_bar(axes: Axes, shape: tuple[int, ...], location: Location | None = No
     if unit == "m":
         unit, size = next((each for each in LENGTH_UNITS if each[1] <= most), LENGTH_UNITS[-1])
     label = f"{length / size:g} {unit.removesuffix('s') if length == 1 else unit}"
-    below = offset_copy(axes.transAxes, axes.get_figure(root=True), y=-5, units="points")
     bar = AnchoredSizeBar(
         axes.transData, length / across, label, "upper left", pad=0, borderpad=0, sep=3,
-        frameon=False, bbox_to_anchor=(0, 0), bbox_transform=below,
+        frameon=False, bbox_to_anchor=(0, 0), bbox_transform=below(axes, 5),
     )  # fmt: skip
     bar.size_bar.get_children()[0].set(linewidth=2, joinstyle="bevel")
     axes.add_artist(bar).set_clip_on(False)
 
 
+def below(axes: Axes, points: float) -> Transform:
+    """Return the axes' own coordinates, moved down."""
+    return offset_copy(axes.transAxes, axes.get_figure(root=True), y=-points, units="points")
+
+
 def color_bar(axes: Axes, image: ScalarMappable, label: str = "", **options: Any) -> Colorbar:
     """Put the key to an image's colors beside it. `options` go to `Figure.colorbar`."""
     bar = axes.figure.colorbar(image, ax=axes, label=one_line(label, 60), **options)
-    bar.outline.set_linewidth(0.4)  # type: ignore[operator]
+    bar.outline.set_linewidth(0.4)
     return bar
 
 

@@ -21,6 +21,7 @@ CALLS = {
     "recolor": "recolor result/model.npz -o out",
     "roi": "roi result -o out --rect 0,0,9,9",
     "cluster": "cluster result -o out",
+    "image": "image cube.npy -o out.png -c small.yaml --at 1",
     "info": "info cube.npy --stats",
     "info model": "info result/model.npz",
 }
@@ -94,7 +95,9 @@ def test_shell_completion(tmp_path, line, offered):
     assert cubes.process(env=environment, cwd=tmp_path).stdout.split() == offered.split()
 
 
-@pytest.mark.parametrize("name", ["run", "train", "sweep", "apply", "recolor", "roi", "cluster"])
+@pytest.mark.parametrize(
+    "name", ["run", "train", "sweep", "apply", "recolor", "roi", "cluster", "image"]
+)
 def test_a_dry_run_prints_bands_and_space_and_writes_nothing(call, tmp_path, name):
     before = cubes.contents(tmp_path)
     result = call(name, "--dry-run")
@@ -139,6 +142,7 @@ def test_a_setting_that_an_earlier_command_fixed_is_refused(call, name, setting,
         ("apply", "output.model=false"),
         ("recolor", "output.png=false"),
         ("roi", "output.format=envi"),
+        ("image", "preprocess=[tic]"),
         ("info", "bands.exclude=3"),
         ("info model", "input.bin=2"),
         ("reduce cube.npy -o out.tif --method pca", "som.size=4"),

@@ -10,6 +10,7 @@ from report.handmade import make_metrics, make_model, make_scene
 
 from somrpm.config.schema import OutputConfig
 from somrpm.cube import Georeference
+from somrpm.scene_map import MainView
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.scene import planned_names, write_outputs
 
@@ -59,8 +60,24 @@ def test_a_volume_and_then_each_switch_alone(tmp_path):
     scene = make_scene(model, (5, 12, 9))
     everything = write(tmp_path, model, scene)
     assert {"figures/orthogonal_slices.png", "similarity_rigidity_0.50000001.png"} <= everything
-    middle = np.asarray(Image.open(tmp_path / "similarity.png"))
-    assert np.array_equal(middle, tifffile.imread(tmp_path / "similarity.tif")[2])
+    middle, gap, side = np.split(np.asarray(Image.open(tmp_path / "similarity.png")), [12, 14])
+    volume = tifffile.imread(tmp_path / "similarity.tif")
+    assert np.array_equal(middle, volume[2]) and np.array_equal(side, volume[:, 6])
+    assert not gap.any()
     assert np.array_equal(tifffile.imread(tmp_path / "bmu.tif"), scene.bmu)
     parts = [write(tmp_path, model, scene, **{s: s == on for s in SWITCHES}) for on in SWITCHES]
     assert sorted(name for part in parts for name in part) == sorted(everything)
+
+
+@pytest.mark.parametrize(("depth", "step", "thickness"), [(4, 1, 5), (90, 1, 1), (4, 2, 2)])
+def test_the_side_view_has_every_slice_and_avoids_an_empty_middle(depth, step, thickness):
+    labels = np.zeros((depth, 40, 6), np.uint8)
+    labels[:, :9] = 1 + np.arange(depth)[:, None, None]
+    view = MainView(labels, 0, lambda where: labels[where][..., None].repeat(4, axis=-1), step)
+    whole, height = view.whole(), view.shape[0]
+    assert whole.shape == view.shape
+    assert np.array_equal(whole[: 40 // step, :, 0], labels[depth // 2, ::step, ::step])
+    assert np.array_equal(whole[40 // step + 2 :, 0, 0], 1 + np.arange(depth).repeat(thickness))
+    for strip in (1, 7):
+        parts = [view.rows(at, min(at + strip, height)) for at in range(0, height, strip)]
+        assert np.array_equal(np.concatenate(parts), whole)
