@@ -16,6 +16,7 @@ QUANTITY = re.compile(r"(m/z|mz)?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(
 BAND_NUMBER = re.compile(r"(?:band|#)[ _]*(\d{1,9})", re.IGNORECASE)
 TYPED_MASS = 0.01  # masses are quoted to two decimals, rounded or cut
 STEP_REACH = 0.6  # of the step between bands; over a half, since steps are seldom quite even
+PEAK_REACH = 1.25  # FWHMs on either side: three standard deviations
 LISTED = 6
 
 
@@ -170,7 +171,7 @@ def _profile_peak(axis: SpectralAxis, mean: Array, band: int) -> Window | None:
     if not len(over := np.flatnonzero((left - 1 <= band) & (band <= right + 1))):
         return None
     peak = over[peaks["prominences"][over].argmax()]
-    middle, half = (left[peak] + right[peak]) / 2, right[peak] - left[peak]
+    middle, half = (left[peak] + right[peak]) / 2, PEAK_REACH * (right[peak] - left[peak])
     inside = np.flatnonzero(np.abs(np.arange(len(mean)) - middle) <= max(half, 1))
     ends = axis.values[inside[[0, -1]]]
     return Window(_label(axis, ends.mean(), np.ptp(ends) / 2), inside)
