@@ -7,18 +7,34 @@ from functools import partial
 
 import numpy as np
 
+from somrpm._runtime.limits import Resources
 from somrpm._typing import Array
-from somrpm.analysis.band_lookup import BandLookup, Window
+from somrpm.analysis.band_lookup import BandLookup, Window, with_windows
 from somrpm.cleaning import CubeStatistics, inspect_dataset, name_of
+from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
-from somrpm.engine.scene import Block, Scene
+from somrpm.engine.scene import Block, Scene, open_scenes
 from somrpm.errors import InputError
+from somrpm.io.readers import CubeLike
+from somrpm.preprocessing.bands import CONSTANT
 from somrpm.preprocessing.masking import FILLED
 
 log = logging.getLogger(__name__)
 
 PERCENTILES = (1, 99)
+SPARSE = 0.05  # the share of pixels with any signal, below which there is no background
 PATCH_HEADROOM = 3  # times the upper percentile
+
+
+def open_for_images(
+    cube: CubeLike, config: Config, resources: Resources, names: Sequence[str], width: str | None
+) -> Scene:
+    """With a `width`, raw mass spectra are summed over each window, with a peak or without."""
+    opened = partial(open_scenes, [cube], config.input, config.peaks, resources)
+    (scene,) = opened()
+    if width is not None and scene.cube.read_signal and scene.cube.axis:
+        (scene,) = opened(mass_axis=with_windows(scene.cube.axis, names, width))
+    return scene
 
 
 @dataclass(frozen=True)
@@ -32,16 +48,17 @@ class BandImages:
     @staticmethod
     def find(dataset: Dataset, names: Sequence[str], width: str | None = None) -> BandImages:
         """Look up each name as `BandLookup.window` does. This takes a pass over the cube."""
-        lookup = partial(BandLookup, dataset.scene.bands, dataset.config.bands.mass_tolerance)
+        bands = dataset.scene.bands
         for name in names:  # so that a slip is told before the pass
-            lookup().window(name, width)
+            BandLookup(bands).window(name, width)
         found = inspect_dataset(dataset)
         mean = np.zeros(found.bands.total)
         mean[found.bands.used] = found.moments.mean
-        windows = [lookup(mean).window(name, width) for name in names]
+        windows = [BandLookup(bands, mean).window(name, width) for name in names]
         for window in windows:
             if all(reasons := [found.bands.reasons[band] for band in window.bands]):
-                log.warning("%s is %s", window.label, reasons[0])
+                fault = "the same in every pixel" if reasons[0] == CONSTANT else reasons[0]
+                log.warning("%s is %s", window.label, fault)
         return BandImages(dataset, found, windows)
 
     def read(self, normalize: bool = False) -> Array:
@@ -105,12 +122,13 @@ def display_range(image: Array, ion: bool) -> tuple[float, float]:
     """
     if not len(values := image[~np.isnan(image)]):
         return 0, 1
-    low = 0 if ion else float(np.percentile(values, PERCENTILES[0], method="higher"))
-    high = float(np.percentile(values, PERCENTILES[1], method="lower"))
+    low, high = np.percentile(values, PERCENTILES, method="nearest").tolist()
+    low = 0 if ion else low
+    above = values[values > low]
     pairs = np.minimum(image[1:], image[:-1])
     patch = float(np.fmax.reduce(np.minimum(pairs[:, 1:], pairs[:, :-1]), None, initial=-np.inf))
-    if high > low:
+    if len(above) > SPARSE * len(values) and high > low:
         return low, float(np.clip(patch, high, PATCH_HEADROOM * high)) if ion else high
-    if len(above := values[values > low]):  # nearly all pixels have one value
-        return low, max(patch, float(np.median(above)))
+    if len(above):  # nearly all pixels have one value
+        return low, max(patch, high, float(np.median(above)))
     return (float(values.min()), low) if values.min() < low else (low, low + (abs(low) or 1))

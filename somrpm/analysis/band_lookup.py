@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from somrpm.preprocessing.bands import BandChoice
 QUANTITY = re.compile(r"(m/z|mz)?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", re.IGNORECASE)
 BAND_NUMBER = re.compile(r"(?:band|#)[ _]*(\d{1,9})", re.IGNORECASE)
 TYPED_MASS = 0.01  # masses are quoted to two decimals, rounded or cut
+TABLE_REACH = 50e-6  # of the mass, in a table of peaks that states no widths
 STEP_REACH = 0.6  # of the step between bands; over a half, since steps are seldom quite even
 PEAK_REACH = 1.25  # FWHMs on either side: three standard deviations
 LISTED = 6
@@ -31,7 +33,6 @@ class Window:
 @dataclass(frozen=True)
 class BandLookup:
     bands: BandChoice
-    mass_tolerance: float  # in ppm, for a table of peaks that states no widths
     mean: Array | None = None  # the mean spectrum, from which a profile's peaks get their widths
 
     def window(self, name: str, width: str | None = None) -> Window:
@@ -90,7 +91,7 @@ class BandLookup:
         if axis.unit == "m/z" and axis.widths is not None:
             return axis.widths / 2 + TYPED_MASS
         if axis.unit == "m/z" and not _is_grid(axis):
-            return axis.values * self.mass_tolerance * 1e-6 + TYPED_MASS
+            return axis.values * TABLE_REACH + TYPED_MASS
         places, place_of = np.unique(axis.values, return_inverse=True)
         steps = np.diff(places) if len(places) > 1 else np.abs(places) / 1000
         steps = np.pad(steps, 1, "edge")
@@ -98,6 +99,22 @@ class BandLookup:
         return np.maximum(
             STEP_REACH * closer[place_of], 0 if axis.widths is None else axis.widths / 2
         )
+
+
+def with_windows(axis: SpectralAxis, names: Sequence[str], width: str) -> SpectralAxis:
+    """Cut the mass bins or picked peaks anew, so that each named window is a sum of whole bands."""
+    assert axis.widths is not None
+    masses = np.array([mass for name in names if (mass := _position(name.strip(), axis))])
+    halves = np.array([_width(width, mass, axis) / 2 for mass in masses])
+
+    def within(places: Array, centers: Array, reach: Array) -> Array:
+        return np.array([(np.abs(centers - place) < reach).any() for place in places], bool)
+
+    old = np.r_[axis.values - axis.widths / 2, axis.values + axis.widths / 2]
+    edges = np.unique(np.r_[old[~within(old, masses, halves)], masses - halves, masses + halves])
+    middles = (edges[:-1] + edges[1:]) / 2
+    kept = within(middles, np.r_[axis.values, masses], np.r_[axis.widths / 2, halves])
+    return replace(axis, values=middles[kept], widths=np.diff(edges)[kept])
 
 
 def _position(text: str, axis: SpectralAxis) -> float | None:

@@ -73,10 +73,9 @@ def command(
     import numpy as np
 
     from somrpm._runtime.files import writing
-    from somrpm.analysis.band_images import BandImages
+    from somrpm.analysis.band_images import BandImages, open_for_images
     from somrpm.config.text import changed
     from somrpm.engine.dataset import Backend
-    from somrpm.engine.scene import open_scenes
     from somrpm.io.writers import write_raster
     from somrpm_cli.dry_run import space_facts
     from somrpm_cli.job import SOM, Invocation, Scope
@@ -87,7 +86,7 @@ def command(
     job = call.job(changed(call.config_with(()), {"preprocess": [], "som.size": 2}))
     call.warn_of_unused(Scope(("preprocess", "denoise.", "savgol.", *SOM, "output.", "reduction.")))
     draws = _is_figure(output, len(names), overlay, limits)
-    (scene,) = open_scenes([cube], job.config.input)
+    scene = open_for_images(cube, job.config, job.resources, names, width)
     if z is not None and z >= scene.cube.depth:
         raise ConfigError(
             f"--slice {z}: the slices of {cube} run from 0 to {scene.cube.depth - 1}."

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from pyimzml.ImzMLWriter import ImzMLWriter
 from rasterio.crs import CRS
 
 from somrpm.analysis.band_images import display_range, projections
@@ -83,6 +84,23 @@ def test_drift_makes_no_stripes_in_a_bare_profile(image, tmp_path):
     cube = 100 * np.exp(-(((masses - centers) / 0.015) ** 2) / 2)
     path = cubes.saved_envi(tmp_path, cube, wavelength=masses, wavelength_units="m/z")
     assert np.allclose(image(path, "--at=700.51"), cube.sum(axis=2), rtol=0.03)
+
+
+def test_ions_of_drifting_centroids(image, somrpm, tmp_path):
+    path, masses = tmp_path / "section.imzML", 600 + 20 * np.arange(13) ** 1.1
+    heights = np.random.default_rng(0).uniform(100, 200, (10, 10, 13))
+    heights[2:, :, 4] = heights[:, 2:, 4] = 0  # a deposit
+    with ImzMLWriter(str(path), mode="processed", spec_type="centroid") as writer:
+        for row, col in np.ndindex(10, 10):
+            held, drifted = heights[row, col] > 0, masses * (1 + 5e-6 * (row - 4.5))
+            writer.addSpectrum(drifted[held], heights[row, col, held], (col + 1, row + 1))
+    found = image(path, f"--at={masses[4]:.2f}", f"--at={masses[9]:.2f}")
+    assert np.allclose(found, heights[..., [4, 9]].transpose(2, 0, 1))
+    found = image(path, "--at=610", "--at=630", "--at=680", "--width=30")
+    assert np.allclose(found[:2], [heights[..., :2].sum(axis=2), heights[..., 1:3].sum(axis=2)])
+    assert np.allclose(found[2], heights[..., 3:5].sum(axis=2))
+    result = somrpm("image", path, "--at=600.5", "-o", tmp_path / "none.png")
+    assert result.exit_code == 2 and "no peak at m/z 600.5" in result.stderr
 
 
 def test_a_volume_gives_its_slices_and_a_side_view(image, tmp_path):
