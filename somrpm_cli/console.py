@@ -42,7 +42,7 @@ SHOWN_ITEMS = 6
 Facts = dict[str, Any]
 # The library's messages name its arguments in backticks. Here, they are options.
 OPTIONS = {
-    r"`(memory|threads|scheduler)`": r"--\1",
+    r"`(memory|threads|scheduler|width)`": r"--\1",
     r"`device=(\w+)`": r"--device \1",
     r"`label_field`": "--label-field",
     r"`(input\.\w+=\w+)`": r"--set \1",

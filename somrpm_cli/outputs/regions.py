@@ -17,7 +17,7 @@ from somrpm.io.writers.envi import write_library
 from somrpm.io.writers.png import write_png
 from somrpm.io.writers.tables import csv_text
 from somrpm.preprocessing.bands import BandChoice
-from somrpm.scene_map import MARKED, NO_NEURON, strips
+from somrpm.scene_map import MARKED, NO_NEURON, MainView, strips
 from somrpm_cli.console import Facts
 from somrpm_cli.finished_run import FinishedRun
 from somrpm_cli.outputs.folder import OutputFolder
@@ -141,12 +141,9 @@ def _write_maps(
         colormap=rgba[:, :3],
         class_names=["no data", *names],
     )
-    middle, by_neuron = bmu[len(bmu) // 2], rgba[value_of]
-    write_png(
-        folder.stage("classes.png"),
-        lambda start, stop: by_neuron.take(middle[start:stop], axis=0),
-        (bmu.shape[1], bmu.shape[2], 4),
-    )
+    by_neuron = rgba[value_of]
+    view = MainView(bmu, NO_NEURON, lambda where: by_neuron.take(bmu[where], axis=0))
+    write_png(folder.stage("classes.png"), view.rows, view.shape)
 
 
 def _write_class_spectra(

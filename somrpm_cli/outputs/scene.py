@@ -172,9 +172,8 @@ def _write_pictures(folder: OutputFolder, model: Model, scene: SceneMap) -> None
 
 
 def write_picture(path: Path, scene: SceneMap, palette: Palette, shade: bool) -> None:
-    """Write a PNG; of a volume, the middle slice."""
-    depth, rows, cols = scene.bmu.shape
-    write_png(path, partial(_rgba, scene, palette, shade, depth // 2), (rows, cols, 4))
+    view = scene.main_view(palette, shade=shade)
+    write_png(path, view.rows, view.shape)
 
 
 def _write_rasters(

@@ -1,6 +1,6 @@
 """The pictures of `reduce` and `classify`, and the latter's report: a page with no script.
 
-A volume shows its middle slice.
+A volume shows its middle slice, and `class_picture` adds a side view.
 """
 
 import base64
@@ -20,6 +20,7 @@ from somrpm.config.schema import Config
 from somrpm.config.text import render_config
 from somrpm.reduction.classifier import PixelClass, color_table
 from somrpm.reduction.scoring import GAP, scores_by_split
+from somrpm.scene_map import MainView
 from somrpm_cli.report.images import font, one_line, png_bytes
 
 MOST_MATRIX_CLASSES = 40
@@ -101,7 +102,8 @@ def page_picture(class_map: Array, classes: tuple[PixelClass, ...]) -> str:
 
 def class_picture(title: str, class_map: Array, classes: tuple[PixelClass, ...]) -> bytes:
     """Draw the map with a whole number of dots for each pixel, and a legend."""
-    colors = _colored(class_map, classes)
+    table, step = color_table(classes), _thinning(class_map.shape[1], class_map.shape[2], MAP_SIDE)
+    colors = MainView(class_map, 0, lambda where: table[class_map[where]], step).whole()
     zoom = max(1, SMALL_MAP_SIDE // max(colors.shape[:2]))
     picture = Image.fromarray(colors.repeat(zoom, axis=0).repeat(zoom, axis=1))
     names = [one_line(each.title, NAME_LETTERS) for each in classes]
