@@ -40,6 +40,11 @@ class BandChoice:
     def used_axis(self) -> SpectralAxis | None:
         return None if self.axis is None else self.axis.take(self.used)
 
+    @property
+    def positions(self) -> Array:
+        """Return where the used bands lie: on the axis, or else by their numbers."""
+        return self.used.astype(float) if self.axis is None else self.axis.values[self.used]
+
     @cached_property
     def runs(self) -> Array:
         """Return where each stretch of neighboring bands starts among the used, and the end."""

@@ -1,20 +1,38 @@
 """The preprocessing steps. None gives NaN: where a divisor is 0, the result is 0."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 from numpy.polynomial.polynomial import polyder, polyvander
 
 from somrpm._runtime.jit import bare_kernel
 from somrpm._typing import Array
-from somrpm.config.schema import SavgolConfig, StepName
+from somrpm.config.schema import (
+    DENOISING_STEPS,
+    BaselineConfig,
+    DenoiseConfig,
+    SavgolConfig,
+    StepName,
+)
+from somrpm.preprocessing.bands import BandChoice, band_numbers
+from somrpm.preprocessing.baseline import remove_baseline
+from somrpm.preprocessing.continuum import remove_continuum
+from somrpm.preprocessing.cosmic_rays import narrow_lines, remove_rays
+from somrpm.preprocessing.noise_model import unpredictable, water_vapor_bands
 from somrpm.preprocessing.statistics import Moments
 
-FITTED_STEPS = ("poisson", "keenan", "standardize", "pareto", "minmax")
-SCALE_FREE_STEPS = ("tic", "l2", "snv")
-SCALE_KEEPING_STEPS = ("sqrt", "savgol", "poisson", "keenan")  # a factor on x is one on the result
+log = logging.getLogger(__name__)
+
+FITTED_STEPS = ("poisson", "keenan", "standardize", "pareto", "minmax", "despike")
+MASKED_STEPS = ("despike", "continuum")
+SCALE_FREE_STEPS = ("tic", "l2", "snv", "continuum")
+BACKGROUND_STEPS = (*SCALE_FREE_STEPS, "savgol", "baseline")  # they take out a factor or a curve
+# A factor on x is one on the result.
+SCALE_KEEPING_STEPS = ("sqrt", "savgol", "poisson", "keenan", "baseline", "despike")
+LEAST_BANDS_FOR_NOISE = 32  # in fewer, a spectrum's bends are signal
 
 
 def removes_scale(steps: Iterable[StepName]) -> bool:
@@ -22,16 +40,42 @@ def removes_scale(steps: Iterable[StepName]) -> bool:
     return next((name for name in steps if name not in SCALE_KEEPING_STEPS), "") in SCALE_FREE_STEPS
 
 
+def steps_before_denoising(steps: Iterable[StepName]) -> set[StepName]:
+    return set(takewhile(lambda name: name not in DENOISING_STEPS, steps))
+
+
+def hides_noise_level(steps: Iterable[StepName], bands: int) -> bool:
+    """Tell whether denoising must measure each pixel's noise, as its brightness no longer tells.
+
+    The noise of fluorescence stays when its light is gone, and a continuum enlarges that of shade.
+    """
+    return bands >= LEAST_BANDS_FOR_NOISE and bool(
+        steps_before_denoising(steps) & {"baseline", "continuum"}
+    )
+
+
 @dataclass(frozen=True)
 class Step:
-    """A fitted step gives (x - shift) * scale. `keenan` also divides by a number of the pixel."""
+    """A fitted step gives (x - shift) * scale. `keenan` also divides by a number of the pixel.
+
+    `despike` and `continuum` act on the bands whose `scale` is 1, and have no `shift`.
+    """
 
     name: StepName
     shift: Array | None = None
     scale: Array | None = None
 
     @staticmethod
+    def moments(name: StepName, values: Array) -> Moments:
+        """Return what `fit` needs to know of these pixels."""
+        if name == "despike":
+            values = (remove_rays(values) < values).astype(values.dtype)
+        return Moments.of(values)
+
+    @staticmethod
     def fit(name: StepName, moments: Moments) -> Step:
+        if name == "despike":
+            return Step(name, scale=1.0 - narrow_lines(moments))
         shift, divisor = np.zeros(len(moments.mean)), np.sqrt(np.abs(moments.mean))
         if name in ("standardize", "pareto"):
             deviation = np.sqrt(moments.variance)
@@ -42,9 +86,22 @@ class Step:
         scale = np.divide(1.0, divisor, out=np.zeros(len(divisor)), where=divisor != 0)
         return Step(name, shift, scale)
 
+    @staticmethod
+    def continuum(sample: Array, bands: BandChoice, config: DenoiseConfig) -> Step:
+        """Leave out the bands in water vapor, whose noise would lift the hull of all others."""
+        wet = np.zeros(len(bands.used), bool)
+        if config.water_vapor != "keep":
+            means, noises = sample.mean(axis=0, dtype=float), unpredictable(sample).variances ** 0.5
+            wet = water_vapor_bands(bands.used_axis, means, noises, config.water_vapor == "ignore")
+        if wet.any():
+            log.info(
+                "The continuum ignores water vapour in bands %s", band_numbers(bands.used[wet])
+            )
+        return Step("continuum", scale=1.0 - wet)
+
     @property
     def is_affine(self) -> bool:
-        return self.scale is not None and self.name != "keenan"
+        return self.shift is not None and self.name != "keenan"
 
 
 def _by_pixel(values: Array, divisor: Array, out: Array | None = None) -> Array:
@@ -65,8 +122,16 @@ def rescale(values: Array, shift: Array, scale: Array, limit: float, out: Array)
             out[pixel, k] = max(value, -limit) if value < limit else limit
 
 
-def apply_step(step: Step, values: Array, savgol: SavgolConfig, runs: Array) -> Array:
-    """Return new values of the same type. `runs` bounds the stretches of neighboring bands."""
+def apply_step(
+    step: Step, values: Array, bands: BandChoice, savgol: SavgolConfig, baseline: BaselineConfig
+) -> Array:
+    """Return new values of the same type."""
+    if step.name == "despike":
+        return np.where(step.scale == 0, values, remove_rays(values))
+    if step.name == "continuum":
+        dry, result = np.flatnonzero(step.scale == 1), np.ones_like(values)
+        result[:, dry] = remove_continuum(values.take(dry, axis=1), bands.positions[dry])
+        return result
     if step.shift is not None and step.scale is not None:
         scaled = np.empty_like(values)
         rescale(values, step.shift, step.scale, np.inf, scaled)
@@ -82,7 +147,9 @@ def apply_step(step: Step, values: Array, savgol: SavgolConfig, runs: Array) -> 
         centered -= centered.mean(axis=1, dtype=np.float64, keepdims=True).astype(values.dtype)
         return _by_pixel(centered, _norms(centered) / np.sqrt(values.shape[1]), centered)
     if step.name == "savgol":
-        return _savgol(values, savgol, runs)
+        return _savgol(values, savgol, bands.runs)
+    if step.name == "baseline":
+        return remove_baseline(values, bands.positions, baseline)
     result = np.abs(values)
     (np.sqrt if step.name == "sqrt" else np.log1p)(result, out=result)
     return np.copysign(result, values, out=result)

@@ -1,0 +1,162 @@
+"""Baseline removal: a smooth curve that peaks do not pull up, by reweighted least squares.
+
+It is arPLS (Baek and others, 2015) with weights that fall more slowly. With those of arPLS, the
+curve lets go of a steep end in some pixels and not in their neighbors, which shows as speckles.
+
+pybaselines takes 0.7 ms for a spectrum, and a run reads each spectrum several times. These kernels
+take 0.02 ms: they fit the means of groups of bands, for many spectra at once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from somrpm._runtime.jit import bare_kernel, kernel
+from somrpm._typing import Array
+from somrpm.config.schema import BaselineConfig
+
+ORDER = 3  # of the derivative that is penalized: 2 leaves the curvature of strong fluorescence
+WIDTHS = 10  # in a spectrum, unless the width is given
+GROUPS_A_WIDTH = 12
+STIFFNESS = 0.4  # the length over which the curve bends, in widths
+NOISE_REACH = 2  # in deviations: up to here a value has full weight
+ROUNDS = 16
+LANES = 32  # spectra that are fitted together, in vector registers
+LEAST_WEIGHT = 1e-6  # so that the equations can always be solved
+
+
+class _Groups(NamedTuple):
+    """Groups of neighboring bands. The curve is linear between their centers."""
+
+    owners: Array  # each band's group
+    sizes: Array
+    left: Array  # for each band: it lies between the centers of this group and the next
+    shares: Array  # of the next
+    penalty: Array  # (groups, ORDER + 1): the matrix's diagonal, and what lies left of it
+
+
+def _groups(positions: Array, width: float | None) -> _Groups | None:
+    """Return None if there are too few bands to tell a peak from a curve."""
+    places, band_places = np.unique(positions, return_inverse=True)
+    if len(places) <= ORDER + 1:
+        return None
+    step = np.median(np.diff(places))
+    places = (places - places[0]) / step
+    bands = np.clip(width / step if width else len(places) / WIDTHS, 4, places[-1])
+    size = max(1, round(min(bands, len(places)) / GROUPS_A_WIDTH))
+    owners = band_places // size
+    sizes, at = np.bincount(owners), places[band_places] / size
+    centers = np.bincount(owners, at) / sizes
+    left = np.clip(np.searchsorted(centers, at) - 1, 0, len(centers) - 2)
+    shares = (at - centers[left]) / np.diff(centers)[left]
+    penalty = _penalty(centers) * (STIFFNESS * bands / size) ** (2 * ORDER)
+    return _Groups(owners, sizes, left, shares, penalty)
+
+
+def _penalty(centers: Array) -> Array:
+    """Return the bands of D'D, where D takes divided differences, so that gaps count rightly."""
+    from scipy import sparse
+
+    derivative = sparse.eye_array(len(centers), format="csr")
+    for order in range(1, ORDER + 1):
+        # Where detectors overlap, bands may all but coincide.
+        spans = np.maximum((centers[order:] - centers[:-order]) / order, 0.25)
+        derivative = sparse.diags_array(1 / spans) @ (derivative[1:] - derivative[:-1])
+    matrix = derivative.T @ derivative
+    return np.column_stack([np.pad(matrix.diagonal(-k), (k, 0)) for k in range(ORDER + 1)])
+
+
+def remove_baseline(spectra: Array, positions: Array, config: BaselineConfig) -> Array:
+    """Return (pixels, bands) less their baselines. `positions` may be in any order."""
+    sign = -1.0 if config.peaks == "down" else 1.0
+    return _remove(spectra, positions, config.width, sign, ROUNDS)
+
+
+def with_direction(config: BaselineConfig, sample: Array, positions: Array) -> BaselineConfig:
+    """Settle which way peaks point: to that side, what a plain smooth curve leaves is skewed."""
+    if config.peaks != "auto":
+        return config
+    rest = _remove(sample.astype(float), positions, config.width, 1.0, 1)
+    skews = (rest**3).mean(axis=1) / np.maximum(rest.std(axis=1) ** 3, np.finfo(float).tiny)
+    return replace(config, peaks="down" if skews.mean() < -0.05 else "up")
+
+
+def _remove(
+    spectra: Array, positions: Array, width: float | None, sign: float, rounds: int
+) -> Array:
+    if (groups := _groups(positions, width)) is None:
+        return spectra - spectra.min(axis=1, keepdims=True)
+    result = np.empty(spectra.shape, spectra.dtype)
+    _subtract_curves(np.ascontiguousarray(spectra), groups, sign, rounds, result)
+    return result
+
+
+@kernel
+def _subtract_curves(
+    spectra: Array, groups: _Groups, sign: float, rounds: int, result: Array
+) -> None:
+    count = len(groups.sizes)
+    means, weights = np.empty((count, LANES)), np.empty((count, LANES))
+    # Rows of zeros before and after spare the solver a test for the ends.
+    curve = np.zeros((count + 2 * ORDER, LANES))
+    factors, sums = np.zeros((count + 2 * ORDER, ORDER + 1, LANES)), np.empty((2, LANES))
+    for first in range(0, len(spectra), LANES):
+        lanes = min(LANES, len(spectra) - first)
+        means[:], weights[:] = 0.0, 1.0
+        for lane in range(lanes):
+            spectrum = spectra[first + lane]
+            for band, group in enumerate(groups.owners):
+                means[group, lane] += np.float64(spectrum[band]) - spectrum[0]
+            for group in range(count):
+                means[group, lane] *= sign / groups.sizes[group]
+        for done in range(rounds):
+            if done:
+                _reweigh(means, curve, sums, weights)
+            _solve(groups.penalty, weights, means, factors, curve)
+        for lane in range(lanes):
+            spectrum = spectra[first + lane]
+            for band, left in enumerate(groups.left):
+                low, high = curve[ORDER + left, lane], curve[ORDER + left + 1, lane]
+                level = sign * (low + (high - low) * groups.shares[band])
+                result[first + lane, band] = np.float64(spectrum[band]) - spectrum[0] - level
+
+
+@bare_kernel
+def _solve(penalty: Array, weights: Array, means: Array, factors: Array, curve: Array) -> None:
+    """Solve (W + penalty) curve = W means by L D L'. `factors` hold 1 / D, and L's three bands."""
+    for k in range(len(means)):
+        i = k + ORDER
+        p0, p1, p2, p3 = penalty[k, 0], penalty[k, 1], penalty[k, 2], penalty[k, 3]
+        own, one, two, three = factors[i], factors[i - 1], factors[i - 2], factors[i - 3]
+        for n in range(LANES):
+            e2 = p2 - p3 * two[1, n]
+            e1 = p1 - p3 * one[2, n] - e2 * one[1, n]
+            l1, l2, l3 = e1 * one[0, n], e2 * two[0, n], p3 * three[0, n]
+            own[0, n] = 1 / (weights[k, n] + p0 - e1 * l1 - e2 * l2 - p3 * l3)
+            own[1, n], own[2, n], own[3, n] = l1, l2, l3
+        for n in range(LANES):
+            known = own[1, n] * curve[i - 1, n] + own[2, n] * curve[i - 2, n]
+            curve[i, n] = weights[k, n] * means[k, n] - known - own[3, n] * curve[i - 3, n]
+    for i in range(len(means) + ORDER - 1, ORDER - 1, -1):
+        own, one, two, three = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        for n in range(LANES):
+            known = one[1, n] * curve[i + 1, n] + two[2, n] * curve[i + 2, n]
+            curve[i, n] = curve[i, n] * own[0, n] - known - three[3, n] * curve[i + 3, n]
+
+
+@bare_kernel
+def _reweigh(means: Array, curve: Array, sums: Array, weights: Array) -> None:
+    """What lies below the curve is noise. Far above that, weights fall with the height squared."""
+    sums[:] = 0.0
+    for k in range(len(means)):
+        for n in range(LANES):
+            below = min(means[k, n] - curve[k + ORDER, n], 0.0)
+            sums[0, n] += below < 0
+            sums[1, n] += below * below
+    for n in range(LANES):
+        sums[1, n] *= NOISE_REACH**2 / max(sums[0, n], 1.0)
+    for k in range(len(means)):
+        for n in range(LANES):
+            square = max(means[k, n] - curve[k + ORDER, n], 0.0) ** 2
+            weights[k, n] = max(sums[1, n] / square, LEAST_WEIGHT) if square > sums[1, n] else 1.0
