@@ -110,11 +110,32 @@ def nearest_bands(wanted: SpectralAxis, offered: SpectralAxis, config: BandsConf
         )
     ours, theirs = (axis.values for axis in axes)
     allowed = _tolerances(ours, "m/z" in (wanted.unit, offered.unit), config)
-    if len(ours) == len(theirs) and (np.abs(ours - theirs) <= allowed).all():
-        return np.arange(len(ours))
+    if len(ours) == len(theirs):
+        in_order = np.arange(len(ours))
+        if ((np.abs(ours - theirs) <= allowed) | _same_window(*axes, in_order)).all():
+            return in_order
     order = np.argsort(theirs, kind="stable")
-    found = order[np.searchsorted((theirs[order][1:] + theirs[order][:-1]) / 2, ours)]
-    return np.where(np.abs(theirs[found] - ours) <= allowed, found, -1)
+    nearest = np.searchsorted((theirs[order][1:] + theirs[order][:-1]) / 2, ours)
+    found = np.where(np.abs(theirs[order[nearest]] - ours) <= allowed, order[nearest], -1)
+    for shift in (2, -2, 1, -1, 0):  # the nearest center may be that of the next window
+        near = order[np.clip(nearest + shift, 0, len(order) - 1)]
+        found = np.where(_same_window(*axes, near), near, found)
+    return found
+
+
+def _same_window(wanted: SpectralAxis, offered: SpectralAxis, partners: Array) -> Array:
+    """Tell which wanted peaks were summed over the same masses as their partners.
+
+    An export gives the center that it measured in each window, which differs from file to file.
+    Axes hold no bounds, but a width that is equal to the last digit names the window as well.
+    """
+    if wanted.unit != "m/z" or wanted.widths is None or offered.widths is None:
+        return np.zeros(len(partners), bool)
+    widths = wanted.widths
+    # Where all windows are about as wide, the width says less, and the centers must be closer.
+    reach = widths if np.ptp(widths) > 0.1 * widths.max() else widths / 2
+    apart = np.abs(wanted.values - offered.values[partners])
+    return (widths == offered.widths[partners]) & (apart < reach)
 
 
 def _tolerances(places: Array, masses: bool, config: BandsConfig) -> Array:
