@@ -1,6 +1,6 @@
 import logging
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -8,14 +8,18 @@ from somrpm.errors import ConfigError
 from somrpm_cli import options
 from somrpm_cli.console import print_facts
 
+if TYPE_CHECKING:
+    from somrpm_cli.job import Job
+
 log = logging.getLogger(__name__)
 
 LABEL_KEYS = ("label_field", "max_labels")
+NOT_FOR_PEAKS = ("preprocess", "savgol.", "baseline.", "reduction.", "output.png")
 
 
 @click.command("reduce")
 @click.argument("cube", type=options.PATH)
-@options.output("FILE", "The reduced cube: .tif for GeoTIFF, .img for ENVI, or .npy.")
+@options.output("FILE", "Features as .tif (GeoTIFF), .img (ENVI) or .npy; or peaks as .imzML.")
 @click.option("--method", type=options.METHODS, help="Default: svm-dica.")
 @click.option(
     "--labels",
@@ -32,8 +36,11 @@ def command(
 ) -> None:
     """Write a cube of a few features, and a sheet of their images.
 
+    An output that ends in .imzML gets the measured peaks of mass spectra instead.
+
     \b
-    Example:
+    Examples:
+      somrpm reduce section.imzML -o peaks.imzML
       somrpm reduce scene.hdr -o features.tif --method svm-dica --labels fields.geojson
     """
     from somrpm.engine.dataset import Backend
@@ -43,12 +50,21 @@ def command(
     from somrpm.reduction.methods import needs_labels
     from somrpm.reduction.training import read_training_set
     from somrpm_cli.dry_run import plan_reduction
-    from somrpm_cli.job import Invocation, reducing
+    from somrpm_cli.job import Invocation, Scope, reducing
     from somrpm_cli.outputs.features import checked_output, write_features
     from somrpm_cli.outputs.staging import OutputFile
 
     call = Invocation.for_reduction(given | {"method": method and (method,)})
     job = call.job(None, labels)
+    if output.suffix.lower() in (".imzml", ".ibd"):
+        if method or labels or given["features"] is not None or given["smooth"]:
+            raise ConfigError(
+                "imzML holds peaks, and features have no m/z. Leave out --method, --labels, "
+                "--features and --smooth, or end the output's name in .tif."
+            )
+        call.warn_of_unused(Scope(NOT_FOR_PEAKS))
+        _export_peaks(cube, output, job, dry_run)
+        return
     config, (first, *others) = job.config, job.config.reduction.method
     if others:
         log.warning("of the methods in reduction.method, `reduce` uses only the first, %s", first)
@@ -75,3 +91,27 @@ def command(
         ):
             training = read_training_set(dataset, known, dataset.allocator())
             write_features(file, sheet, training, first, training.fit_all(first))
+
+
+def _export_peaks(cube: Path, output: Path, job: Job, dry_run: bool) -> None:
+    from somrpm._runtime.progress import seconds_by_stage
+    from somrpm.engine.dataset import Backend
+    from somrpm.engine.scene import open_scenes
+    from somrpm.reduction.mapping import plan_features
+    from somrpm.reduction.peak_cube import check_masses, write_peak_cube
+    from somrpm_cli.dry_run import plan_reduction
+    from somrpm_cli.outputs.staging import OutputFile
+
+    if output.suffix.lower() == ".ibd":
+        output = output.with_suffix(".imzML")
+    (scene,) = open_scenes([cube], job.config.input)
+    check_masses(scene)
+    plan = plan_features(scene, job.config, job.resources, 0, 0)
+    with Backend(job.resources).dataset([scene], job.config, plan) as dataset:
+        if dry_run:
+            print_facts(plan_reduction(dataset, 0, maps=0))
+            return
+        with OutputFile(output, [*scene.files, *job.settings_files]) as file:
+            write_peak_cube(file.stage(), dataset)
+            file.commit()
+    log.info("Wrote %s and its .ibd in %.1f s", output, seconds_by_stage()["total"])
