@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from somrpm._runtime.jit import bare_kernel, kernel
+from somrpm._runtime.jit import bare_kernel
 from somrpm._typing import Array
 from somrpm.config.schema import BaselineConfig
 
@@ -77,7 +77,7 @@ def with_direction(config: BaselineConfig, sample: Array, positions: Array) -> B
     """Settle which way peaks point: to that side, what a plain smooth curve leaves is skewed."""
     if config.peaks != "auto":
         return config
-    rest = _remove(sample.astype(float), positions, config.width, 1.0, 1)
+    rest = _remove(sample, positions, config.width, 1.0, 1).astype(float)
     skews = (rest**3).mean(axis=1) / np.maximum(rest.std(axis=1) ** 3, np.finfo(float).tiny)
     return replace(config, peaks="down" if skews.mean() < -0.05 else "up")
 
@@ -87,28 +87,32 @@ def _remove(
 ) -> Array:
     if (groups := _groups(positions, width)) is None:
         return spectra - spectra.min(axis=1, keepdims=True)
-    result = np.empty(spectra.shape, spectra.dtype)
-    _subtract_curves(np.ascontiguousarray(spectra), groups, sign, rounds, result)
+    count, result = len(groups.sizes), np.empty(spectra.shape, spectra.dtype)
+    means, weights = np.ones((2, count, LANES))
+    # Rows of zeros before and after spare the solver a test for the ends.
+    curve = np.zeros((count + 2 * ORDER, LANES))
+    factors, sums = np.zeros((len(curve), ORDER + 1, LANES)), np.empty((2, LANES))
+    _subtract_curves(
+        np.ascontiguousarray(spectra), groups, sign, rounds, result,
+        means, weights, curve, factors, sums,
+    )  # fmt: skip
     return result
 
 
-@kernel
+@bare_kernel
 def _subtract_curves(
-    spectra: Array, groups: _Groups, sign: float, rounds: int, result: Array
-) -> None:
-    count = len(groups.sizes)
-    means, weights = np.empty((count, LANES)), np.empty((count, LANES))
-    # Rows of zeros before and after spare the solver a test for the ends.
-    curve = np.zeros((count + 2 * ORDER, LANES))
-    factors, sums = np.zeros((count + 2 * ORDER, ORDER + 1, LANES)), np.empty((2, LANES))
+    spectra: Array, groups: _Groups, sign: float, rounds: int, result: Array,
+    means: Array, weights: Array, curve: Array, factors: Array, sums: Array,
+) -> None:  # fmt: skip
     for first in range(0, len(spectra), LANES):
         lanes = min(LANES, len(spectra) - first)
-        means[:], weights[:] = 0.0, 1.0
         for lane in range(lanes):
             spectrum = spectra[first + lane]
+            for group in range(len(means)):
+                means[group, lane], weights[group, lane] = 0.0, 1.0
             for band, group in enumerate(groups.owners):
                 means[group, lane] += np.float64(spectrum[band]) - spectrum[0]
-            for group in range(count):
+            for group in range(len(means)):
                 means[group, lane] *= sign / groups.sizes[group]
         for done in range(rounds):
             if done:
@@ -148,7 +152,8 @@ def _solve(penalty: Array, weights: Array, means: Array, factors: Array, curve: 
 @bare_kernel
 def _reweigh(means: Array, curve: Array, sums: Array, weights: Array) -> None:
     """What lies below the curve is noise. Far above that, weights fall with the height squared."""
-    sums[:] = 0.0
+    for n in range(LANES):
+        sums[0, n] = sums[1, n] = 0.0
     for k in range(len(means)):
         for n in range(LANES):
             below = min(means[k, n] - curve[k + ORDER, n], 0.0)

@@ -27,12 +27,18 @@ from somrpm.preprocessing.statistics import Moments
 log = logging.getLogger(__name__)
 
 FITTED_STEPS = ("poisson", "keenan", "standardize", "pareto", "minmax", "despike")
-MASKED_STEPS = ("despike", "continuum")
 SCALE_FREE_STEPS = ("tic", "l2", "snv", "continuum")
 BACKGROUND_STEPS = (*SCALE_FREE_STEPS, "savgol", "baseline")  # they take out a factor or a curve
 # A factor on x is one on the result.
 SCALE_KEEPING_STEPS = ("sqrt", "savgol", "poisson", "keenan", "baseline", "despike")
 LEAST_BANDS_FOR_NOISE = 32  # in fewer, a spectrum's bends are signal
+
+
+def stored_parts(name: StepName) -> tuple[str, ...]:
+    """Return which arrays a `Step` of this name has."""
+    if name in ("despike", "continuum"):
+        return ("scale",)
+    return ("shift", "scale") if name in FITTED_STEPS else ()
 
 
 def removes_scale(steps: Iterable[StepName]) -> bool:

@@ -3,14 +3,19 @@
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from somrpm._typing import Array
-from somrpm.cleaning import inspect_dataset
+from somrpm.cleaning import CubeStatistics, inspect_dataset
+from somrpm.config.schema import PeaksConfig
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.scene import Block, Scene
 from somrpm.errors import ConfigError
+from somrpm.io.peaks.spectra import is_profile
 from somrpm.io.writers.imzml import write_imzml
 from somrpm.preprocessing.bands import CONSTANT
 from somrpm.preprocessing.masking import log_invalid
+from somrpm.preprocessing.statistics import thinned
 
 
 def check_masses(scene: Scene) -> None:
@@ -29,7 +34,18 @@ def write_peak_cube(path: Path, dataset: Dataset) -> None:
     assert bands.used_axis is not None
     read = partial(_measured, bands.used, found.zero_is_fill, found.negative_is_fill)
     blocks = (block for _, block in dataset.map(read, "Writing"))
-    write_imzml(path, blocks, bands.used_axis.values, scene.shape, scene.location.pixel_size)
+    masses, profile = bands.used_axis.values, _is_profile(found, dataset.config.peaks)
+    write_imzml(path, blocks, masses, scene.shape, scene.location.pixel_size, profile)
+
+
+def _is_profile(found: CubeStatistics, config: PeaksConfig) -> bool:
+    """Tell whether the bands are a profile's points, whose peaks were not picked."""
+    axis = found.bands.used_axis
+    if axis is None or axis.widths is not None:
+        return False
+    order = np.argsort(axis.values)
+    spectra = thinned(found.sample, 16)[:, order].astype(np.float32)
+    return is_profile([(axis.values[order], spectrum) for spectrum in spectra], config)
 
 
 def _measured(

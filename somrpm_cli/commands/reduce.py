@@ -104,7 +104,7 @@ def _export_peaks(cube: Path, output: Path, job: Job, dry_run: bool) -> None:
 
     if output.suffix.lower() == ".ibd":
         output = output.with_suffix(".imzML")
-    (scene,) = open_scenes([cube], job.config.input)
+    (scene,) = open_scenes([cube], job.config.input, job.config.peaks, job.resources)
     check_masses(scene)
     plan = plan_features(scene, job.config, job.resources, 0, 0)
     with Backend(job.resources).dataset([scene], job.config, plan) as dataset:

@@ -16,12 +16,13 @@ UUID_BYTES = 16
 MICROMETERS = ' unitCvRef="UO" unitAccession="UO:0000017" unitName="micrometer"'
 MZ_UNIT = ' unitCvRef="MS" unitAccession="MS:1000040" unitName="m/z"'
 COUNTS_UNIT = ' unitCvRef="MS" unitAccession="MS:1000131" unitName="number of detector counts"'
+CENTROID, PROFILE = ("MS:1000127", "centroid spectrum"), ("MS:1000128", "profile spectrum")
 FLOATS = {4: ("MS:1000521", "32-bit float"), 8: ("MS:1000523", "64-bit float")}
 
 
 def write_imzml(
     path: Path, blocks: Iterable[tuple[Array, Array]], masses: Array,
-    shape: tuple[int, int, int], pixel_size: PixelSize | None,
+    shape: tuple[int, int, int], pixel_size: PixelSize | None, profile: bool,
 ) -> None:  # fmt: skip
     """Write `path` and its .ibd, which are staged.
 
@@ -51,7 +52,8 @@ def write_imzml(
     first, size = UUID_BYTES + axis.nbytes, len(axis) * itemsize
     mz_array = _array("mzArray", len(axis), axis.nbytes, UUID_BYTES)
     with writing(path), path.open("w", encoding="ascii", newline="\n") as text:
-        text.write(_head(identifier, checksum.hexdigest(), itemsize, shape, pixel_size, count))
+        sha1 = checksum.hexdigest()
+        text.write(_head(identifier, sha1, itemsize, shape, pixel_size, count, profile))
         for index, position in enumerate(_positions(masks, shape)):
             arrays = mz_array + _array("intensityArray", len(axis), size, first + index * size)
             text.write(_spectrum(index, position, len(axis), arrays))
@@ -122,10 +124,10 @@ def _scan_settings(rows: int, cols: int, pixel_size: PixelSize | None) -> str:
 
 def _head(
     identifier: uuid.UUID, checksum: str, itemsize: int, shape: tuple[int, int, int],
-    pixel_size: PixelSize | None, count: int,
+    pixel_size: PixelSize | None, count: int, profile: bool,
 ) -> str:  # fmt: skip
     external = _term("MS:1000576", "no compression") + _term("IMS:1000101", "external data", "true")
-    kind = _term("MS:1000579", "MS1 spectrum") + _term("MS:1000127", "centroid spectrum")
+    kind = _term("MS:1000579", "MS1 spectrum") + _term(*PROFILE if profile else CENTROID)
     return f"""<?xml version="1.0" encoding="ISO-8859-1"?>
 <mzML xmlns="http://psi.hupo.org/ms/mzml" version="1.1">
 <cvList count="3">
