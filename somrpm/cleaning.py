@@ -9,7 +9,7 @@ import numpy as np
 
 from somrpm._runtime.progress import stage
 from somrpm._typing import Array
-from somrpm.config.schema import DENOISING_STEPS, Config, InputConfig
+from somrpm.config.schema import DENOISING_STEPS, Config, InputConfig, StepName
 from somrpm.denoising import fit_denoiser
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.reader import BlockReader
@@ -25,6 +25,7 @@ from somrpm.preprocessing.bands import (
     BandChoice,
     excluded_bands,
 )
+from somrpm.preprocessing.baseline import with_direction
 from somrpm.preprocessing.masking import (
     ALL_ZERO,
     FILL_BANDS,
@@ -262,9 +263,15 @@ def clean_dataset(dataset: Dataset, max_pixels: int | None = None) -> Cleaned:
             continue
         step = Step(name)
         if name in FITTED_STEPS:
-            parts = dataset.map(partial(_moments, reader), f"Fitting {name}")
+            parts = dataset.map(partial(_moments, reader, name), f"Fitting {name}")
             step = Step.fit(name, reduce(add, (part for _, part in parts)))
+        if name == "continuum":  # water vapor shows best as it was measured
+            step = Step.continuum(chosen.sample, reader.preparation.bands, dataset.config.denoise)
         preparation = replace(reader.preparation, steps=(*reader.preparation.steps, step))
+        if name == "baseline":
+            few = reader.preparation.preprocessed(thinned(sample, 1024))
+            baseline = with_direction(dataset.config.baseline, few, preparation.bands.positions)
+            preparation = replace(preparation, baseline=baseline)
         reader = replace(reader, preparation=preparation)
     preparation = reader.preparation.pivoted(sample).with_novelty(chosen.sample)
     return replace(chosen, reader=replace(reader, preparation=preparation), sample=sample)
@@ -361,5 +368,5 @@ def _count(reader: BlockReader, scene: Scene, block: Block) -> int:
     return len(reader.training_values(scene, block))
 
 
-def _moments(reader: BlockReader, scene: Scene, block: Block) -> Moments:
-    return Moments.of(reader.preparation.preprocessed(reader.training_values(scene, block)))
+def _moments(reader: BlockReader, name: StepName, scene: Scene, block: Block) -> Moments:
+    return Step.moments(name, reader.preparation.preprocessed(reader.training_values(scene, block)))

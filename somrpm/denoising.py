@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from somrpm._typing import Array
 from somrpm.engine.averaging import Averager, Read
@@ -37,6 +38,7 @@ from somrpm.preprocessing.statistics import (
     sample_size,
     thinned,
 )
+from somrpm.preprocessing.steps import hides_noise_level, steps_before_denoising
 from somrpm.preprocessing.window import choose_window
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,8 @@ def fit_denoiser(
     if max(sample.max(), -sample.min()) >= LARGEST:
         raise InputError(TOO_LARGE)
     config = dataset.config.denoise
+    if auto and config.brightness == "auto" and "continuum" in dataset.config.preprocess:
+        config = replace(config, brightness="ignore")  # what is left of it is the hull's noise
     noise, pairs = _fit_noise(dataset, read, sample, bands, auto)
 
     def tile_halves() -> list[Array]:
@@ -67,13 +71,16 @@ def fit_denoiser(
         return [half - half.mean(axis=0) for half in halves] if len(halves[0]) else halves
 
     count = None if config.directions == "auto" else config.directions
-    signal = find_signal(noise, sample, pairs, tile_halves, count)
+    own_noise = hides_noise_level(dataset.config.preprocess, int(np.count_nonzero(noise.scale)))
+    signal = find_signal(
+        noise, noise.evened(sample) if own_noise else sample, pairs, tile_halves, count
+    )
     rare = _find_rare(dataset, read, noise, signal, sample)
     directions = np.hstack([signal.directions, rare.directions])
     few, common = thinned(sample, LOADING_PIXELS), signal.directions.shape[1]
     scores = noise.project(few, directions)[:, :-1].astype(float)
     window = choose_window(noise, signal, scores[:, :common], directions.shape[1], config)
-    smoother = Smoother(noise, directions, window)
+    smoother = Smoother(noise, directions, replace(window, own_noise=own_noise))
     averager = Averager(read, smoother, Budget(dataset.plan.averaged).allocate)
     size = sample_size(directions.shape[1] if auto else sample.shape[1])
     (averaged,) = _sampled(dataset, partial(_averaged, averager), size, "Averaging")
@@ -114,9 +121,14 @@ def _fit_noise(
     if config.water_vapor == "ignore" or (config.water_vapor == "auto" and auto):
         told = config.water_vapor == "ignore"
         ignored = water_vapor_bands(bands.used_axis, means, np.sqrt(errors.variances), told)
+    earlier = steps_before_denoising(dataset.config.preprocess)
+    if "continuum" in earlier:  # it has made the bands in water vapor even, if it found any
+        wet = water_vapor_bands(bands.used_axis, means, np.sqrt(errors.variances), told=True)
+        ignored |= wet & (not errors.variances[wet].any())
     size = sample_size(len(means)) // 2
     first, second = _sampled(dataset, partial(_pairs, read), size, "Measuring noise")
-    return fit_noise_model(kind, sample, errors, (first, second), ignored), (first, second)
+    noise = fit_noise_model(kind, sample, errors, (first, second), ignored, "baseline" in earlier)
+    return noise, (first, second)
 
 
 def _find_rare(

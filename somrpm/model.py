@@ -33,6 +33,7 @@ MODEL_SECTIONS = (
     "preprocess",
     "denoise",
     "savgol",
+    "baseline",
     "som",
     "rpm",
     "color",

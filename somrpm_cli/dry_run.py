@@ -39,8 +39,8 @@ def plan_training(job: Job, cubes: Sequence[Path], pictures: bool) -> Facts:
     width = sample.shape[1]
     if "auto" in config.preprocess:  # at most; the cube decides how many features there are
         width = min(width, MOST_DIRECTIONS) + MOST_RARE + 2
-    if {"snv", "savgol", *DENOISING_STEPS} & set(config.preprocess):  # these leave no zeros
-        held = 4 * width * pixels
+    if {"snv", "savgol", "baseline", "continuum", *DENOISING_STEPS} & set(config.preprocess):
+        held = 4 * width * pixels  # these leave no zeros
     held += projection_bytes(held, pixels, width)
     held = max(held, PICTURE_BYTES * dataset.scenes[0].pixels * pictures)
     return {

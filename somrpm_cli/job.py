@@ -62,6 +62,7 @@ ALL_BUT_INPUT = (
     "preprocess",
     "denoise.",
     "savgol.",
+    "baseline.",
     *SOM,
     "output.",
     "reduction.",

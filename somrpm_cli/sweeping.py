@@ -131,7 +131,7 @@ def _training_key(job: Job) -> Hashable:
 
 def _cleaning_key(job: Job) -> Hashable:
     config = job.config
-    steps = config.preprocess, config.denoise, config.savgol
+    steps = config.preprocess, config.denoise, config.savgol, config.baseline
     return config.seed, repr(config.input), config.bands, steps, config.som.max_pixels
 
 

@@ -192,6 +192,20 @@ class SavgolConfig(Section, frozen=True):
             raise ConfigError("savgol.window must be odd, with derivative <= order < window.")
 
 
+class BaselineConfig(Section, frozen=True):
+    """The `baseline` step, which subtracts a smooth background such as fluorescence."""
+
+    width: Annotated[
+        Annotated[float, Meta(gt=0, le=1e12)] | None,
+        about(
+            "of the widest peak to keep, at its foot, in axis units; null is a tenth of the bands"
+        ),
+    ] = None
+    peaks: Annotated[
+        Literal["auto", "up", "down"], about("which way they point: down in transmittance")
+    ] = "auto"
+
+
 NoiseKind = Literal["counts", "optical", "multiplicative"]
 
 
@@ -370,6 +384,7 @@ class ReductionConfig(Section, frozen=True):
 
 StepName = Literal[
     "auto", "denoise", "tic", "l2", "snv", "sqrt", "log", "savgol",
+    "baseline", "continuum", "despike",
     "poisson", "keenan", "standardize", "pareto", "minmax",
 ]  # fmt: skip
 DENOISING_STEPS = ("auto", "denoise")
@@ -386,6 +401,7 @@ class Config(Section, frozen=True):
     ] = ("auto",)
     denoise: DenoiseConfig = DenoiseConfig()
     savgol: SavgolConfig = SavgolConfig()
+    baseline: BaselineConfig = BaselineConfig()
     som: SomConfig = SomConfig()
     rpm: RpmConfig = RpmConfig()
     color: ColorConfig = ColorConfig()

@@ -100,7 +100,9 @@ class Averager:
         takes_part[valid] = ~spikes
         planes = np.zeros((channels.shape[1], *valid.shape), np.float32)
         planes[:, takes_part] = channels[~spikes].T
-        estimate = Estimate(planes, self._smoother.variance(planes[-1]) * takes_part)
+        variance = np.zeros(valid.shape, np.float32)
+        variance[takes_part] = self._smoother.variance(channels[:, -1], values)[~spikes]
+        estimate = Estimate(planes, variance)
         return _Measured(estimate, valid, spikes, channels[spikes])
 
     def _round(self, scene: Scene, key: _Key) -> Estimate:

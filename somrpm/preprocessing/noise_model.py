@@ -18,6 +18,7 @@ LEAST_BANDS_TO_TELL = 8
 REGRESSION_BANDS = 128
 PIXELS_A_BAND = 4
 LEAST_NOISE = 1e-4  # of a band's deviation: less is rounding
+USUAL_BEND = 1.65  # the median size of a second difference of unit noise
 
 
 class Unpredictable(NamedTuple):
@@ -109,6 +110,17 @@ class NoiseModel:
         residuals -= brightness * mean
         return residuals
 
+    def own_variances(self, values: Array) -> Array:
+        """Return how many times the usual variance each pixel's noise has, and at least 1."""
+        with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
+            bends = np.abs(np.diff(self.residuals(values)[:, self.scale > 0], 2))
+            return np.fmax(np.square(np.median(bends, axis=1) / USUAL_BEND), 1)
+
+    def evened(self, values: Array) -> Array:
+        """Shrink the residuals of noisy pixels, whose noise would pass for directions of signal."""
+        residuals = self.residuals(values) / np.sqrt(self.own_variances(values))[:, None]
+        return self.spectra(residuals, self.brightness(values)).astype(values.dtype)
+
     def project(self, values: Array, directions: Array) -> Array:
         """Return the residuals' scores along the directions, and last the brightness."""
         if not self.residual_follows_brightness:
@@ -135,6 +147,7 @@ FAULTY, TOLERATED = 6, 4  # extremes, in deviations; those of Gaussian noise are
 LEAST_BANDS_FOR_FAULTS = 24
 FLOOR_SHARE = 0.1  # of a band's mean
 MOST_UNLIT = 0.1  # of the pixels: with more below zero, the cube has no brightness
+BLANK = 0.2  # of the mean brightness: a spectrum with no peak may lie so far below zero
 
 
 def fit_noise_model(
@@ -143,8 +156,12 @@ def fit_noise_model(
     errors: Unpredictable,
     pairs: tuple[Array, Array],
     ignored: Array,
+    flattened: bool = False,
 ) -> NoiseModel:
-    """`errors` are the sample's, and `pairs` are neighboring pixels."""
+    """`errors` are the sample's, and `pairs` are neighboring pixels.
+
+    `flattened` spectra have lost their baseline: they are 0 between peaks, but not centered.
+    """
     means, floor, (first, second) = sample.mean(axis=0, dtype=float), None, pairs
     to_brightness = ~ignored / (means[~ignored].sum() or np.inf)
     if kind == "counts":
@@ -172,7 +189,8 @@ def fit_noise_model(
     if kind == "optical":
         to_brightness = means * scale**2 / (np.sum((means * scale) ** 2) or np.inf)
         brightness = sample @ to_brightness
-        if (brightness < 0).mean() > MOST_UNLIT or (means < 0).mean() > 2 * MOST_UNLIT:
+        centered = not flattened and (means < 0).mean() > 2 * MOST_UNLIT
+        if centered or (brightness < -BLANK * flattened).mean() > MOST_UNLIT:
             to_brightness = np.zeros(len(means))
     return NoiseModel(kind, scale, means * scale, to_brightness, floor)
 

@@ -1,7 +1,7 @@
 """All that training learnt about turning a cube's values into the pixels that the SOM sees."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
 
@@ -9,7 +9,13 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from somrpm._typing import Array
-from somrpm.config.schema import DENOISING_STEPS, PeaksConfig, SavgolConfig, StepName
+from somrpm.config.schema import (
+    DENOISING_STEPS,
+    BaselineConfig,
+    PeaksConfig,
+    SavgolConfig,
+    StepName,
+)
 from somrpm.cube import Picking, SpectralAxis
 from somrpm.io.archive import Archive
 from somrpm.preprocessing.bands import BandChoice
@@ -19,7 +25,14 @@ from somrpm.preprocessing.noise import SpikeRule
 from somrpm.preprocessing.novelty import Extent, NoveltyRule, pack_novelty, unpack_novelty
 from somrpm.preprocessing.smoothing import unaveraged
 from somrpm.preprocessing.statistics import thinned
-from somrpm.preprocessing.steps import FITTED_STEPS, SCALE_FREE_STEPS, Step, apply_step, rescale
+from somrpm.preprocessing.steps import (
+    BACKGROUND_STEPS,
+    SCALE_FREE_STEPS,
+    Step,
+    apply_step,
+    rescale,
+    stored_parts,
+)
 
 LARGEST = float(np.finfo(np.float32).max)
 TOO_LARGE = (
@@ -50,6 +63,7 @@ class Preparation:
     earlier_steps: tuple[Step, ...] = ()
     denoiser: Denoiser | None = None
     novelty: NoveltyRule | None = None  # it takes `for_novelty`; older archives have none
+    baseline: BaselineConfig = field(default_factory=BaselineConfig)
 
     @property
     def step_names(self) -> tuple[StepName, ...]:
@@ -69,7 +83,7 @@ class Preparation:
     @property
     def removes_background(self) -> bool:
         """Tell whether a step takes out a factor or a baseline, which then makes no pixel novel."""
-        return bool(set(self.step_names) & {*SCALE_FREE_STEPS, "savgol"})
+        return bool(set(self.step_names) & set(BACKGROUND_STEPS))
 
     def for_novelty(self, values: Array, pixels: Array | None = None) -> Array:
         """Return what novelty is judged on. Give the values' `pixels` if they are at hand."""
@@ -138,7 +152,7 @@ class Preparation:
     def _apply(self, steps: Sequence[Step], values: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
             for step in steps:
-                values = apply_step(step, values, self.savgol, self.bands.runs)
+                values = apply_step(step, values, self.bands, self.savgol, self.baseline)
         return values
 
     def pixels(self, values: Array) -> Array:
@@ -180,6 +194,7 @@ class PreparationText(Struct):
     band_quantity: str = ""
     band_unit_assumed: bool | None = None
     picking: PickingText | None = None
+    baseline: BaselineConfig = BaselineConfig()
 
 
 def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[str, Array]]:
@@ -199,6 +214,7 @@ def pack_preparation(preparation: Preparation) -> tuple[PreparationText, dict[st
         axis.quantity if axis else "",
         axis.assumed if axis else None,
         PickingText(picking.config, picking.tolerance, picking.reach) if picking else None,
+        baseline=preparation.baseline,
     )
     arrays |= {
         "used_bands": bands.used,
@@ -230,9 +246,7 @@ def unpack_preparation(text: PreparationText, archive: Archive) -> Preparation:
             reference = np.ascontiguousarray(archive.array("reference_peaks", (2, None)), float)
             axis = replace(axis, picking=Picking(how.config, reference, how.tolerance, how.reach))
     steps = tuple(
-        Step(name, *(archive.array(f"step_{index}_{part}", used) for part in ("shift", "scale")))
-        if name in FITTED_STEPS
-        else Step(name)
+        Step(name, **{p: archive.array(f"step_{index}_{p}", used) for p in stored_parts(name)})
         for index, name in enumerate(name for name in text.steps if name not in DENOISING_STEPS)
     )
     earlier = next((at for at, name in enumerate(text.steps) if name in DENOISING_STEPS), 0)
@@ -253,4 +267,5 @@ def unpack_preparation(text: PreparationText, archive: Archive) -> Preparation:
         steps[:earlier],
         unpack_denoiser(text.denoiser, archive, *used) if text.denoiser else None,
         unpack_novelty(archive, *used),
+        baseline=text.baseline,
     )

@@ -47,8 +47,10 @@ class Smoother:
             return np.ones_like(brightness)
         return np.maximum(brightness, 0) + self.window.dark
 
-    def variance(self, brightness: Array) -> Array:
-        """Return that of a measured score."""
+    def variance(self, brightness: Array, values: Array) -> Array:
+        """Return that of a measured score. Both arguments have a row for each pixel."""
+        if self.window.own_noise:
+            return self.noise.own_variances(values)
         if self.noise.kind == "counts":
             return self.divisor(brightness)
         # Bright pixels have photon noise, and dark ones that of the detector.

@@ -27,6 +27,7 @@ class Window(Struct, frozen=True):
     lone_tolerance: float  # a pixel that found no like neighbors is more often noise than rare
     dark: float  # is added to a brightness that divides, as the shape of darker pixels is noise
     brightness_gain: float  # gives the logarithm of brightness its weight beside the shape
+    own_noise: bool = False  # whether each pixel's noise is measured in its spectrum
 
 
 class _Tolerance(NamedTuple):

@@ -26,7 +26,7 @@ from somrpm.reduction.features import Projection
 
 MOST_CLASSES = 255  # so that a map takes a byte a pixel, with 0 for no data
 LARGEST_ID = 2**32 - 1
-STORED_SECTIONS = ("seed", "bands", "preprocess", "denoise", "savgol", "reduction")
+STORED_SECTIONS = ("seed", "bands", "preprocess", "denoise", "savgol", "baseline", "reduction")
 COLORS = (
     "1f6fd0", "f28c1c", "2fa148", "d62f3a", "8f5bc4", "f0d52b", "2cc4cf", "e869b4",
     "8a5530", "a4d65e", "1d3278", "ffc9a0", "0e6b5c", "801a45", "a9c9f5", "8b8b8b",

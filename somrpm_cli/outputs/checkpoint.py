@@ -79,7 +79,7 @@ def start_files(config: Config) -> list[Path]:
 
 def checkpoint_key(config: Config, device: str, cubes_fingerprint: str) -> str:
     """Return a text that differs if anything does that could change the weights."""
-    steps = config.preprocess, config.denoise, config.savgol
+    steps = config.preprocess, config.denoise, config.savgol, config.baseline
     settings = config.seed, config.input, config.bands, steps, config.som
     inputs = cubes_fingerprint, fingerprint(start_files(config))
     return json.dumps([__version__, device, inputs, msgspec.to_builtins(settings)])

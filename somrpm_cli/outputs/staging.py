@@ -188,6 +188,8 @@ class Staging:
 def with_sidecars(name: str) -> list[str]:
     """List the files that make up one output. An ENVI header comes last."""
     stem, suffix = os.path.splitext(name)  # noqa: PTH122
+    if suffix.lower() == ".imzml":
+        return [name, f"{stem}.ibd"]
     return [name, f"{stem}.hdr"] if suffix.lower() in ENVI_SUFFIXES else [name]
 
 

@@ -104,7 +104,9 @@ def format_of(path: Path) -> str:
     if suffix in (".imzml", ".ibd"):
         return "imzml"
     found = signature(path)
-    if found == "npz" and suffix != ".npz" and not _holds_arrays(path):
+    if found == "npz" and suffix != ".npz" and not zipped(path, ".npy", *ZARR_MARKS):
+        if len(zipped(path, ".bif6")) == 1:
+            return "bif6"
         refuse_unread(path)
     if found:
         return found
@@ -125,10 +127,12 @@ def format_of(path: Path) -> str:
     return "envi"
 
 
-def _holds_arrays(path: Path) -> bool:
+def zipped(path: Path, *endings: str) -> list[str]:
+    """List the members of a zip archive that end so, without those that macOS adds."""
     with suppress(zipfile.BadZipFile), reading(path), zipfile.ZipFile(path) as archive:
-        return any(name.endswith((".npy", *ZARR_MARKS)) for name in archive.namelist())
-    return False
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+        return [name for name in names if name.lower().endswith(endings)]
+    return []
 
 
 def refuse_unread(path: Path) -> None:
