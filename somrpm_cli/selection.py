@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +15,13 @@ from somrpm.engine.masks import placed_mask, read_mask
 from somrpm.engine.scene import Scene
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.rasterize import burn
-from somrpm.io.readers.shapes import read_shapes
+from somrpm.io.readers.shapes import holds_shapes, read_shapes
 from somrpm.scene_map import strips
 
 log = logging.getLogger(__name__)
 
 AXES = "zyx"
+REGION_MASK = "mask.tif"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,28 @@ def rasterize(selection: Selection, scene: Scene, allocate: Allocate) -> tuple[A
         _draw_mask(drawn, plane, scene)
         files += plane.files
     return drawn, files
+
+
+def rasterize_other(
+    boxes: Sequence[tuple[str, Sequence[float]]], paths: Sequence[Path], like: Selection,
+    scene: Scene, allocate: Allocate,
+) -> tuple[Array, list[Path]]:  # fmt: skip
+    """Rasterize the region of --versus, in the coordinates and on the slice of the first one."""
+    shapes, masks = [], []
+    for path in paths:
+        if holds_shapes(path):
+            shapes.append(path)
+        elif not path.is_dir():
+            masks.append(path)
+        elif (path / REGION_MASK).is_file():
+            masks.append(path / REGION_MASK)
+        else:
+            raise InputError(
+                f"--versus {path} holds no {REGION_MASK}. Give a folder that `somrpm roi` wrote, "
+                "a mask, a file of shapes or a rectangle."
+            )
+    other = replace(like, shapes=boxes, shape_files=shapes, mask_files=masks)
+    return rasterize(other, scene, allocate)
 
 
 def _check(selection: Selection, scene: Scene) -> None:

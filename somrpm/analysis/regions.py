@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from somrpm._typing import Allocate, Array
+from somrpm.analysis.materials import material, neighborhoods
 from somrpm.errors import ConfigError
 from somrpm.model import Model
 from somrpm.rpm.layout import ring_points
@@ -112,6 +113,8 @@ def select_region(
     if rule.mode == "similar":
         seeds = np.concatenate([whole, most_used(counts, rule.top_p)])
         whole = within(seeds, ring_points(model.layouts[0].places), rule.distance)
+    elif rule.mode == "material":
+        whole = np.union1d(whole, material(neighborhoods(model), counts))
     is_whole = np.isin(np.arange(NO_NEURON + 1), whole)
     mask, valid_pixels, selected = allocate(bmu.shape, bool), 0, 0
     for where in strips(bmu.shape):

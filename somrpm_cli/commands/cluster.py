@@ -12,14 +12,14 @@ log = logging.getLogger(__name__)
 
 
 @click.command("cluster")
-@options.output("DIR", "The folder for the class map and the spectra.")
+@options.output("DIR", "The folder for the class map, the spectra and the markers.")
 @click.option(
     "-k", "--classes", "count", type=click.IntRange(2, 255), metavar="K",
     help="How many classes. Default: as many as are distinct.",
 )  # fmt: skip
 @options.finished_run
 def command(output: Path, count: int | None, dry_run: bool, **shared: Any) -> None:
-    """Group a run's neurons into classes, with a map and mean spectra.
+    """Group a run's neurons into classes, with a map, mean spectra and markers.
 
     \b
     Example:
@@ -27,7 +27,7 @@ def command(output: Path, count: int | None, dry_run: bool, **shared: Any) -> No
     """
     from somrpm.analysis.classes import is_blank, model_classes, most_classes
     from somrpm_cli.finished_run import reopened
-    from somrpm_cli.outputs.regions import CLASS_FILES, write_classes
+    from somrpm_cli.outputs.regions import class_files, write_classes
 
     with reopened(**shared) as run:
         if dry_run:
@@ -40,11 +40,11 @@ def command(output: Path, count: int | None, dry_run: bool, **shared: Any) -> No
             )
         if count and is_blank(run.model):
             log.warning("Nothing rose above the noise in training, so these classes divide noise.")
-        with run.output(output, CLASS_FILES) as folder:
-            classes = model_classes(run.model, count)
-            listed = write_classes(folder, run, classes)
+        classes = model_classes(run.model, count)
+        with run.output(output, class_files(run, classes)) as folder:
+            listed, written = write_classes(folder, run, classes)
             found = {"k": len(listed), "k_chosen": count is None, "explained": classes.explained}
-            run.commit(folder, found | {"classes": listed})
+            run.commit(folder, found | written | {"classes": listed})
     if len(listed) == 1:
         log.info("Wrote %s: there is one class, as no group of pixels stands apart", output)
         return

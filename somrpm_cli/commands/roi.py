@@ -22,15 +22,20 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\s,;()\[\]]+", text.replace("\N{MINUS SIGN}", "-"))
 
 
+def _numbers(text: str) -> Numbers:
+    """Return none if any is not a fair number."""
+    try:
+        numbers = list(map(float, _words(text)))
+    except ValueError:
+        return []
+    return numbers if all(abs(number) < LARGEST_NUMBER for number in numbers) else []
+
+
 def _shape_option[F: Callable[..., Any]](
     name: str, metavar: str, fits: Callable[[Numbers], bool], meaning: str
 ) -> Callable[[F], F]:
     def parse(text: str) -> Numbers:
-        try:
-            numbers = list(map(float, _words(text)))
-        except ValueError:
-            numbers = []
-        if not (fits(numbers) and all(abs(number) < LARGEST_NUMBER for number in numbers)):
+        if not fits(numbers := _numbers(text)):
             raise click.BadParameter(f"{text!r} is not {metavar}. {meaning}")
         return numbers
 
@@ -58,8 +63,23 @@ def _cut(context: click.Context, option: click.Parameter, texts: Sequence[str]) 
     return cuts.pop() if cuts else None
 
 
-def _finite(context: click.Context, option: click.Parameter, number: float) -> float:
-    if not number < LARGEST_NUMBER:
+def _versus(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> Any:
+    """Return the boxes, and the paths of all else."""
+    boxes, paths = [], []
+    for text in texts:
+        if Path(text).exists() or not re.fullmatch(
+            r"[-+\d.\N{MINUS SIGN}]+", "".join(_words(text))
+        ):
+            paths.append(Path(text))
+        elif len(box := _numbers(text)) == 4:
+            boxes.append(("rect", box))
+        else:
+            raise click.BadParameter(f"{text!r} is neither R0,C0,R1,C1, nor a folder or a file.")
+    return boxes, paths
+
+
+def _finite(context: click.Context, option: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not number < LARGEST_NUMBER:
         raise click.BadParameter(f"{number} is out of range.")
     return number
 
@@ -91,55 +111,64 @@ def _finite(context: click.Context, option: click.Parameter, number: float) -> f
     help="The slice of a volume that shapes lie on. Default: through all of z.",
 )  # fmt: skip
 @click.option(
-    "--mode", type=click.Choice(["similar", "selection"]), default="similar", show_default=True,
-    help="All pixels of the drawn pixels' neurons, or just the drawn pixels.",
+    "--mode", type=click.Choice(["material", "similar", "selection"]),
+    help="The whole material that is drawn on (the default), all pixels of the drawn pixels' "
+    "neurons (the default with --top-p or --distance), or just the drawn pixels.",
 )  # fmt: skip
 @click.option(
-    "--top-p", type=click.FloatRange(0, 1, min_open=True), default=1.0, callback=_finite,
+    "--top-p", type=click.FloatRange(0, 1, min_open=True), callback=_finite,
     metavar="P", help="Take the most used neurons until they cover this fraction. Default: 1.",
 )  # fmt: skip
 @click.option(
-    "--distance", type=click.FloatRange(0), default=0.0, callback=_finite,
+    "--distance", type=click.FloatRange(0), callback=_finite,
     metavar="D", help="Add neurons this near on the colour ring, which is 1 across. Default: 0.",
 )  # fmt: skip
 @click.option("--invert", is_flag=True, help="Take all other valid pixels instead.")
+@click.option(
+    "--versus", multiple=True, callback=_versus, metavar="DIR|FILE|R0,C0,R1,C1",
+    help="Compare with this, not the rest: another roi's folder, a mask, shapes or a rectangle.",
+)  # fmt: skip
 @options.finished_run
 def command(
     output: Path, on_map: bool, shapes: Sequence[Path], mask: Sequence[Path],
-    neurons: Sequence[int], cut: tuple[str, int] | None, mode: str, top_p: float, distance: float,
-    invert: bool, dry_run: bool, **shared: Any,
+    neurons: Sequence[int], cut: tuple[str, int] | None, mode: str | None, top_p: float | None,
+    distance: float | None, invert: bool, versus: tuple[list[tuple[str, Numbers]], list[Path]],
+    dry_run: bool, **shared: Any,
 ) -> None:  # fmt: skip
-    """Select a region by similarity, and export its mask and spectra.
+    """Select a region by similarity, and export its mask, spectra and markers.
 
     Give any number of shapes, masks and neurons; the region is their union. Rows and columns
     count from 0 in the run's picture.
 
     \b
     Example:
-      somrpm roi result -o woods --rect 120,90,135,110 --top-p 0.9
+      somrpm roi result -o woods --rect 120,90,135,110
+      somrpm roi result -o field --circle 70,40,5 --versus woods
     """
     typed = [(kind, each) for kind in ("rect", "circle", "polygon") for each in shared.pop(kind)]
     if not (typed or shapes or mask or neurons):
         raise click.UsageError("give a --rect, --circle, --polygon, --shapes, --mask or --neurons.")
-    if cut and not (typed or shapes):
+    if cut and not (typed or shapes or any(versus)):
         raise click.UsageError(
             "--slice places shapes; --mask and --neurons cover the whole volume."
         )
-    for kind, numbers in typed:
+    for kind, numbers in typed + versus[0]:
         if kind == "rect" and not on_map and (numbers[0] >= numbers[2] or numbers[1] >= numbers[3]):
             raise click.UsageError(
-                "--rect takes top, left, bottom, right, with R0 < R1 and C0 < C1: not a width and "
-                "a height. For map coordinates, add --map."
+                "a rectangle takes top, left, bottom, right, with R0 < R1 and C0 < C1: not a width "
+                "and a height. For map coordinates, add --map."
             )
     from somrpm.analysis.regions import Rule, select_region
     from somrpm_cli.finished_run import reopened
-    from somrpm_cli.outputs.regions import REGION_FILES, write_region
-    from somrpm_cli.selection import Selection, rasterize
+    from somrpm_cli.outputs.regions import region_files, write_region
+    from somrpm_cli.selection import Selection, rasterize, rasterize_other
 
     selection = Selection(typed, on_map, shapes, mask, cut)
+    mode = mode or ("material" if top_p is None and distance is None else "similar")
+    rule = Rule(neurons, mode, top_p or 1.0, distance or 0.0, invert)
     with reopened(**shared) as run:
-        if mode == "selection" and (top_p < 1 or distance):
-            log.warning("--top-p and --distance have no effect with --mode selection")
+        if mode != "similar" and (rule.top_p < 1 or rule.distance):
+            log.warning("--top-p and --distance have no effect with --mode %s", mode)
         if dry_run:
             print_facts(run.plan())
             return
@@ -147,10 +176,13 @@ def command(
         if beyond := [neuron for neuron in neurons if neuron > last]:
             raise ConfigError(f"--neurons names {beyond[0]}, but this map's run from 0 to {last}.")
         drawn, files = rasterize(selection, run.dataset.scene, run.allocate)
-        with run.output(output, REGION_FILES, files) as folder:
-            rule = Rule(neurons, mode, top_p, distance, invert)
+        other = None
+        if any(versus):
+            other, more = rasterize_other(*versus, selection, run.dataset.scene, run.allocate)
+            files += more
+        with run.output(output, region_files(run), files) as folder:
             region, metrics = select_region(run.model, run.bmu, drawn, rule, run.allocate)
-            run.commit(folder, metrics | write_region(folder, run, selection, drawn, region))
+            run.commit(folder, metrics | write_region(folder, run, selection, drawn, region, other))
     selected, valid = (metrics["pixels"][name] for name in ("selected", "valid"))
     tell = log.info if selected else log.warning
     tell("Wrote %s: %s of %s valid pixels", output, f"{selected:,}", f"{valid:,}")

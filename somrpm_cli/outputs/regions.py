@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +10,21 @@ from somrpm._typing import Array
 from somrpm.analysis.classes import Classes
 from somrpm.analysis.spectra import mean_and_spread, separation
 from somrpm.color.distinct import distinct_colors
-from somrpm.errors import InputError
+from somrpm.errors import ConfigError, InputError
 from somrpm.io.writers import write_raster
 from somrpm.io.writers.envi import write_library
 from somrpm.io.writers.png import write_png
 from somrpm.io.writers.tables import csv_text
 from somrpm.preprocessing.bands import BandChoice
-from somrpm.scene_map import MARKED, NO_NEURON, strips
+from somrpm.preprocessing.statistics import Moments
+from somrpm.scene_map import MARKED, NO_NEURON, Where, strips
 from somrpm_cli.console import Facts
 from somrpm_cli.finished_run import FinishedRun
 from somrpm_cli.outputs.folder import OutputFolder
-from somrpm_cli.report.figures import class_plot, region_plot
+from somrpm_cli.outputs.markers import marker_files, marker_table, write_marker_figures
+from somrpm_cli.report.figures import REGION_COLOR, REST_COLOR, class_plot, region_plot
 from somrpm_cli.report.images import Overlay
-from somrpm_cli.selection import Selection
+from somrpm_cli.selection import REGION_MASK, Selection
 
 
 def spectrum_table(
@@ -41,24 +42,43 @@ def spectrum_table(
 
 log = logging.getLogger(__name__)
 
-REGION_FILES = ("mask.tif", "overlay.png", "spectra.csv", "bands.csv", "spectra.png")
-LISTED_BANDS = 20
 NAMED_BANDS = 5
 
 
+def region_files(run: FinishedRun) -> list[str]:
+    own = [REGION_MASK, "overlay.png", "spectra.csv", "bands.csv", "spectra.png"]
+    return own + marker_files(2, run.dataset.scene.shape[0], sheet=False)
+
+
 def write_region(
-    folder: OutputFolder, run: FinishedRun, selection: Selection, drawn: Array, mask: Array
-) -> Facts:
+    folder: OutputFolder, run: FinishedRun, selection: Selection, drawn: Array, mask: Array,
+    other: Array | None,
+) -> Facts:  # fmt: skip
     """Return what the metrics say about these files."""
     write_raster(
-        folder.stage("mask.tif"), lambda z, start, stop: mask[z, start:stop], (*mask.shape, 1),
+        folder.stage(REGION_MASK), lambda z, start, stop: mask[z, start:stop], (*mask.shape, 1),
         np.uint8, location=run.dataset.scene.location,
     )  # fmt: skip
     return {
         "overlay_slice": _write_overlay(folder, run, selection, drawn, mask),
         "marked_pixels": _count_marked(run, "the region and the rest"),
-        "parting_bands": _write_region_spectra(folder, run, mask),
-    }
+        "versus_pixels": None if other is None else _count_other(run, mask, other),
+    } | _write_region_spectra(folder, run, mask, other)
+
+
+def _count_other(run: FinishedRun, mask: Array, other: Array) -> int:
+    own = shared = 0
+    for where in strips(mask.shape):
+        own += np.count_nonzero(other[where] & ~mask[where] & (run.bmu[where] < MARKED))
+        shared += np.count_nonzero(other[where] & mask[where])
+    if not own:
+        raise ConfigError(
+            "--versus holds no valid pixel outside the region. Name another place, or keep the "
+            "region to the drawn pixels with --mode selection."
+        )
+    if shared:
+        log.warning("%s pixels of --versus lie in the region, and count only there", f"{shared:,}")
+    return int(own)
 
 
 def _count_marked(run: FinishedRun, groups: str) -> int:
@@ -80,36 +100,51 @@ def _write_overlay(
 
 
 def _write_region_spectra(
-    folder: OutputFolder, run: FinishedRun, mask: Array
-) -> list[dict[str, Any]]:
-    """Return the bands that part the region from the rest most."""
-    bands = run.model.preparation.bands
-    rest, region, _ = run.moments(lambda at: np.where(run.bmu[at] == MARKED, 2, mask[at]), 3)
+    folder: OutputFolder, run: FinishedRun, mask: Array, other: Array | None
+) -> Facts:
+    def groups_at(where: Where) -> Array:
+        outside = 1 if other is None else np.where(other[where], 1, 2)
+        return np.where(run.bmu[where] >= MARKED, 2, np.where(mask[where], 0, outside))
+
+    bands, groups = run.model.preparation.bands, run.groups(groups_at, 2)
+    (region, rest), found = groups.compare(both_ways=other is not None)
     (mean, spread), (rest_mean, rest_spread) = mean_and_spread(region), mean_and_spread(rest)
-    apart, ranked = separation(region, rest)
-    columns = {"mean": mean, "std": spread, "rest_mean": rest_mean, "rest_std": rest_spread}
-    table = partial(spectrum_table, bands, columns | {"separation": apart})
-    folder.write("spectra.csv", table())
-    folder.write("bands.csv", table(ranked[:LISTED_BANDS]))
+    auc, apart = found.auc[0], separation(region, rest)
+    columns = {
+        "mean": mean, "std": spread, "rest_mean": rest_mean, "rest_std": rest_spread,
+        "separation": apart, "auc": auc, "log2_fold_change": found.log2_fold_change[0],
+    }  # fmt: skip
+    ranked = np.array([marker.band for marker in found.markers[0]], int)
+    folder.write("spectra.csv", spectrum_table(bands, columns))
+    folder.write("bands.csv", spectrum_table(bands, columns, ranked))
+    folder.write("markers.csv", marker_table(bands, found, ["region"]))
+    others = "rest" if other is None else "versus"
     curves = {
         f"region: {region.count:,} pixels": (mean, spread),
-        f"rest: {rest.count:,} pixels": (rest_mean, rest_spread),
+        f"{others}: {rest.count:,} pixels": (rest_mean, rest_spread),
     }
-    folder.write("spectra.png", region_plot(bands, curves, apart, ranked[:NAMED_BANDS]))
-    return [
-        {"band": band + 1, "label": bands.label(band), "separation": separation}
-        for band, separation in zip(bands.used[ranked[:NAMED_BANDS]], apart[ranked], strict=False)
+    folder.write("spectra.png", region_plot(bands, curves, auc, ranked[:NAMED_BANDS]))
+    colors = {"region": REGION_COLOR, others: REST_COLOR}
+    write_marker_figures(folder, groups, found, colors, sheet=False)
+    parting = [
+        {"band": band + 1, "label": bands.label(band), "separation": apart[at], "auc": auc[at]}
+        for at, band in zip(ranked[:NAMED_BANDS], bands.used[ranked], strict=False)
     ]
+    return {"parting_bands": parting, "normalisation": groups.normalization.names}
 
 
-CLASS_FILES = (
-    "classes.tif", "classes.png", "classes.csv",
-    "spectra.csv", "spectra.sli", "spectra.hdr", "spectra.png",
-)  # fmt: skip
+def class_files(run: FinishedRun, classes: Classes) -> list[str]:
+    return [
+        "classes.tif", "classes.png", "classes.csv",
+        "spectra.csv", "spectra.sli", "spectra.hdr", "spectra.png",
+        *marker_files(len(classes.typical), run.dataset.scene.shape[0], sheet=True),
+    ]  # fmt: skip
 
 
-def write_classes(folder: OutputFolder, run: FinishedRun, classes: Classes) -> list[Facts]:
-    """Return each class's row of classes.csv."""
+def write_classes(
+    folder: OutputFolder, run: FinishedRun, classes: Classes
+) -> tuple[list[Facts], Facts]:
+    """Return each class's row of classes.csv, and what the metrics say about the markers."""
     value_of = np.zeros(NO_NEURON + 1, np.uint8)  # by neuron; 0 is no data
     value_of[: len(classes.of_neuron)] = classes.of_neuron + 1
     colors = distinct_colors(run.model.palettes[0].rgb[classes.typical])
@@ -121,8 +156,15 @@ def write_classes(folder: OutputFolder, run: FinishedRun, classes: Classes) -> l
         )
     _count_marked(run, "every class")
     _write_maps(folder, run, value_of, colors, names)
-    _write_class_spectra(folder, run, value_of, colors, names)
-    return _describe(folder, run, value_of, colors)
+    listed, bands = _describe(folder, run, value_of, colors), run.model.preparation.bands
+    group_of = np.where(value_of, value_of - 1, len(names))
+    groups = run.groups(lambda where: group_of[run.bmu[where]], len(names))
+    moments, found = groups.compare()
+    _write_class_spectra(folder, bands, moments, colors, names)
+    folder.write("markers.csv", marker_table(bands, found, range(1, len(names) + 1)))
+    named_colors = {name: each["color"] for name, each in zip(names, listed, strict=True)}
+    write_marker_figures(folder, groups, found, named_colors, sheet=True)
+    return listed, {"normalisation": groups.normalization.names}
 
 
 def _write_maps(
@@ -150,10 +192,8 @@ def _write_maps(
 
 
 def _write_class_spectra(
-    folder: OutputFolder, run: FinishedRun, value_of: Array, colors: Array, names: list[str]
+    folder: OutputFolder, bands: BandChoice, moments: list[Moments], colors: Array, names: list[str]
 ) -> None:
-    bands, bmu = run.model.preparation.bands, run.bmu
-    _, *moments = run.moments(lambda where: value_of[bmu[where]], len(names) + 1)
     means = np.array([mean_and_spread(each)[0] for each in moments])
     columns = dict(zip(names, means, strict=True))
     folder.write("spectra.csv", spectrum_table(bands, columns))

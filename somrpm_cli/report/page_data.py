@@ -9,6 +9,7 @@ import numpy as np
 
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
+from somrpm.analysis import materials
 from somrpm.color import Palette
 from somrpm.color.palette import FROM_RING, RING_PALETTES, fit_palette
 from somrpm.config.schema import PaletteName
@@ -204,6 +205,18 @@ def _curves(model: Model) -> list[dict[str, Any]]:
     return curves
 
 
+def _material_rule(model: Model) -> dict[str, Any]:
+    points, usual = materials.neighborhoods(model)
+    return {
+        "points": pack(points.astype(np.float32)),
+        "usual": pack(usual),
+        "reach": materials.STEPS,
+        "enrichment": materials.ENRICHMENT,
+        "majority": materials.MAJORITY,
+        "leastKept": materials.LEAST_KEPT,
+    }
+
+
 @for_last_model
 def model_data(model: Model) -> dict[str, Any]:
     grid, bands = model.som.grid, model.preparation.bands
@@ -211,6 +224,7 @@ def model_data(model: Model) -> dict[str, Any]:
         "size": grid.size,
         "hexagonal": grid.hexagonal,
         "ring": pack(ring_points(model.layouts[0].places)),
+        "materials": _material_rule(model),
         "uMatrix": pack(u_matrix(model)),
         "planes": [
             {"title": bands.label(bands.used[band]), "values": pack(model.som.planes[:, band])}

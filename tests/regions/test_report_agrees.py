@@ -33,6 +33,10 @@ def test_the_reports_command(somrpm, run, open_report, pipeline, depth):  # noqa
 
     for tool, places in SHAPES.items():
         report.draw(tool, *places)
+        assert report.command()[-2:] == ["--mode", "material"]
+        _, shown, _ = report.download().values()
+        np.testing.assert_allclose(replayed(), oracle.numbers(shown), 1e-4)
+        report.page.select_option(".card .mode", "similar")
         report.page.fill(".card .top-p", "0.4")
         report.page.fill(".card .distance", "0.15")
         _, shown, _ = report.download().values()

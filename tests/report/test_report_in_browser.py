@@ -164,6 +164,7 @@ def test_a_region_grows_by_similarity(report, model, scene):
     ring = ring_points(model.layouts[0].places)
     grown = np.flatnonzero((np.linalg.norm(ring[:, None] - ring[seeds], axis=2) <= 0.2).any(1))
     assert len(seeds) < len(grown) < 36
+    report.page.select_option(".card .mode", "similar")
     report.type(".card .top-p", "0.2")
     report.type(".card .distance", "0.2")
     assert report.command()[-6:] == ["--mode", "similar", "--top-p", "0.2", "--distance", "0.2"]
@@ -215,6 +216,7 @@ def test_a_shaded_volume_of_mass_spectra(open_report, tmp_path):
     assert report.series("scene").count("V") == 12
     report.draw("rect", (1, 2), (3, 4))
     assert report.command()[5:9] == ["--rect", "1,2,4,5", "--slice", "z=4"]
+    report.page.select_option(".card .mode", "similar")
     assert f" of {len(np.unique(scene.bmu[4, 1:4, 2:5]))} neurons" in report.text(".card .summary")
 
 

@@ -104,6 +104,7 @@ def test_the_command_of_a_region_selects_what_the_page_shows(run, open_report, s
         ("polygon", [(-0.5, 20.5), (10.5, 30.5), (20.5, 22.5), (24.5, 38.5)]),
     ):
         report.draw(tool, *places)
+        report.page.select_option(".card .mode", "similar")
         report.type(".card .top-p", "0.5")
         report.type(".card .distance", "0.15")
         for mode in ("similar", "selection"):

@@ -34,13 +34,13 @@ class Card {
   }
 
   refresh() {
-    const { shape, onlyDrawn, summary, command, z } = this.selection;
+    const { shape, mode, summary, command, z } = this.selection;
     const kinds = { rect: "Rectangle", circle: "Circle", polygon: "Polygon" };
     const origin = shape ? `${kinds[shape.kind]}${picture.depth > 1 ? ` on slice ${z}` : ""}: ` : "";
     this.part(".summary").textContent = origin + summary;
     this.part(".command").textContent = command;
     this.part(".mode").parentNode.hidden = !shape;
-    this.part(".top-p").parentNode.hidden = !shape || onlyDrawn;
-    this.part(".distance").parentNode.hidden = onlyDrawn;
+    this.part(".top-p").parentNode.hidden = !shape || mode !== "similar";
+    this.part(".distance").parentNode.hidden = mode !== "similar";
   }
 }

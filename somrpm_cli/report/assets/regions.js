@@ -73,6 +73,29 @@ function grownOnRing(neurons, distance) {
   return ALL_NEURONS.filter((neuron) => neurons.some((seed) => near(neuron, seed)));
 }
 
+/** As `material` of materials.py: the neurons whose neighborhood is commoner in the drawing. */
+function materialOf(drawn) {
+  const { points, usual, reach, enrichment, majority, leastKept } = map.materials;
+  const dimensions = points.length / NEURONS;
+  const touched = ALL_NEURONS.filter((neuron) => drawn[neuron]);
+  const total = sum(drawn);
+  const near = (a, b) => {
+    let squares = 0;
+    for (let k = 0; k < dimensions && squares <= reach ** 2; k++) {
+      squares += (points[a * dimensions + k] - points[b * dimensions + k]) ** 2;
+    }
+    return squares <= reach ** 2;
+  };
+  const shares = ALL_NEURONS.map((a) => sum(touched.map((b) => (near(a, b) ? drawn[b] : 0))) / total);
+  const enriched = shares.map((share, neuron) => share / usual[neuron]);
+  let covered = 0;
+  const enough = touched
+    .toSorted((a, b) => enriched[b] - enriched[a])
+    .find((neuron) => (covered += drawn[neuron]) >= leastKept * total);
+  const least = Math.min(enrichment, enriched[enough]);
+  return ALL_NEURONS.filter((neuron) => enriched[neuron] >= least || shares[neuron] > majority);
+}
+
 const SELECTION_COLORS = [
   [230, 97, 0], [26, 133, 255], [0, 168, 107], [212, 17, 89],
   [148, 103, 235], [201, 162, 0], [0, 170, 190], [166, 97, 66],
@@ -81,7 +104,7 @@ const SELECTION_COLORS = [
 /** A drawn shape (`shape` and its slice `z`), or else `picked` neurons. */
 class Selection {
   constructor(number, { shape = null, z = 0, picked = [] }) {
-    Object.assign(this, { shape, z, picked, mode: "similar", topP: 1, distance: 0, shown: true });
+    Object.assign(this, { shape, z, picked, mode: shape ? "material" : "similar", topP: 1, distance: 0, shown: true });
     this.name = String.fromCharCode(65 + (number % 26)) + (Math.floor(number / 26) || "");
     this.rgb = SELECTION_COLORS[number % SELECTION_COLORS.length];
     if (shape) {
@@ -97,8 +120,11 @@ class Selection {
   }
 
   update() {
-    const seeds = this.shape ? mostUsed(this.drawn, this.onlyDrawn ? 1 : this.topP) : this.picked;
-    this.neurons = grownOnRing(seeds, this.onlyDrawn ? 0 : this.distance);
+    if (this.mode === "similar") {
+      this.neurons = grownOnRing(this.shape ? mostUsed(this.drawn, this.topP) : this.picked, this.distance);
+    } else {
+      this.neurons = this.onlyDrawn ? mostUsed(this.drawn, 1) : materialOf(this.drawn);
+    }
     this.counts = new Float64Array(NEURONS);
     for (const neuron of this.neurons) this.counts[neuron] = (this.onlyDrawn ? this.drawn : hits)[neuron];
     this.spectrum = meanSpectrum(this.neurons, this.counts);
@@ -119,8 +145,8 @@ class Selection {
     } else {
       words.push("--neurons", this.picked.toSorted((a, b) => a - b).join(","));
     }
-    if (!this.onlyDrawn && this.topP < 1) words.push("--top-p", this.topP);
-    if (!this.onlyDrawn && this.distance) words.push("--distance", this.distance);
+    if (this.mode === "similar" && this.topP < 1) words.push("--top-p", this.topP);
+    if (this.mode === "similar" && this.distance) words.push("--distance", this.distance);
     return words.join(" ");
   }
 }

@@ -1,0 +1,205 @@
+"""The ions, peaks and absorptions that tell each group of pixels from the others.
+
+>>> random = np.random.default_rng(0)
+>>> labels = np.repeat([0, 1], 100)
+>>> pixels = random.normal(10, 1, (200, 5))
+>>> pixels[labels == 1, 3] += 8
+>>> best = find_markers(pixels, labels).markers[1][0]
+>>> best.band, best.auc
+(3, 1.0)
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from somrpm._typing import Array
+from somrpm.cube import SpectralAxis
+from somrpm.preprocessing.bands import BandChoice
+from somrpm.preprocessing.isotopes import isotope_groups
+from somrpm.preprocessing.statistics import thinned
+
+MOST_MARKERS = 20
+MOST_CANDIDATES = 400  # among which isotopes are looked for
+CHANCE_ERRORS = 2.5  # standard errors of the AUC, beyond which a band counts
+MOST_FOLD = 16  # log2, as for an ion that the other pixels lack
+LEAST_SMOOTH_BANDS = 16  # fewer are a multispectral sensor's, each of which stands alone
+FEW_VALUES = 1 << 20
+USUAL_RESOLUTION = 10_000  # of a table of peaks that gives no widths
+
+
+class Marker(NamedTuple):
+    """Bands count from 0 among the used ones."""
+
+    band: int  # where the group differs most; of an ion, its first peak
+    auc: float  # the chance that a pixel of the group is higher there than another pixel
+    log2_fold_change: float
+    first: int  # the neighboring bands that show the same feature
+    last: int
+    isotopes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each group beside all others. Arrays are (groups, bands), with NaN for an empty group."""
+
+    mean: Array
+    rest_mean: Array
+    auc: Array
+    log2_fold_change: Array
+    markers: list[list[Marker]]  # for each group, the best first
+
+
+def find_markers(
+    pixels: Array, labels: Array, bands: BandChoice | SpectralAxis | None = None, *,
+    sizes: Array | None = None, raised_only: bool = False, ignored: Array | None = None,
+) -> Comparison:  # fmt: skip
+    """Rank features by the area under the ROC curve (AUC) of each group against the others.
+
+    `pixels` is (pixels, bands) and already normalized, and `labels` are their groups, from 0.
+    If they are a sample, `sizes` are the whole groups'. Features that are lower in a group count
+    too, unless `raised_only`. Bands that are true in `ignored` are never markers.
+    """
+    if not isinstance(bands, BandChoice):
+        bands = BandChoice(("",) * pixels.shape[1], bands, None)
+    counts = np.bincount(labels, minlength=0 if sizes is None else len(sizes))
+    sizes = counts if sizes is None else sizes * (counts > 0)
+    mean, rest_mean, auc = _statistics(pixels, labels, counts, sizes)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        fold = (np.log2(mean) - np.log2(rest_mean)).clip(-MOST_FOLD, MOST_FOLD)
+        others = len(labels) - counts
+        error = np.sqrt((len(labels) + 1) / (12 * counts * others))
+    found = Comparison(mean, rest_mean, auc, fold, [[] for _ in counts])
+    joined, axis = _joined(bands, pixels), bands.used_axis
+    for group in np.flatnonzero(counts * others):
+        excess = mean[group] - rest_mean[group]
+        # Positive where the ranks agree with the means. A lone pixel can only be the extreme.
+        strength = (auc[group] - 0.5) * np.sign(excess)
+        usable = (excess > 0 if raised_only else excess != 0) & (
+            True if ignored is None else ~ignored
+        )
+        least = min(CHANCE_ERRORS * error[group], 0.49)
+        markers = [
+            Marker(band, float(auc[group, band]), float(fold[group, band]), first, last)
+            for band, first, last in _features(np.where(usable, excess, 0), joined)
+            if strength[band] >= least
+        ]
+        markers.sort(key=_ranking)
+        if axis is not None and axis.unit == "m/z" and markers:
+            markers = _folded(markers[:MOST_CANDIDATES], axis, excess, pixels, labels == group)
+        found.markers[group] = markers[:MOST_MARKERS]
+    return found
+
+
+def _ranking(marker: Marker) -> tuple[float, float]:
+    return -round(abs(marker.auc - 0.5), 9), -abs(np.nan_to_num(marker.log2_fold_change))
+
+
+def _statistics(pixels: Array, labels: Array, counts: Array, sizes: Array) -> Array:
+    """The AUC is a half plus the difference of mean ranks, if those run from 0 to 1."""
+    shares = sizes / max(sizes.sum(), 1)
+    weights = (shares / np.maximum(counts, 1))[labels]
+    sums = np.zeros((2, len(counts), pixels.shape[1]))
+    for band in range(pixels.shape[1]):
+        values = np.array(pixels[:, band])
+        tie = np.unique(values, return_inverse=True)[1]
+        tied = np.bincount(tie, weights)
+        ranks = (np.cumsum(tied) - tied / 2)[tie]
+        sums[..., band] = [np.bincount(labels, weights * v, len(counts)) for v in (values, ranks)]
+    rest_shares = shares.sum() - shares
+    with np.errstate(divide="ignore", invalid="ignore"):
+        own = sums / shares[:, None]
+        rest = (sums.sum(axis=1, keepdims=True) - sums) / rest_shares[:, None]
+    return np.stack([own[0], rest[0], (0.5 + own[1] - rest[1]).clip(0, 1).round(9)])
+
+
+def _joined(bands: BandChoice, pixels: Array) -> Array:
+    """Tell whether each band and the next are samples of one curve, and not separate peaks."""
+    axis, count = bands.used_axis, pixels.shape[1]
+    if count < LEAST_SMOOTH_BANDS or not len(pixels):
+        return np.zeros(count - 1, bool)
+    if axis is not None and axis.unit == "m/z":
+        return profile_steps(axis)
+    joined = np.ones(count - 1, bool)
+    joined[bands.runs[1:-1] - 1] = False
+    if axis is not None:
+        return joined
+    few = np.array(thinned(pixels, max(FEW_VALUES // count, 16)), float)
+    few -= (mean := few.mean(axis=0))
+    few /= np.maximum(np.linalg.norm(few, axis=0), 1e-300)
+    # With no axis, the data must show it: neighbors are more alike than distant bands.
+    for rows in (few, mean[None]):
+        near, far = (
+            np.median(((rows - np.roll(rows, step, axis=1)) ** 2).sum(axis=0))
+            for step in (1, count // 3)
+        )
+        if near < far / 4:
+            return joined
+    return joined & False
+
+
+def profile_steps(axis: SpectralAxis) -> Array:
+    """Tell which steps of a mass axis lie within a profile, or between bins that touch."""
+    steps = np.abs(np.diff(axis.values.astype(float)))
+    if len(steps) > 1 and np.median(np.abs(np.diff(steps))) < 0.05 * np.median(steps):
+        before = np.append(steps[0], steps[:-1])
+        touching = steps < 1.5 * np.minimum(before, np.append(steps[1:], steps[-1]))
+    else:
+        touching = np.zeros(len(steps), bool)
+    if axis.widths is not None:
+        touching |= np.isclose(steps, axis.widths[1:], 1e-3, 0)
+    return touching & (steps < 0.45)
+
+
+def _features(excess: Array, joined: Array) -> list[tuple[int, int, int]]:
+    """Return the apex, first and last band of each hill and each hollow of a difference spectrum.
+
+    One ends where the sign changes, or in a valley beyond which the difference doubles again.
+    """
+    heights, free = np.abs(excess).tolist(), (excess != 0).tolist()
+    linked = [*(joined & (np.sign(excess[1:]) == np.sign(excess[:-1]))).tolist(), False]
+
+    def end(apex: int, step: int) -> int:
+        at = valley = apex
+        while linked[min(at, at + step)] and free[at + step]:
+            at += step
+            if heights[at] <= heights[valley]:
+                valley = at
+            elif heights[at] > 2 * heights[valley]:
+                return valley
+        return at
+
+    features = []
+    for apex in np.argsort(-np.abs(excess), kind="stable").tolist():
+        if free[apex]:
+            first, last = end(apex, -1), end(apex, 1)
+            free[first : last + 1] = [False] * (last + 1 - first)
+            features.append((apex, first, last))
+    return features
+
+
+def _folded(
+    markers: list[Marker], axis: SpectralAxis, excess: Array, pixels: Array, inside: Array
+) -> list[Marker]:
+    """Fold isotopes by the group's excess, to which an ion that shares a peak adds nothing."""
+    peaks, mz = np.array([marker.band for marker in markers]), axis.values.astype(float)
+    if axis.widths is not None:
+        widths = axis.widths[peaks]
+    else:
+        whole_masses = len(mz) > 1 and np.median(np.abs(np.abs(np.diff(mz)) - 1)) < 0.02
+        whole_masses |= bool(np.array_equal(mz, mz.round()))
+        widths = np.ones(len(peaks)) if whole_masses else mz[peaks] / USUAL_RESOLUTION
+    # In a profile, an apex may be a step or two out.
+    steps = [abs(mz[m.last] - mz[m.first]) / max(m.last - m.first, 1) for m in markers]
+    rows = np.concatenate([thinned(np.flatnonzero(side), 512) for side in (inside, ~inside)])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        correlation = np.atleast_2d(np.corrcoef(pixels[np.ix_(rows, peaks)].T))
+    first, place = isotope_groups(
+        mz[peaks], np.maximum(widths, 4 * np.array(steps)), np.abs(excess[peaks]), correlation
+    )
+    return [
+        marker._replace(isotopes=tuple(np.sort(peaks[(first == at) & (place > 0)]).tolist()))
+        for at, marker in enumerate(markers)
+        if not place[at]
+    ]
