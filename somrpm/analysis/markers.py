@@ -23,6 +23,8 @@ from somrpm.preprocessing.statistics import thinned
 MOST_MARKERS = 20
 MOST_CANDIDATES = 400  # among which isotopes are looked for
 CHANCE_ERRORS = 2.5  # standard errors of the AUC, beyond which a band counts
+LEAST_FOLD = 0.1  # log2: in sparse counts, brighter pixels alone raise the AUC of every ion
+WIDEST_GAP = 8  # in usual steps: a feature may reach across a few missing bands
 MOST_FOLD = 16  # log2, as for an ion that the other pixels lack
 LEAST_SMOOTH_BANDS = 16  # fewer are a multispectral sensor's, each of which stands alone
 FEW_VALUES = 1 << 20
@@ -71,19 +73,21 @@ def find_markers(
         others = len(labels) - counts
         error = np.sqrt((len(labels) + 1) / (12 * counts * others))
     found = Comparison(mean, rest_mean, auc, fold, [[] for _ in counts])
-    joined, axis = _joined(bands, pixels), bands.used_axis
+    axis = bands.used_axis
+    # Where two detectors overlap, a file's bands are out of order.
+    order = np.argsort(bands.used if axis is None else axis.values, kind="stable")
+    joined, allowed = _joined(bands, order, pixels), True if ignored is None else ~ignored
     for group in np.flatnonzero(counts * others):
         excess = mean[group] - rest_mean[group]
         # Positive where the ranks agree with the means. A lone pixel can only be the extreme.
         strength = (auc[group] - 0.5) * np.sign(excess)
-        usable = (excess > 0 if raised_only else excess != 0) & (
-            True if ignored is None else ~ignored
-        )
+        usable = allowed & (excess > 0 if raised_only else True)
+        features = order[_features(np.where(usable, excess, 0)[order], joined)]
         least = min(CHANCE_ERRORS * error[group], 0.49)
         markers = [
             Marker(band, float(auc[group, band]), float(fold[group, band]), first, last)
-            for band, first, last in _features(np.where(usable, excess, 0), joined)
-            if strength[band] >= least
+            for band, first, last in features.tolist()
+            if strength[band] >= least and not (raised_only and fold[group, band] < LEAST_FOLD)
         ]
         markers.sort(key=_ranking)
         if axis is not None and axis.unit == "m/z" and markers:
@@ -114,15 +118,15 @@ def _statistics(pixels: Array, labels: Array, counts: Array, sizes: Array) -> Ar
     return np.stack([own[0], rest[0], (0.5 + own[1] - rest[1]).clip(0, 1).round(9)])
 
 
-def _joined(bands: BandChoice, pixels: Array) -> Array:
-    """Tell whether each band and the next are samples of one curve, and not separate peaks."""
+def _joined(bands: BandChoice, order: Array, pixels: Array) -> Array:
+    """Tell whether each band and the next in `order` lie on one curve, or are separate peaks."""
     axis, count = bands.used_axis, pixels.shape[1]
     if count < LEAST_SMOOTH_BANDS or not len(pixels):
         return np.zeros(count - 1, bool)
     if axis is not None and axis.unit == "m/z":
-        return profile_steps(axis)
-    joined = np.ones(count - 1, bool)
-    joined[bands.runs[1:-1] - 1] = False
+        return profile_steps(axis.take(order))
+    steps = np.diff(bands.used if axis is None else axis.values[order].astype(float))
+    joined = steps <= WIDEST_GAP * np.median(steps)
     if axis is not None:
         return joined
     few = np.array(thinned(pixels, max(FEW_VALUES // count, 16)), float)
@@ -142,6 +146,8 @@ def _joined(bands: BandChoice, pixels: Array) -> Array:
 def profile_steps(axis: SpectralAxis) -> Array:
     """Tell which steps of a mass axis lie within a profile, or between bins that touch."""
     steps = np.abs(np.diff(axis.values.astype(float)))
+    if axis.picking is not None:
+        return np.zeros(len(steps), bool)
     if len(steps) > 1 and np.median(np.abs(np.diff(steps))) < 0.05 * np.median(steps):
         before = np.append(steps[0], steps[:-1])
         touching = steps < 1.5 * np.minimum(before, np.append(steps[1:], steps[-1]))
@@ -152,7 +158,7 @@ def profile_steps(axis: SpectralAxis) -> Array:
     return touching & (steps < 0.45)
 
 
-def _features(excess: Array, joined: Array) -> list[tuple[int, int, int]]:
+def _features(excess: Array, joined: Array) -> Array:
     """Return the apex, first and last band of each hill and each hollow of a difference spectrum.
 
     One ends where the sign changes, or in a valley beyond which the difference doubles again.
@@ -176,7 +182,7 @@ def _features(excess: Array, joined: Array) -> list[tuple[int, int, int]]:
             first, last = end(apex, -1), end(apex, 1)
             free[first : last + 1] = [False] * (last + 1 - first)
             features.append((apex, first, last))
-    return features
+    return np.array(features, int).reshape(-1, 3)
 
 
 def _folded(

@@ -22,7 +22,7 @@ from somrpm.scene_map import Where
 SAMPLE_VALUES = 1 << 25
 GROUP_PIXELS = (256, 8192)  # the least and the most that are asked of a group
 MAPPED_MARKERS = 3
-MAP_VALUES, MAP_SIDE = 1 << 22, 256
+MAP_VALUES, MAP_SIDE = 1 << 22, 200
 # These would change no band's ranks but spoil its fold change, or move a peak to its flanks.
 SKIPPED_STEPS = (*FITTED_STEPS, "sqrt", "log", "savgol")
 
@@ -181,7 +181,7 @@ class Groups:
         bands = sorted({marker.band for own in markers for marker in own[:MAPPED_MARKERS]})
         (depth, rows, cols), groups = self.dataset.scene.shape, self.count + 1
         side = min(MAP_SIDE, math.isqrt(MAP_VALUES // (groups + len(bands))))
-        row_cells, col_cells = (np.arange(n) * min(n, side) // n for n in (rows, cols))
+        row_cells, col_cells = (np.arange(n) // -(-n // side) for n in (rows, cols))
         across, normalization = col_cells[-1] + 1, self.normalization
 
         def measure(scene: Scene, block: Block) -> tuple[Array, Array]:

@@ -69,8 +69,8 @@ def write_region(
 def _count_other(run: FinishedRun, mask: Array, other: Array) -> int:
     own = shared = 0
     for where in strips(mask.shape):
-        own += np.count_nonzero(other[where] & ~mask[where] & (run.bmu[where] < MARKED))
-        shared += np.count_nonzero(other[where] & mask[where])
+        own += int(np.count_nonzero(other[where] & ~mask[where] & (run.bmu[where] < MARKED)))
+        shared += int(np.count_nonzero(other[where] & mask[where]))
     if not own:
         raise ConfigError(
             "--versus holds no valid pixel outside the region. Name another place, or keep the "
@@ -78,7 +78,7 @@ def _count_other(run: FinishedRun, mask: Array, other: Array) -> int:
         )
     if shared:
         log.warning("%s pixels of --versus lie in the region, and count only there", f"{shared:,}")
-    return int(own)
+    return own
 
 
 def _count_marked(run: FinishedRun, groups: str) -> int:

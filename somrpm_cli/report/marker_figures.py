@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from somrpm_cli.report import plotting  # isort: split
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -19,6 +20,7 @@ from somrpm.preprocessing.bands import BandChoice
 from somrpm_cli.report.images import one_line
 
 LABELLED = 5
+DPI = 150
 WIDTH, ROW, MARGIN = 290, 46, 8  # in mm
 REST = "#8a8a8a"
 
@@ -49,7 +51,7 @@ def _arrow(marker: Marker) -> str:
 def _ink(color: str) -> Array:
     """Darken a pale color, so that a line of it shows on white."""
     rgb = np.frombuffer(bytes.fromhex(color[1:]), np.uint8) / 255
-    return rgb * min(1, 0.6 / max(rgb @ [0.3, 0.59, 0.11], 0.6))
+    return rgb * min(1, 0.6 / max(float(rgb @ [0.3, 0.59, 0.11]), 0.6))
 
 
 def _axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
@@ -60,6 +62,7 @@ def _axes(figure: Figure, left: float, top: float, width: float, height: float) 
 
 def _png(figure: Figure) -> bytes:
     figure.set_layout_engine(None)
+    rcParams["savefig.dpi"] = DPI  # `new_figure` restores it
     return plotting.figure_bytes(figure)
 
 
@@ -99,7 +102,7 @@ def marker_sheet(
 def _contrast(means: Array, inside: Array) -> tuple[float, float]:
     """Cut off hot spots, but never the group itself, which may be a few pixels."""
     known = np.isfinite(means)
-    ends = np.percentile(means[known], [1, 99])
+    ends = np.percentile(means[known], [1, 98])
     own = np.average(means[known], weights=inside[known])
     return min(ends[0], own), max(ends[1], own)
 
@@ -119,7 +122,7 @@ def _spectrum(axes: Axes, bands: BandChoice, group: Group, quantity: str) -> Non
     mass = axis is not None and axis.unit == "m/z"
     rest = -group.rest_mean if mass else group.rest_mean
     for values, color in ((rest, REST), (group.mean, _ink(group.color))):
-        if axis is not None and mass and not profile_steps(axis).any():
+        if axis is not None and mass and 2 * profile_steps(axis).sum() < len(places):
             axes.vlines(places, 0, values, color=color, linewidth=0.7)
         else:
             x, y = (np.insert(each, bands.runs[1:-1], np.nan) for each in (places, values))
