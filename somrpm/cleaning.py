@@ -10,7 +10,7 @@ import numpy as np
 from somrpm._runtime.progress import stage
 from somrpm._typing import Array
 from somrpm.config.schema import DENOISING_STEPS, Config, InputConfig
-from somrpm.denoising import fit_denoiser
+from somrpm.denoising import fit_denoiser, holds_masses
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.references import same_axis
@@ -185,6 +185,7 @@ def _inspect_block(
 
 LEVEL_PIXELS = 251  # of a block
 NAMED_CUBES = 20
+OFFERED_SCENES = 4  # only the first are searched for matrix, unless it is to be left out
 FLAT_SHARE = 0.02
 BIN_ROUNDING = 64 * np.finfo(float).eps  # the mean of equal values may be off in its last digits
 
@@ -232,10 +233,28 @@ def choose_bands(dataset: Dataset) -> Cleaned:
         paths = [scene.cube.path for scene in dataset.scenes]
         check_common_scale(paths, found.levels, partial(_some_pixels, dataset, cleaned.reader))
     _warn_of_flat_pixels(cleaned.sample, config.input)
+    log_off_tissue(dataset)
     for reason, numbers in bands.dropped().items():
         count = bands.reasons.count(reason)
         log.info("Dropped %d of %d bands, %s: %s", count, bands.total, reason, numbers)
     return cleaned
+
+
+def log_off_tissue(dataset: Dataset) -> None:
+    """Say where none was found although it was to be left out, or else offer to leave it out."""
+    if dataset.config.input.drop_off_tissue:
+        for scene in dataset.scenes:
+            if scene.off_tissue is None:
+                log.info("No off-tissue region found in %s: nothing is left out", scene.cube.path)
+    elif "auto" in dataset.config.preprocess:
+        for scene in dataset.scenes[:OFFERED_SCENES]:
+            if holds_masses(scene.bands) and scene.off_tissue:
+                log.info(
+                    "About %.0f%% of %s looks like matrix off the tissue. To give the tissue all "
+                    "the colours, set input.drop_off_tissue=true.",
+                    100 * scene.off_tissue.share, scene.cube.path,
+                )  # fmt: skip
+                break
 
 
 def _some_pixels(dataset: Dataset, reader: BlockReader, scene: int) -> Array:

@@ -21,6 +21,7 @@ from somrpm.preprocessing.features import fit_features
 from somrpm.preprocessing.noise import neighbor_pairs, usable_rows, without
 from somrpm.preprocessing.noise_model import (
     NoiseModel,
+    are_peak_areas,
     fit_noise_model,
     noise_kind,
     unpredictable,
@@ -103,7 +104,14 @@ def _fit_noise(
     dataset: Dataset, read: Read, sample: Array, bands: BandChoice, auto: bool
 ) -> tuple[NoiseModel, tuple[Array, Array]]:
     config, errors = dataset.config.denoise, unpredictable(sample)
-    kind = noise_kind(sample, errors.variances) if config.noise == "auto" else config.noise
+    size = sample_size(sample.shape[1]) // 2
+    first, second = _sampled(dataset, partial(_pairs, read), size, "Measuring noise")
+    kind = config.noise
+    if kind == "auto":
+        kind = noise_kind(sample, errors.variances)
+        doubtful = kind == "counts" or (holds_masses(bands) and sample.min() >= 0)
+        if doubtful and are_peak_areas((first, second)):
+            kind = "multiplicative"
     means = sample.mean(axis=0, dtype=float)
     if kind != "optical" and (means.min() < -0.01 * means.max() or means.sum() <= 0):
         raise ConfigError(
@@ -114,9 +122,11 @@ def _fit_noise(
     if config.water_vapor == "ignore" or (config.water_vapor == "auto" and auto):
         told = config.water_vapor == "ignore"
         ignored = water_vapor_bands(bands.used_axis, means, np.sqrt(errors.variances), told)
-    size = sample_size(len(means)) // 2
-    first, second = _sampled(dataset, partial(_pairs, read), size, "Measuring noise")
     return fit_noise_model(kind, sample, errors, (first, second), ignored), (first, second)
+
+
+def holds_masses(bands: BandChoice) -> bool:
+    return bands.axis is not None and bands.axis.unit == "m/z"
 
 
 def _find_rare(
@@ -161,12 +171,16 @@ def _tile_halves(
     tiles, colors = _tiles(valid, spikes)
     groups, count = 2 * tiles + colors, 2 * int(tiles.max(initial=0)) + 2
     sizes = np.bincount(groups, minlength=count)
-    means = group_sums(without(values, spikes), groups, count) / np.maximum(sizes, 1)[:, None]
+    # The logarithm of a mean would make a new direction of every edge.
+    values, linear = without(values, spikes), noise.floor is None
+    means = group_sums(values if linear else noise.residuals(values), groups, count)
+    means /= np.maximum(sizes, 1)[:, None]
     variances = noise.brightness(means) if noise.kind == "counts" else np.ones(count)
     whole = 2 * np.flatnonzero((sizes * variances > 0).reshape(-1, 2).all(axis=1))
     drawn, own = keys.draw(block.number, len(whole))
     halves = (
-        noise.residuals(means[half]) * np.sqrt(sizes[half] / variances[half])[:, None]
+        (noise.residuals(means[half]) if linear else means[half])
+        * np.sqrt(sizes[half] / variances[half])[:, None]
         for half in (whole[drawn], whole[drawn] + 1)
     )
     return own, *(half.astype(np.float32) for half in halves)

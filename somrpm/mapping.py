@@ -10,6 +10,7 @@ import numpy as np
 from somrpm._runtime.progress import stage
 from somrpm._typing import Allocate, Array
 from somrpm.adapting import adapt, check_gaps, warn_of_novel
+from somrpm.cleaning import log_off_tissue
 from somrpm.color import Palette
 from somrpm.color.adjacency import adjacency_sums
 from somrpm.color.scores import Scores, score_picture
@@ -285,6 +286,8 @@ def map_scene(model: Model, dataset: Dataset) -> MappedScene:
     """Map a dataset's one scene with a trained model. Nothing is fitted again."""
     preparation, scene, config = model.preparation, dataset.scene, dataset.config
     reader, sample = adapt(preparation, dataset)
+    if config.input.drop_off_tissue:
+        log_off_tissue(dataset)
     weights = model.som.weights - preparation.origin
     few = preparation.pixels(preparation.without_neighbors(sample))
     search = dataset.backend.bmu_search(weights, few, scene.pixels)

@@ -21,6 +21,7 @@ LARGEST_JUMP = 4  # of the scores, for one count in a band that is nearly always
 EDGE_SHARE = 0.1  # of the pairs of neighbors: they lie across an edge, and tell nothing of noise
 FIELDS, TOWN = 0.18, 0.52  # the usual distance between neighbors, over that between any two pixels
 LEAST_CORRELATION = 0.05
+FOLLOWING_TOTAL = 30  # times its variance counts as noise; see `_peak_whitening`
 
 
 class Signal(NamedTuple):
@@ -70,10 +71,14 @@ def find_signal(
     # Counts that arrive together are a little wider than Poisson's in some directions.
     found = int(np.count_nonzero(ratios > max(LEAST_RATIO, chance) * (1.5 if counts else 1)))
     neighbors_alike = bool(related[:-1][:3].any()) if found else True
-    if counts or not found:
-        shared, agreeing = _shared_directions(*tile_halves())
+    peaks = noise.kind == "multiplicative"
+    if counts or peaks or not found:
+        shared, agreeing = _shared_directions(*tile_halves(), BEYOND_CHANCE if peaks else DOUBTFUL)
         if agreeing:
             directions, found, neighbors_alike = shared, agreeing, True
+            if peaks and len(first) >= LEAST_PIXELS:
+                kept = shared[:, : count or min(found, MOST_DIRECTIONS)]
+                directions = kept @ _peak_whitening(noise, kept, pairs)
     directions = directions[:, : count or min(max(found, 1), MOST_DIRECTIONS)]
     # Rounding decides an eigenvector's sign, and the sign decides how the map starts.
     largest = directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])]
@@ -108,7 +113,7 @@ def _eigenpairs(first: Array, second: Array) -> tuple[Array, Array]:
     return values[::-1], (vectors if basis is None else basis @ vectors)[:, ::-1]
 
 
-def _shared_directions(first: Array, second: Array) -> tuple[Array, int]:
+def _shared_directions(first: Array, second: Array, least: float) -> tuple[Array, int]:
     """Order directions by how the halves of tiles agree in them, and count those beyond chance.
 
     The halves share no noise, and no signal gives a negative eigenvalue. So the lowest is chance.
@@ -117,7 +122,7 @@ def _shared_directions(first: Array, second: Array) -> tuple[Array, int]:
     chance = max(-values[-1], 3 / np.sqrt(max(len(first), 1)))
     if values[0] <= BEYOND_CHANCE * chance:
         return vectors, 0
-    return vectors, int(np.count_nonzero(values > DOUBTFUL * chance))
+    return vectors, int(np.count_nonzero(values > least * chance))
 
 
 def _correlations(first: Array, second: Array) -> Array:
@@ -140,14 +145,38 @@ def _evenness(first: Array, second: Array, variances: Array) -> float:
     return float(np.clip((TOWN - near / far) / (TOWN - FIELDS), 0, 1) ** 3) if far else 0.0
 
 
+def _peak_whitening(noise: NoiseModel, directions: Array, pairs: tuple[Array, Array]) -> Array:
+    """Return what gives these directions unit noise, although the peaks of one ion share theirs.
+
+    Weak peaks sink below the threshold of detection as a pixel's total falls. No normalization
+    undoes that, so whatever follows the total between like neighbors counts as much more noise.
+    """
+    first, second = (noise.project(part, directions).astype(float) for part in pairs)
+    differences = (first - second)[:, :-1]
+    alike = _across_no_edge(differences)
+    differences, sums = differences[alike], (first + second)[alike]
+    change = (first - second)[alike, -1:] / np.where(sums[:, -1:] > 0, sums[:, -1:], np.inf)
+    causes = change * np.column_stack([sums[:, :-1], np.ones(len(sums))])
+    caused = causes @ np.linalg.lstsq(causes, differences)[0]
+    covariance = differences.T @ differences + FOLLOWING_TOTAL * caused.T @ caused
+    levels, axes = np.linalg.eigh(covariance / (2 * len(differences)))
+    return axes / np.sqrt(np.maximum(levels, 1)) @ axes.T
+
+
 def _neighbor_noise(differences: Array) -> Array:
     """Return the noise covariance, from the pairs of neighbors that lie across no edge."""
-    kept = differences
+    kept = differences[_across_no_edge(differences)]
+    return kept.T @ kept / (2 * len(kept))
+
+
+def _across_no_edge(differences: Array) -> Array:
+    alike = np.ones(len(differences), bool)
     for _ in range(2):
+        kept = differences[alike]
         inverse = np.linalg.pinv(kept.T @ kept, hermitian=True)
         squares = ((differences @ inverse) * differences).sum(axis=1)
-        kept = differences[squares <= np.quantile(squares, 1 - EDGE_SHARE)]
-    return kept.T @ kept / (2 * len(kept))
+        alike = squares <= np.quantile(squares, 1 - EDGE_SHARE)
+    return alike
 
 
 def _noise_fraction(variances: Array, covariance: Array) -> tuple[Array, Array]:

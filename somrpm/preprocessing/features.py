@@ -65,12 +65,13 @@ class Balance(NamedTuple):
     measured: float  # the share of the squared distance that is taken in the cube's own units
     unusual: float  # all rare materials share this feature, which takes them clear of the rest
     understated: float  # a pixel picks neighbors with noise like its own, so that more is left
+    weak: float = 0.0  # evening does not lift a direction whose variance is below this
 
 
 BALANCES = {
     "counts": Balance(0.05, 0.0, 0.0, 1.6),
     "optical": Balance(0.15, 0.35, 3.5, 2.0),
-    "multiplicative": Balance(0.15, 0.0, 3.5, 1.6),
+    "multiplicative": Balance(0.4, 0.0, 3.5, 1.6, 9.0),
 }
 
 
@@ -143,7 +144,8 @@ def _shape_matrix(covariance: Array, left: float, loadings: Array, balance: Bala
     variances, axes = np.linalg.eigh(covariance)
     variances = np.maximum(variances, max(left / 4, 1e-12 * variances.max()) or 1)
     covariance = (axes * variances) @ axes.T
-    gains = variances**-balance.evening * np.maximum(1 - left / variances, LEAST_SHRINKAGE)
+    gains = (variances + balance.weak) ** -balance.evening
+    gains *= np.maximum(1 - left / variances, LEAST_SHRINKAGE)
     evened, measured = (axes * gains**2) @ axes.T, loadings @ loadings.T
     metric = sum(
         share * part / (np.sum(part * covariance) or np.inf)

@@ -16,6 +16,7 @@ from somrpm._typing import Array
 from somrpm.preprocessing.bands import band_numbers
 from somrpm.preprocessing.sentinels import NEAR, is_sentinel
 from somrpm.preprocessing.statistics import group_sums
+from somrpm.preprocessing.tissue import OffTissue
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +25,11 @@ FILL_BANDS = 5  # fewer equal values may be chance
 FILL_BELOW = -999
 EXTREME = 1e38  # headers round a no-data value of this size, so that it equals no stored one
 RARE_ZEROS = 0.05  # of the values of three bands in four; the others may be clipped water bands
+LARGEST_SPECTRUM = 1e18  # of its values, so that their squares fit float32
 MOST_GAPS = 0.25  # of a pixel's bands can be filled from the others
 
-# What `PixelCounts.pixels` counts. The last four are the reasons for which a pixel is invalid.
-WITH_DATA, ALL_ZERO, FLAT_NEGATIVE, FILLED, MASKED, NO_DATA, BORDER, GAP = range(8)
+# What `PixelCounts.pixels` counts. The last five are the reasons for which a pixel is invalid.
+WITH_DATA, ALL_ZERO, FLAT_NEGATIVE, FILLED, MASKED, OFF_TISSUE, NO_DATA, BORDER, GAP = range(9)
 EMPTY, SATURATED = GAP + 1, GAP + 2  # a pixel's state until its place tells if it is border
 REASONS = {MASKED: "masked", NO_DATA: "no_data", BORDER: "border", GAP: "gap"}
 
@@ -48,6 +50,20 @@ class StoredBlock:
     bin: int
     sentinels: Array  # see `find_sentinels`
     holds_counts: bool
+    off_tissue: OffTissue | None = None
+
+    def measured(self) -> tuple[Array, Array]:
+        """Return which pixels are neither masked nor fill, and their good bands with 0 in gaps."""
+        with np.errstate(over="ignore"):
+            values = as_pixels(self.lines, np.float32)[:, self.good_bands]
+            known = (np.abs(values) < LARGEST_SPECTRUM) & (
+                values != np.float32(self.nodata or np.nan)
+            )
+        values[~known] = 0
+        filled = (values == values[:, :1]).all(axis=1) & values.any(axis=1)
+        usable = known.any(axis=1) & ~filled
+        usable = usable.reshape(self.lines.shape[:2]) & (True if self.mask is None else self.mask)
+        return usable, values[usable.ravel()]
 
 
 class PixelCounts(NamedTuple):
@@ -80,7 +96,9 @@ class PixelCounts(NamedTuple):
 
     @property
     def invalid(self) -> dict[str, int]:
-        return {name: int(self.pixels[reason]) for reason, name in REASONS.items()}
+        counts = {name: int(self.pixels[reason]) for reason, name in REASONS.items()}
+        off_tissue = int(self.pixels[OFF_TISSUE])
+        return counts | ({"off_tissue": off_tissue} if off_tissue else {})
 
     def zero_share(self, bands: Array) -> float:
         """Return the upper quartile of the bands' shares of zeros, to compare with RARE_ZEROS."""
@@ -156,6 +174,9 @@ def _judge(
     states, gaps = np.full((lines, cols), WITH_DATA, np.uint8), np.zeros(values.shape, bool)
     if stored.mask is not None:
         states[~stored.mask] = MASKED
+    if stored.off_tissue is not None:
+        usable, spectra = stored.measured()
+        states[usable] = np.where(stored.off_tissue.find(spectra), OFF_TISSUE, WITH_DATA)
     required, zeros = np.zeros((2, total), np.int32)
     required[bands] = 1
     counts, met = PixelCounts.empty(total), np.zeros(len(stored.sentinels), np.int64)
@@ -249,7 +270,7 @@ def _find_states(
     """Set `states` and `gaps`, and count. `zeros` is narrow, so its loop vectorizes."""
     nodata, low, high = rule.nodata, rule.low, rule.high
     for pixel in range(len(values)):
-        if states[pixel] == MASKED:
+        if states[pixel] in (MASKED, OFF_TISSUE):
             continue
         spectrum = values[pixel]
         states[pixel] = _flat_state(spectrum, rule, pixels)

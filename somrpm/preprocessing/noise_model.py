@@ -14,7 +14,9 @@ SPARSE_ZEROS = 0.3
 POISSON_RATIOS = (0.7, 1.5)  # of variance to mean
 LEAST_RELATIVE_NOISE = 0.05
 PROPORTIONAL_SLOPE = 0.8  # of log noise on log level; photon noise gives 0.5
-LEAST_BANDS_TO_TELL = 8
+PEAK_SLOPE = 0.75
+TESTED_SIGNAL = (0.2, 0.6, 0.95)  # shares of it, between which lie the weak and the strong values
+LEAST_BANDS_TO_TELL, LEAST_VALUES_TO_TELL, TESTED_VALUES = 8, 1000, 1 << 18
 REGRESSION_BANDS = 128
 PIXELS_A_BAND = 4
 LEAST_NOISE = 1e-4  # of a band's deviation: less is rounding
@@ -67,6 +69,32 @@ def noise_kind(sample: Array, variances: Array) -> NoiseKind:
         if slope > PROPORTIONAL_SLOPE:
             return "multiplicative"
     return "optical"
+
+
+def are_peak_areas(pairs: tuple[Array, Array]) -> bool:
+    """Tell whether neighbors differ in proportion to the level, and not to its root as counts do.
+
+    Unlike `noise_kind`, this holds where isotopes share their noise and weak peaks are 0.
+    """
+    first, second = (thinned(part, max(TESTED_VALUES // part.shape[1], 1)) for part in pairs)
+    totals = np.array([first.sum(axis=1, dtype=float), second.sum(axis=1, dtype=float)])
+    both = totals.min(axis=0) > 0
+    # Each band's sum is expected to divide between two pixels as their totals do.
+    share, sums = (totals[0, both] / totals[:, both].sum(axis=0))[:, None], (first + second)[both]
+    errors = ((first[both] - share * sums) / np.sqrt(share * (1 - share)))[sums > 0]
+    if len(errors) < LEAST_VALUES_TO_TELL:
+        return False
+    order = np.argsort(sums := sums[sums > 0])
+    signal = np.cumsum(sums[order], dtype=float)
+    start, middle, stop = np.searchsorted(signal, np.multiply(TESTED_SIGNAL, signal[-1]))
+    if min(middle - start, stop - middle) < LEAST_BANDS_TO_TELL:
+        return False
+    (weak, weak_noise), (strong, noise) = (
+        (np.median(sums[part]), np.quantile(np.abs(errors[part]), 0.683))
+        for part in (order[start:middle], order[middle:stop])
+    )
+    proportional = noise > weak_noise * (strong / weak) ** PEAK_SLOPE
+    return bool(proportional and strong > 2 * weak and noise > LEAST_RELATIVE_NOISE * strong)
 
 
 @dataclass(frozen=True)
@@ -133,7 +161,8 @@ def _logarithms(values: Array, brightness: Array, floor: Array) -> Array:
 
 FAULTY, TOLERATED = 6, 4  # extremes, in deviations; those of Gaussian noise are 3.3
 LEAST_BANDS_FOR_FAULTS = 24
-FLOOR_SHARE = 0.1  # of a band's mean
+FLOOR_PEAKS = 2  # times the usual peak: it is added to a band's mean to give its floor
+QUIETEST = 0.5  # of the usual variance of a peak, for a band that is nearly always empty
 MOST_UNLIT = 0.1  # of the pixels: with more below zero, the cube has no brightness
 
 
@@ -147,27 +176,33 @@ def fit_noise_model(
     """`errors` are the sample's, and `pairs` are neighboring pixels."""
     means, floor, (first, second) = sample.mean(axis=0, dtype=float), None, pairs
     to_brightness = ~ignored / (means[~ignored].sum() or np.inf)
+    has_neighbors = len(first) >= len(sample) / 4
     if kind == "counts":
         means = np.maximum(means, 0) + means[means > 0].min(initial=1) * (means <= 0)
         variances = means * _gain(pairs, means, to_brightness)
+    elif kind == "multiplicative":
+        # Below the floor, noise is that of the baseline, and a logarithm would blow it up.
+        floor = np.maximum(means, 0) + FLOOR_PEAKS * np.median(thinned(sample[sample > 0], 1 << 16))
+        sample, first, second = (
+            _logarithms(part, (part @ to_brightness)[:, None], floor)
+            for part in (sample, first, second)
+        )
+        means = sample.mean(axis=0)
+        if has_neighbors:  # an ion's isotopes predict each other's noise, so regression misses it
+            variances = np.minimum(_between(first - second), sample.var(axis=0))
+        else:
+            variances = unpredictable(sample).variances
+        variances = np.maximum(variances, QUIETEST * _usual(variances))
     else:
         variances = errors.variances
-        if kind == "multiplicative":
-            floor = FLOOR_SHARE * np.maximum(means, means[means > 0].min(initial=1))
-            sample, first, second = (
-                _logarithms(part, (part @ to_brightness)[:, None], floor)
-                for part in (sample, first, second)
-            )
-            means, variances = sample.mean(axis=0), unpredictable(sample).variances
-        if len(first) >= len(sample) / 4:  # their differences bound the noise from above
+        if has_neighbors:  # their differences bound the noise from above
             variances = np.minimum(variances, _between(first - second))
         # A faulty detector element must not pass for a material. In few bands, it may be one.
-        if kind == "optical" and len(means) >= LEAST_BANDS_FOR_FAULTS:
+        if len(means) >= LEAST_BANDS_FOR_FAULTS:
             faulty = errors.extremes > FAULTY * np.sqrt(errors.variances)
             variances = np.where(faulty, (errors.extremes / TOLERATED) ** 2, variances)
         # A band that the sample shows as even may still vary in a rare material.
-        usual = np.median(variances[variances > 0]) if variances.any() else 1
-        variances = np.where(variances > 0, variances, usual)
+        variances = np.where(variances > 0, variances, _usual(variances))
     scale = ~ignored / np.sqrt(variances)
     if kind == "optical":
         to_brightness = means * scale**2 / (np.sum((means * scale) ** 2) or np.inf)
@@ -175,6 +210,10 @@ def fit_noise_model(
         if (brightness < 0).mean() > MOST_UNLIT or (means < 0).mean() > 2 * MOST_UNLIT:
             to_brightness = np.zeros(len(means))
     return NoiseModel(kind, scale, means * scale, to_brightness, floor)
+
+
+def _usual(variances: Array) -> float:
+    return float(np.median(variances[variances > 0])) if variances.any() else 1.0
 
 
 def _between(differences: Array) -> Array:

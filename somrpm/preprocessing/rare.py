@@ -18,6 +18,7 @@ DEVIATIONS = 8  # of the scores, by which an optical outlier exceeds the median
 CHANCE_DEVIANCE = 8.0  # of one band: less is not counted
 LEAST_EXPECTED = 0.3  # of the mean spectrum, as a few directions can predict less than nothing
 LARGEST_JUMP = 2.0  # of a score, for one count
+CHANCE_DEVIATIONS, LEAST_EXCESS = 4, 36  # of a peak area; and the sum of squares beyond them
 LEAST_BANDS = 3  # of an optical outlier: in fewer, it is a fault of the detector
 
 
@@ -86,7 +87,7 @@ class OpticalOutliers:
         whitened = self._whiten(self.noise.residuals(values), 0.5)
         squares = np.square(whitened, out=whitened)
         scores = squares.sum(axis=1)
-        if self.noise.kind == "optical" and squares.shape[1] > 4 * LEAST_BANDS:
+        if squares.shape[1] > 4 * LEAST_BANDS:
             far = np.flatnonzero(scores > self.least)
             scores[far] -= np.sort(squares[far])[:, 1 - LEAST_BANDS :].sum(axis=1)
         if self.noise.residual_follows_brightness:  # bright pixels have more noise
@@ -104,13 +105,50 @@ class OpticalOutliers:
         return residuals - (residuals @ components * shrinking) @ components.T
 
 
-type Outliers = CountOutliers | OpticalOutliers
+@dataclass(frozen=True)
+class PeakOutliers:
+    """Scores spectra by the peaks that rise far above what the common directions explain.
+
+    In a sum over thousands of bands, one ion would be lost beside the noise of a dim pixel.
+    """
+
+    noise: NoiseModel
+    directions: Array  # orthonormal
+    noisiest: float = math.inf  # a pixel's own noise is allowed for up to this
+    least: float = math.inf
+
+    def scores(self, values: Array) -> Array:
+        return np.square(self._excess(values)).sum(axis=1)
+
+    def filters(self, values: Array) -> Array:
+        filters = self._unexplained(self._excess(values).astype(float))
+        return filters / np.linalg.norm(filters, axis=1, keepdims=True)
+
+    def errors(self, values: Array) -> tuple[Array, Array]:
+        """Return what is unexplained, and the size of each pixel's noise."""
+        errors = self._unexplained(self.noise.residuals(values))
+        return errors, np.clip(1.25 * np.abs(errors).mean(axis=1), 1, self.noisiest)
+
+    def _excess(self, values: Array) -> Array:
+        errors, sizes = self.errors(values)
+        return np.maximum(errors / sizes[:, None] - CHANCE_DEVIATIONS, 0)
+
+    def _unexplained(self, residuals: Array) -> Array:
+        directions = self.directions.astype(residuals.dtype)
+        return residuals - residuals @ directions @ directions.T
+
+
+type Outliers = CountOutliers | OpticalOutliers | PeakOutliers
 
 
 def outlier_detector(noise: NoiseModel, signal: Signal, sample: Array, pixels: int) -> Outliers:
     """Return a detector whose `least` score lies beyond chance."""
     if noise.kind == "counts":
         return CountOutliers(noise, signal.directions, 2 * math.log(pixels * sample.shape[1]))
+    if noise.kind == "multiplicative":
+        peaks, few = PeakOutliers(noise, np.linalg.qr(signal.directions)[0]), thinned(sample, 4096)
+        peaks = replace(peaks, noisiest=float(np.quantile(peaks.errors(few)[1], 0.99)))
+        return replace(peaks, least=LEAST_EXCESS + 4 * float(np.quantile(peaks.scores(few), 0.95)))
     detector = OpticalOutliers(noise, signal.components, signal.variances)
     low, high = np.quantile(detector.scores(thinned(sample, 4096)), [0.5, 0.84])
     return replace(detector, least=float(low + DEVIATIONS * (high - low + 2)))

@@ -40,7 +40,7 @@ class _Tolerance(NamedTuple):
 TOLERANCES = {
     "counts": _Tolerance((-1.0, 1.25), 0.0, 10.0, 0.25),
     "optical": _Tolerance((0.0, 2.5), 0.2, 2.0, 0.8),
-    "multiplicative": _Tolerance((0.0, 2.5), 0.05, 4.0, 0.0),
+    "multiplicative": _Tolerance((0.0, 2.5), 0.05, 10.0, 0.0),
 }
 FEW_COUNTS = 2.5  # a pixel: they take the wide radius
 LITTLE_NOISE = 0.02  # of the scores' spread
