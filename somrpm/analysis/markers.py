@@ -16,6 +16,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.cube import SpectralAxis
+from somrpm.io.peaks.picking import PROFILE_WINDOW
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.isotopes import isotope_groups
 from somrpm.preprocessing.statistics import thinned
@@ -191,7 +192,7 @@ def _folded(
     """Fold isotopes by the group's excess, to which an ion that shares a peak adds nothing."""
     peaks, mz = np.array([marker.band for marker in markers]), axis.values.astype(float)
     if axis.widths is not None:
-        widths = axis.widths[peaks]
+        widths = axis.widths[peaks] / (PROFILE_WINDOW if axis.picking else 1)
     else:
         whole_masses = len(mz) > 1 and np.median(np.abs(np.abs(np.diff(mz)) - 1)) < 0.02
         whole_masses |= bool(np.array_equal(mz, mz.round()))

@@ -61,7 +61,7 @@ class Normalization:
         denoiser = self.preparation.denoiser
         if set(self.preparation.step_names) & set(SCALE_FREE_STEPS) or (~self.ignored).sum() < 3:
             return False
-        return denoiser.smoother.noise.has_brightness if denoiser else self._is_mass
+        return self._is_mass or (denoiser is not None and denoiser.smoother.noise.has_brightness)
 
     @property
     def names(self) -> list[str]:

@@ -97,7 +97,7 @@ def test_roi_grows_within_one_material_and_exports_measured_counts(somrpm, layer
     folder, cube, truth = layers
     somrpm("roi", folder, "-o", tmp_path, "--rect", "10,5,20,27", "--slice", "z=3")
     mask, table = imread(tmp_path / "mask.tif") == 1, oracle.table(tmp_path / "spectra.csv")
-    assert mask[truth == 0].mean() > 0.3 and (truth[mask] == 0).mean() > 0.99
+    assert mask[truth == 0].mean() > 0.9 and (truth[mask] == 0).mean() > 0.99
     np.testing.assert_allclose(oracle.numbers(table["mean"]), cube[mask].mean(0), 1e-6)
     np.testing.assert_allclose(oracle.numbers(table["std"]), cube[mask].std(0), 1e-6)
 
