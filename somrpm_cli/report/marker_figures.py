@@ -127,6 +127,8 @@ def _spectrum(axes: Axes, bands: BandChoice, group: Group, quantity: str) -> Non
         else:
             x, y = (np.insert(each, bands.runs[1:-1], np.nan) for each in (places, values))
             axes.plot(x, y, color=color, linewidth=0.9, marker="." if len(places) < 16 else "")
+    if mass and (tallest := group.mean.max()) > 0:  # the others' matrix must not flatten the group
+        axes.set_ylim(-0.6 * tallest, 1.05 * tallest)
     axes.spines[["top", "right"]].set_visible(False)
     axes.locator_params(axis="y", nbins=4)
     axes.set_ylabel(quantity)

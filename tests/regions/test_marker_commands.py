@@ -26,7 +26,7 @@ def volume(somrpm, tmp_path_factory):
     heights[1] *= 5
     cube = heights[LAYERS] * random.lognormal(0, 0.05, (10, 12, 6, 20))
     np.savez(folder / "cube.npz", cube=cube.astype(np.float32), mz=MZ)
-    options = cubes.sets(oracle.PUBLISHED | cubes.PICTURE_ONLY | {"som.size": 5})
+    options = cubes.sets(oracle.PUBLISHED | cubes.PICTURE_ONLY | {"som.size": 4})
     result = somrpm(
         "run", folder / "cube.npz", "-o", folder / "run", *options, "--set", "preprocess=[tic]"
     )
