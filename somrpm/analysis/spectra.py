@@ -143,7 +143,7 @@ class Groups:
         """Return each group's moments in the cube's own units, and its markers, without spikes.
 
         Markers come from a seeded sample of each large group, and from all of a small one.
-        `both_ways` lists lower ions too, as a lower band of an optical cube always is.
+        `both_ways` lists lower ions after the higher. Absorptions are always listed.
         """
         blocks, bands = self.dataset.blocks, self.reader.preparation.bands
         sizes = np.sum([self._sizes(self._labels(block)) for block in blocks], axis=0)
@@ -171,10 +171,14 @@ class Groups:
             sample[held : (held := held + len(own))] = values
             labels.append(own)
         every = np.concatenate(labels)
-        return totals, find_markers(
+        comparison = find_markers(
             sample[:held], every, bands, sizes=self._sizes(every) / np.minimum(chances[:-1], 1),
             raised_only=normalization.has_peaks and not both_ways, ignored=normalization.ignored,
         )  # fmt: skip
+        if normalization.has_peaks:
+            for markers in comparison.markers:
+                markers.sort(key=lambda marker: marker.auc < 0.5)
+        return totals, comparison
 
     def maps(self, markers: Sequence[Sequence[Marker]]) -> GroupMaps:
         """Map the groups, and the best of each one's markers."""
