@@ -14,7 +14,7 @@ import numpy as np
 from somrpm._runtime.files import read_text
 from somrpm._typing import Allocate, Array
 from somrpm.adapting import adapt, open_for
-from somrpm.analysis.spectra import group_moments
+from somrpm.analysis.spectra import Groups
 from somrpm.config.schema import PICTURE_ONLY, Config
 from somrpm.config.text import changed
 from somrpm.engine.dataset import Backend, Dataset
@@ -22,7 +22,6 @@ from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers import open_plane
 from somrpm.io.writers.rasters import RASTER_SUFFIXES
 from somrpm.model import Model, read_model
-from somrpm.preprocessing.statistics import Moments
 from somrpm.scene_map import Where, strips
 from somrpm_cli.console import Facts
 from somrpm_cli.job import Invocation, Job, reopening
@@ -101,9 +100,9 @@ class FinishedRun:
             bmu[z, rows] = plane.read(first + rows.start, first + rows.stop)[..., 0]
         return bmu
 
-    def moments(self, groups_at: Callable[[Where], Array], count: int) -> list[Moments]:
+    def groups(self, at: Callable[[Where], Array], count: int) -> Groups:
         reader, _ = adapt(self.model.preparation, self.dataset)
-        return group_moments(self.dataset, reader, groups_at, count)
+        return Groups(self.dataset, reader, at, count, self.allocate)
 
 
 @contextmanager

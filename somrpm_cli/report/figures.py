@@ -191,9 +191,11 @@ class _Axis:
         panel.frame(title, self.title, whole_x=self._numbered)
         return panel
 
-    def plot(self, panel: Panel, values: Array, color: Color, width: float = 1.5) -> None:
+    def plot(
+        self, panel: Panel, values: Array, color: Color, width: float = 1.5, base: float = 0
+    ) -> None:
         if self.sticks:
-            heights = np.stack([np.zeros_like(values), values, np.nan * values], axis=1)
+            heights = np.stack([np.full_like(values, base), values, np.nan * values], axis=1)
             panel.curve(self.places.repeat(3), heights.ravel(), color, width)
         else:
             panel.curve(self._broken(self.places), self._broken(values), color, width)
@@ -208,7 +210,7 @@ class _Axis:
 
 
 def region_plot(
-    bands: BandChoice, curves: Mapping[str, tuple[Array, Array]], apart: Array, named: Array
+    bands: BandChoice, curves: Mapping[str, tuple[Array, Array]], auc: Array, named: Array
 ) -> bytes:
     """Show the region's and the rest's mean and spread, and how well each band separates them."""
     axis, figure, box = _Axis(bands), Figure(990, 640), Box(90, 40, 750, 330)
@@ -225,14 +227,14 @@ def region_plot(
     axis.plot(above, mean, REGION_COLOR)
     figure.legend(770, 50, list(zip(curves, (REGION_COLOR, REST_COLOR), strict=True)))
 
-    title = "Separation: difference of the means, in standard deviations"
-    below = axis.panel(figure, Box(90, 430, 750, 580), title, apart, np.zeros(1))
-    figure.line(below.places(below.x, 0), "#bbbbbb")
-    axis.plot(below, apart, "#333333")
-    marked = named[np.isfinite(apart[named])]
-    figure.dots(below.places(axis.places[marked], apart[marked]), REGION_COLOR, 3.5)
+    title = "AUC: the chance that a normalised pixel of the region is the higher"
+    below = Panel(figure, Box(90, 430, 750, 580), above.x, (-0.04, 1.04))
+    below.frame(title, axis.title)
+    figure.line(below.places(below.x, 0.5), "#bbbbbb")
+    axis.plot(below, auc, "#333333", base=0.5)
+    figure.dots(below.places(axis.places[named], auc[named]), REGION_COLOR, 3.5)
     for index, band in enumerate(named):
-        line = f"{one_line(bands.label(bands.used[band]), 16)}:  {apart[band]:+.2f}"
+        line = f"{one_line(bands.label(bands.used[band]), 16)}:  {auc[band]:.2f}"
         figure.text(770, 440 + LINE * index, line, size=SMALL)
     return figure.png()
 
