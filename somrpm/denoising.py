@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm._typing import Array
+from somrpm.config.schema import NoiseKind
 from somrpm.engine.averaging import Averager, Read
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.memory import Budget
@@ -20,9 +21,12 @@ from somrpm.preprocessing.directions import Signal, find_signal
 from somrpm.preprocessing.features import fit_features
 from somrpm.preprocessing.noise import neighbor_pairs, usable_rows, without
 from somrpm.preprocessing.noise_model import (
+    LEAST_BANDS_TO_TELL,
     NoiseModel,
+    Unpredictable,
     are_peak_areas,
     fit_noise_model,
+    is_jagged,
     noise_kind,
     unpredictable,
     water_vapor_bands,
@@ -106,12 +110,7 @@ def _fit_noise(
     config, errors = dataset.config.denoise, unpredictable(sample)
     size = sample_size(sample.shape[1]) // 2
     first, second = _sampled(dataset, partial(_pairs, read), size, "Measuring noise")
-    kind = config.noise
-    if kind == "auto":
-        kind = noise_kind(sample, errors.variances)
-        doubtful = kind == "counts" or (holds_masses(bands) and sample.min() >= 0)
-        if doubtful and are_peak_areas((first, second)):
-            kind = "multiplicative"
+    kind = _kind(sample, errors, (first, second), bands) if config.noise == "auto" else config.noise
     means = sample.mean(axis=0, dtype=float)
     if kind != "optical" and (means.min() < -0.01 * means.max() or means.sum() <= 0):
         raise ConfigError(
@@ -123,6 +122,19 @@ def _fit_noise(
         told = config.water_vapor == "ignore"
         ignored = water_vapor_bands(bands.used_axis, means, np.sqrt(errors.variances), told)
     return fit_noise_model(kind, sample, errors, (first, second), ignored), (first, second)
+
+
+def _kind(
+    sample: Array, errors: Unpredictable, pairs: tuple[Array, Array], bands: BandChoice
+) -> NoiseKind:
+    """The texture of an optical scene is proportional too, so only peaks get the second test."""
+    kind = noise_kind(sample, errors.variances)
+    if kind == "multiplicative" or sample.min() < 0:
+        return kind
+    if kind == "optical" and bands.axis and bands.axis.picking:
+        return "multiplicative" if sample.shape[1] >= LEAST_BANDS_TO_TELL else kind
+    peaks = kind == "counts" or holds_masses(bands) or is_jagged(sample)
+    return "multiplicative" if peaks and are_peak_areas(pairs) else kind
 
 
 def holds_masses(bands: BandChoice) -> bool:

@@ -142,3 +142,16 @@ def agreement(picture):
 def mean_delta_e(picture):
     colors = lab(picture).reshape(-1, 3)
     return np.linalg.norm(colors - np.random.default_rng(0).permutation(colors), axis=1).mean()
+
+
+def named_classes(classes, truth):
+    """Count the materials whose most usual class is that of no other."""
+    return len({np.bincount(classes[truth == value]).argmax() for value in np.unique(truth)})
+
+
+def least_delta_e(picture, truth, material):
+    """Return how far a material's median colour lies from the nearest other material's."""
+    colors = lab(picture)
+    medians = {value: np.median(colors[truth == value], axis=0) for value in np.unique(truth)}
+    own = medians.pop(material)
+    return min(np.linalg.norm(own - other) for other in medians.values())

@@ -15,6 +15,7 @@ POISSON_RATIOS = (0.7, 1.5)  # of variance to mean
 LEAST_RELATIVE_NOISE = 0.05
 PROPORTIONAL_SLOPE = 0.8  # of log noise on log level; photon noise gives 0.5
 PEAK_SLOPE = 0.75
+JAGGED, LEAST_JAGGED_BANDS = 0.4, 24  # the first is a step in the logarithm
 TESTED_SIGNAL = (0.2, 0.6, 0.95)  # shares of it, between which lie the weak and the strong values
 LEAST_BANDS_TO_TELL, LEAST_VALUES_TO_TELL, TESTED_VALUES = 8, 1000, 1 << 18
 REGRESSION_BANDS = 128
@@ -69,6 +70,13 @@ def noise_kind(sample: Array, variances: Array) -> NoiseKind:
         if slope > PROPORTIONAL_SLOPE:
             return "multiplicative"
     return "optical"
+
+
+def is_jagged(sample: Array) -> bool:
+    """Tell whether the bands' means are as unlike their neighbors' as in a table of peaks."""
+    means = sample.mean(axis=0, dtype=float)
+    steps = np.abs(np.diff(np.log(means[means > 0])))
+    return len(steps) >= LEAST_JAGGED_BANDS and bool(np.median(steps) > JAGGED)
 
 
 def are_peak_areas(pairs: tuple[Array, Array]) -> bool:

@@ -17,7 +17,7 @@ from somrpm.preprocessing.statistics import group_sums, sample_size
 SAMPLED_ROWS, MOST_PIXELS = 64, 4096
 GROUPS, STEPS = 10, 6
 LEAST_PIXELS, LEAST_SHARE, LEAST_BANDS = 12, 0.005, 8
-LACKING = (1 / 3, 1 / 2)  # of a band's level in the other pixels: as measured, and normalized
+LACKING = (1 / 6, 1 / 2)  # of a band's level in the other pixels: as measured, and normalized
 LACKING_SIGNAL = 0.35  # of the tissue's signal lies in such bands
 CLEARLY_POORER = 3  # it lacks this many times as many bands as the tissue lacks of its own
 BEYOND_CHANCE = 4  # standard errors
