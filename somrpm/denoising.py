@@ -27,6 +27,7 @@ from somrpm.preprocessing.noise_model import (
     are_peak_areas,
     fit_noise_model,
     is_jagged,
+    is_poisson,
     noise_kind,
     unpredictable,
     water_vapor_bands,
@@ -131,7 +132,9 @@ def _kind(
     kind = noise_kind(sample, errors.variances)
     if kind == "multiplicative" or sample.min() < 0:
         return kind
-    if kind == "optical" and bands.axis and bands.axis.picking:
+    if not (picked := bands.axis and bands.axis.picking) and is_poisson(sample, errors.variances):
+        return kind  # its neighbors may differ by texture alone
+    if picked and kind == "optical":
         return "multiplicative" if sample.shape[1] >= LEAST_BANDS_TO_TELL else kind
     peaks = kind == "counts" or holds_masses(bands) or is_jagged(sample)
     return "multiplicative" if peaks and are_peak_areas(pairs) else kind

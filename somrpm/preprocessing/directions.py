@@ -72,8 +72,9 @@ def find_signal(
     found = int(np.count_nonzero(ratios > max(LEAST_RATIO, chance) * (1.5 if counts else 1)))
     neighbors_alike = bool(related[:-1][:3].any()) if found else True
     peaks = noise.kind == "multiplicative"
-    if counts or peaks or not found:
-        shared, agreeing = _shared_directions(*tile_halves(), BEYOND_CHANCE if peaks else DOUBTFUL)
+    if counts or not found or (peaks and related[:-1].any()):
+        least = BEYOND_CHANCE if peaks else DOUBTFUL  # evening would lift a doubtful direction
+        shared, agreeing = _shared_directions(least, *tile_halves())
         if agreeing:
             directions, found, neighbors_alike = shared, agreeing, True
             if peaks and len(first) >= LEAST_PIXELS:
@@ -113,7 +114,7 @@ def _eigenpairs(first: Array, second: Array) -> tuple[Array, Array]:
     return values[::-1], (vectors if basis is None else basis @ vectors)[:, ::-1]
 
 
-def _shared_directions(first: Array, second: Array, least: float) -> tuple[Array, int]:
+def _shared_directions(least: float, first: Array, second: Array) -> tuple[Array, int]:
     """Order directions by how the halves of tiles agree in them, and count those beyond chance.
 
     The halves share no noise, and no signal gives a negative eigenvalue. So the lowest is chance.

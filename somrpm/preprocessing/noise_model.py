@@ -51,19 +51,26 @@ def unpredictable(sample: Array) -> Unpredictable:
     return Unpredictable(variances, extremes)
 
 
+def is_poisson(sample: Array, variances: Array) -> bool:
+    varying = variances > 0
+    if varying.sum() < LEAST_BANDS_TO_TELL or not np.array_equal(sample, np.rint(sample)):
+        return False
+    ratios = variances[varying] / sample.mean(axis=0, dtype=float)[varying]
+    return bool(POISSON_RATIOS[0] < np.median(ratios) < POISSON_RATIOS[1])
+
+
 def noise_kind(sample: Array, variances: Array) -> NoiseKind:
     """`variances` are those of `unpredictable`."""
     if sample.min() < 0:
         return "optical"
     if (sample == 0).mean() > SPARSE_ZEROS:
         return "counts"
+    if is_poisson(sample, variances):
+        return "counts"
     means = sample.mean(axis=0, dtype=float)
     means, variances = means[variances > 0], variances[variances > 0]
     if len(means) < LEAST_BANDS_TO_TELL:
         return "optical"
-    whole = np.array_equal(sample, np.rint(sample))
-    if whole and POISSON_RATIOS[0] < np.median(variances / means) < POISSON_RATIOS[1]:
-        return "counts"
     levels, noises = np.log(means), np.log(variances) / 2
     if np.median(noises - levels) > np.log(LEAST_RELATIVE_NOISE) and levels.std() > 0.3:
         slope = np.cov(levels, noises)[0, 1] / levels.var(ddof=1)

@@ -130,8 +130,10 @@ class PeakOutliers:
         return errors, np.clip(1.25 * np.abs(errors).mean(axis=1), 1, self.noisiest)
 
     def _excess(self, values: Array) -> Array:
+        """A stray centroid is a large share of a dim pixel, but stays below the floor."""
         errors, sizes = self.errors(values)
-        return np.maximum(errors / sizes[:, None] - CHANCE_DEVIATIONS, 0)
+        excess = np.maximum(errors / sizes[:, None] - CHANCE_DEVIATIONS, 0)
+        return excess * (values > self.noise.floor)
 
     def _unexplained(self, residuals: Array) -> Array:
         directions = self.directions.astype(residuals.dtype)
