@@ -4,10 +4,11 @@ import argparse
 import sys
 
 import numpy as np
-import rasterio
 from harness import HERE, SOMRPM, WORK, only, print_header, print_row, timed
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
+
+from somrpm.io.readers import open_plane
 
 sys.path.append(str(HERE.parent / "tests"))
 import known_scenes as known
@@ -19,8 +20,8 @@ DEPOSIT, LEAST_DELTA_E = 6, 10
 def classes_of(cube, count, *options):
     timed(SOMRPM, "run", cube, "-o", RUN, *only("png", "bmu", "model"), *options, watched=False)
     timed(SOMRPM, "cluster", RUN, "-k", count, "-o", CLASSES, watched=False)
-    with rasterio.open(CLASSES / "classes.tif") as raster:
-        return raster.read()
+    raster = open_plane(CLASSES / "classes.tif")
+    return raster.read(0, raster.lines)
 
 
 def section(kind, ions, seed):

@@ -130,10 +130,11 @@ class PeakOutliers:
         return errors, np.clip(1.25 * np.abs(errors).mean(axis=1), 1, self.noisiest)
 
     def _excess(self, values: Array) -> Array:
-        """A stray centroid is a large share of a dim pixel, but stays below the floor."""
+        """A centroid that has slipped out of the next band is no new ion."""
         errors, sizes = self.errors(values)
-        excess = np.maximum(errors / sizes[:, None] - CHANCE_DEVIATIONS, 0)
-        return excess * (values > self.noise.floor)
+        errors /= sizes[:, None]
+        emptied = np.pad(errors < -CHANCE_DEVIATIONS, ((0, 0), (1, 1)))
+        return np.maximum(errors - CHANCE_DEVIATIONS, 0) * ~(emptied[:, :-2] | emptied[:, 2:])
 
     def _unexplained(self, residuals: Array) -> Array:
         directions = self.directions.astype(residuals.dtype)
