@@ -29,6 +29,7 @@ stress: .venv/.installed-dev
 
 bench: .venv/.installed-dev .venv-peers/.installed
 	$(BIN)/python benchmarks/legibility.py
+	$(BIN)/python benchmarks/sections.py
 	$(BIN)/python benchmarks/training.py
 
 # Somoclu builds only beside NumPy and without nvcc. A peer that fails is listed as missing.

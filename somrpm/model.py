@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from somrpm._typing import Array
 from somrpm.color import Evidence, Palette
-from somrpm.config.schema import Config
+from somrpm.config.schema import Config, InputConfig
 from somrpm.errors import InputError
 from somrpm.io.archive import Archive, open_archive, write_archive
 from somrpm.preprocessing.preparation import (
@@ -43,6 +43,7 @@ def model_config(config: Config) -> Config:
     """Keep what describes the model: no path, and nothing about one cube or one call."""
     kept = {section: getattr(config, section) for section in MODEL_SECTIONS}
     kept["peaks"] = replace(config.peaks, list=None)
+    kept["input"] = InputConfig(drop_off_tissue=config.input.drop_off_tissue)
     return replace(Config(**kept), som=replace(config.som, init_weights=None))
 
 
@@ -95,7 +96,8 @@ class _Description(msgspec.Struct):
 def write_model(path: Path, model: Model) -> None:
     som, (preparation, arrays) = model.som, pack_preparation(model.preparation)
     description = _Description(
-        {section: getattr(model.config, section) for section in MODEL_SECTIONS},
+        {section: getattr(model.config, section) for section in MODEL_SECTIONS}
+        | ({"input": {"drop_off_tissue": True}} if model.config.input.drop_off_tissue else {}),
         preparation,
         som.quantization_error,
         som.topographic_error,

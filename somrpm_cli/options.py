@@ -60,7 +60,7 @@ settings = together(
         "config_name",
         shell_complete=_complete_config,
         metavar="FILE|PRESET",
-        help="A YAML file, or one of: default, airborne, tofsims, quick, published.",
+        help="A YAML file, or one of: default, airborne, maldi, tofsims, quick, published.",
     ),
     click.option(
         "--set",

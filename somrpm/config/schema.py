@@ -70,7 +70,7 @@ Rigidity = Annotated[float, Meta(ge=-1, le=10)]
 
 
 class InputConfig(Section, frozen=True):
-    """How to read one cube. `apply` never inherits these from the model."""
+    """How to read one cube. Of these, `apply` inherits only drop_off_tissue from the model."""
 
     variable: Annotated[str | None, about("which array of a .mat, .npz or HDF5 file")] = None
     axes: Annotated[
@@ -110,6 +110,9 @@ class InputConfig(Section, frozen=True):
     drop_bits: Annotated[
         tuple[Bit, ...], about("or has one of these bits set, counted from 0")
     ] = ()
+    drop_off_tissue: Annotated[
+        bool, about("find the matrix around a tissue section, and leave it out; a model keeps this")
+    ] = False
     dark: Annotated[
         FilePath | None, about("dark capture: a full frame, a few scan lines or one spectrum")
     ] = None

@@ -27,6 +27,7 @@ from somrpm.preprocessing.gaps import GapFiller, gap_sample_size
 from somrpm.preprocessing.masking import StoredBlock, ValidPixels, look_like_counts, valid_pixels
 from somrpm.preprocessing.sentinels import find_sentinels
 from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.tissue import OffTissue, fit_off_tissue, sample_rows
 
 BLOCK_VALUES = 1 << 20  # fixed, as it fixes the order of every floating-point sum
 LEAST_BANDS = 16  # a pixel of fewer counts as this many values: its results take room too
@@ -90,7 +91,15 @@ class Scene:
         """Return the valid pixels of some rows of one slice of the picture. See `valid_pixels`."""
         rules = bands, zero_is_fill, negative_is_fill
         stored = self._stored(z, rows, *self._survey)
+        if self.config.drop_off_tissue:
+            stored = replace(stored, off_tissue=self.off_tissue)
         return valid_pixels(stored, *rules, partial(self._fill, *rules) if fill else None)
+
+    @cached_property
+    def off_tissue(self) -> OffTissue | None:
+        """Return what finds the pixels off this scene's tissue, if some of its lines have any."""
+        rows = (row.measured()[1] for row in self._seeded_rows(NO_SENTINELS, False))
+        return fit_off_tissue(*sample_rows(rows, self.shape[0] * self.shape[1], self.cube.bands))
 
     def _fill(
         self, bands: Array, zero_is_fill: bool, negative_is_fill: bool, values: Array

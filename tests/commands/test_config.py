@@ -118,7 +118,7 @@ def test_airborne_says_how_to_go_on_without_wavelengths(somrpm, tmp_path):
 
 
 def test_the_presets_are_those_that_help_names(somrpm):
-    assert preset_names() == ["airborne", "default", "published", "quick", "tofsims"]
+    assert preset_names() == ["airborne", "default", "maldi", "published", "quick", "tofsims"]
     assert all(name in somrpm("run", "--help").stdout for name in preset_names())
     assert resolved(somrpm, "-c", "default") == resolved(somrpm)
 
