@@ -15,6 +15,7 @@ POISSON_RATIOS = (0.7, 1.5)  # of variance to mean
 LEAST_RELATIVE_NOISE = 0.05
 PROPORTIONAL_SLOPE = 0.8  # of log noise on log level; photon noise gives 0.5
 PEAK_SLOPE = 0.75
+JAGGED, LEAST_JAGGED_BANDS = 0.4, 24  # the first is a step in the logarithm
 TESTED_SIGNAL = (0.2, 0.6, 0.95)  # shares of it, between which lie the weak and the strong values
 LEAST_BANDS_TO_TELL, LEAST_VALUES_TO_TELL, TESTED_VALUES = 8, 1000, 1 << 18
 REGRESSION_BANDS = 128
@@ -51,25 +52,39 @@ def unpredictable(sample: Array) -> Unpredictable:
     return Unpredictable(variances, extremes)
 
 
+def is_poisson(sample: Array, variances: Array) -> bool:
+    varying = variances > 0
+    if varying.sum() < LEAST_BANDS_TO_TELL or not np.array_equal(sample, np.rint(sample)):
+        return False
+    ratios = variances[varying] / sample.mean(axis=0, dtype=float)[varying]
+    return bool(POISSON_RATIOS[0] < np.median(ratios) < POISSON_RATIOS[1])
+
+
 def noise_kind(sample: Array, variances: Array) -> NoiseKind:
     """`variances` are those of `unpredictable`."""
     if sample.min() < 0:
         return "optical"
     if (sample == 0).mean() > SPARSE_ZEROS:
         return "counts"
+    if is_poisson(sample, variances):
+        return "counts"
     means = sample.mean(axis=0, dtype=float)
     means, variances = means[variances > 0], variances[variances > 0]
     if len(means) < LEAST_BANDS_TO_TELL:
         return "optical"
-    whole = np.array_equal(sample, np.rint(sample))
-    if whole and POISSON_RATIOS[0] < np.median(variances / means) < POISSON_RATIOS[1]:
-        return "counts"
     levels, noises = np.log(means), np.log(variances) / 2
     if np.median(noises - levels) > np.log(LEAST_RELATIVE_NOISE) and levels.std() > 0.3:
         slope = np.cov(levels, noises)[0, 1] / levels.var(ddof=1)
         if slope > PROPORTIONAL_SLOPE:
             return "multiplicative"
     return "optical"
+
+
+def is_jagged(sample: Array) -> bool:
+    """Tell whether the bands' means are as unlike their neighbors' as in a table of peaks."""
+    means = sample.mean(axis=0, dtype=float)
+    steps = np.abs(np.diff(np.log(means[means > 0])))
+    return len(steps) >= LEAST_JAGGED_BANDS and bool(np.median(steps) > JAGGED)
 
 
 def are_peak_areas(pairs: tuple[Array, Array]) -> bool:

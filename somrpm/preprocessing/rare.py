@@ -130,8 +130,11 @@ class PeakOutliers:
         return errors, np.clip(1.25 * np.abs(errors).mean(axis=1), 1, self.noisiest)
 
     def _excess(self, values: Array) -> Array:
+        """A centroid that has slipped out of the next band is no new ion."""
         errors, sizes = self.errors(values)
-        return np.maximum(errors / sizes[:, None] - CHANCE_DEVIATIONS, 0)
+        errors /= sizes[:, None]
+        emptied = np.pad(errors < -CHANCE_DEVIATIONS, ((0, 0), (1, 1)))
+        return np.maximum(errors - CHANCE_DEVIATIONS, 0) * ~(emptied[:, :-2] | emptied[:, 2:])
 
     def _unexplained(self, residuals: Array) -> Array:
         directions = self.directions.astype(residuals.dtype)
