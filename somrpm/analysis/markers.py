@@ -16,7 +16,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.cube import SpectralAxis
-from somrpm.io.peaks.picking import PROFILE_WINDOW
+from somrpm.io.peaks.finding import PROFILE_WINDOW
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.isotopes import isotope_groups
 from somrpm.preprocessing.statistics import thinned
