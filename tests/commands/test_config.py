@@ -165,7 +165,7 @@ def test_the_manual_lists_todays_settings():
         (
             Config,
             {"preprocess": ["root"]},
-            "preprocess cannot be .* choose from auto, denoise, keenan",
+            "preprocess cannot be .* choose from auto, baseline, continuum",
         ),
         (Config, {"som": {"topology": "hex"}}, "som cannot be"),
     ],

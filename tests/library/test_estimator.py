@@ -214,7 +214,7 @@ WRONG = [
     (lambda cube: SOMRPM().fit(cube.tolist()), "list is not a cube"),
     (lambda cube: SOMRPM().fit("absent.hdr"), "does not exist"),
     (lambda cube: SOMRPM().fit(cube[0]), "2 dimensions"),
-    (lambda cube: SOMRPM().fit(cube[0, 0]), "1 dimensions"),
+    (lambda cube: SOMRPM().fit(cube[0, 0]), "1 dimension,"),
     (lambda cube: SOMRPM().fit(cube[:0]), "shape"),
     (lambda cube: SOMRPM().fit(cube * 1j), "complex"),
     (lambda cube: SOMRPM().fit(cube * np.nan), "no valid pixel"),
