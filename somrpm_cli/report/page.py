@@ -3,12 +3,9 @@
 import json
 import math
 import shlex
-from functools import cache
-from importlib.resources import files
 from itertools import groupby
 from typing import Any
 
-import jinja2
 import msgspec
 import numpy as np
 
@@ -20,23 +17,9 @@ from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import SceneMap
 from somrpm_cli.report.neuron_maps import ALIKE_DELTA_E, far_pixels, look_alikes, yardstick
 from somrpm_cli.report.page_data import all_palettes, model_data, pack, picture_layers, spectra_data
+from somrpm_cli.report.templates import script, template
 
 DATA_CHARACTERS = 24_300_000  # so that the page stays under 25 MB
-SCRIPTS = (
-    "data", "dom", "regions", "render", "viewer", "lattice", "plot", "cards", "panels", "main",
-)  # fmt: skip
-
-
-def _asset(name: str) -> str:
-    return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
-
-
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    script = "\n".join(_asset(f"{name}.js") for name in SCRIPTS)
-    parts = {"style": _asset("style.css"), "script": script}
-    return environment.from_string(_asset("page.html"), parts)
 
 
 def _palette_data(model: Model, scene: SceneMap, palette: Palette) -> dict[str, Any]:
@@ -63,7 +46,8 @@ def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_fo
         "farPixels": pack(far_pixels(model, scene).astype(np.float64)),
     }
     data["spectra"] = spectra_data(model, scene, DATA_CHARACTERS - len(json.dumps(data)))
-    return _template().render(
+    return template("page.html").render(
+        script=script("main"),
         name=scene.name,
         data=data,
         metrics=metrics,

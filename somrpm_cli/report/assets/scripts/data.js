@@ -1,4 +1,4 @@
-// The page's data, and what follows from it alone. page.py joins all scripts into one module.
+// The page's data, and what follows from it alone.
 
 const ARRAY_TYPES = {
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array,
@@ -42,12 +42,12 @@ async function unpack(value) {
   return value;
 }
 
-function sum(values) {
+export function sum(values) {
   return values.reduce((total, value) => total + value, 0);
 }
 
 /** The least and the greatest of the finite values. */
-function extent(values) {
+export function extent(values) {
   let low = Infinity;
   let high = -Infinity;
   for (const value of values) {
@@ -58,14 +58,14 @@ function extent(values) {
   return [low, high];
 }
 
-const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+export const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
-const data = await unpack(JSON.parse(document.getElementById("data").textContent));
-const { picture, map, spectra, hits } = data;
-const NEURONS = map.size ** 2;
-const NO_VALUE = 65535;
-const MARKED = 65534; // in place of a neuron: far beyond all training pixels
-const ALL_NEURONS = [...hits.keys()];
+export const data = await unpack(JSON.parse(document.getElementById("data").textContent));
+export const { picture, map, spectra, hits } = data;
+export const NEURONS = map.size ** 2;
+export const NO_VALUE = 65535;
+export const MARKED = 65534; // in place of a neuron: far beyond all training pixels
+export const ALL_NEURONS = [...hits.keys()];
 
 /** A layer holds one value for each `step` x `step` pixels of some of the slices. */
 class Sampling {
@@ -84,15 +84,15 @@ class Sampling {
     return this.start(z) + Math.floor(row / this.step) * this.cols + Math.floor(col / this.step);
   }
 }
-const fine = new Sampling(picture.step);
-const coarse = new Sampling(picture.coarseStep);
+export const fine = new Sampling(picture.step);
+export const coarse = new Sampling(picture.coarseStep);
 
-const decodeDistance = (code) => picture.distanceUnit * (2 ** (code / picture.codesPerDoubling) - 1);
+export const decodeDistance = (code) => picture.distanceUnit * (2 ** (code / picture.codesPerDoubling) - 1);
 
 const spectrumRows = new Map(ALL_NEURONS.filter((neuron) => hits[neuron]).map((neuron, row) => [neuron, row]));
 
 /** The mean of the neurons' spectra, each counted so often; null if none has pixels. */
-function meanSpectrum(neurons, counts = hits) {
+export function meanSpectrum(neurons, counts = hits) {
   const bands = spectra.shownBands;
   const total = new Float64Array(bands);
   let pixels = 0;

@@ -1,9 +1,13 @@
 // The picture: pan, zoom, hover, and drawing of shapes.
 
-const CLICK_SLACK = 4; // CSS pixels that a pointer may move in a click
+import { clamp, extent, fine, picture } from "./data.js";
+import { css, pointIn } from "./dom.js";
+import { SHAPES, clearOfCenters } from "./regions.js";
+
+export const CLICK_SLACK = 4; // CSS pixels that a pointer may move in a click
 const CORNER_SLACK = 9;
 
-class Viewer {
+export class Viewer {
   /** `listeners` has hover(pixel or null), pick(pixel, event) and drawn(shape). */
   constructor(canvas, listeners) {
     Object.assign(this, { canvas, listeners, sheets: [], outlines: [], tool: "pick", corners: [] });

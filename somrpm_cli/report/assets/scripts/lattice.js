@@ -1,5 +1,11 @@
 // The SOM's grid, with a cell for each neuron.
 
+import { ALL_NEURONS, NEURONS, NO_VALUE, extent, map } from "./data.js";
+import { css, html, pointIn, svg } from "./dom.js";
+import { neuronAt } from "./picture_panel.js";
+import { SHAPES } from "./regions.js";
+import { lookUp, sheet } from "./render.js";
+
 const ROW_SPACING = map.hexagonal ? Math.sqrt(3) / 2 : 1;
 const CELL = map.hexagonal
   ? [0, 1, 2, 3, 4, 5].map((i) => [Math.sin, Math.cos].map((part) => part((i * Math.PI) / 3) / Math.sqrt(3)))
@@ -20,7 +26,7 @@ function cellCorners(neuron) {
 }
 
 /** The border of some cells: those edges that no two of them share. */
-function borderPath(neurons) {
+export function borderPath(neurons) {
   const edges = new Set();
   for (const neuron of neurons) {
     const corners = cellCorners(neuron).map((corner) => corner.map((at) => Math.abs(at).toFixed(3)).join(","));
@@ -50,7 +56,7 @@ const latticeCells = (() => {
   return { cells, rows, cols: LATTICE_PIXELS };
 })();
 
-class Lattice {
+export class Lattice {
   /** `listeners` has hoverNeuron(neuron or null) and pickNeurons(neurons, event). */
   constructor(listeners) {
     this.marks = svg("g");

@@ -1,5 +1,8 @@
 // Selections, by the rules of `somrpm roi`. Whole coordinates are the centers of pixels.
 
+import { ALL_NEURONS, MARKED, NEURONS, data, extent, fine, hits, map, meanSpectrum, picture, sum } from "./data.js";
+import { counted } from "./dom.js";
+
 /** The columns at which a row crosses a polygon's edges, in order. */
 function crossings(corners, row) {
   const found = [];
@@ -11,7 +14,7 @@ function crossings(corners, row) {
 }
 
 /** Shift a polygon by hundredths until no pixel's center is on an edge, where programs disagree. */
-function clearOfCenters(corners) {
+export function clearOfCenters(corners) {
   const [top, bottom] = extent(corners.map(([row]) => row));
   for (let shift = 0; ; shift++) {
     const moved = corners.map(([row, col]) => [row, Number((col + shift / (shift < 20 ? 100 : 1e6)).toFixed(6))]);
@@ -24,7 +27,7 @@ function clearOfCenters(corners) {
 }
 
 /** For each kind of shape: which columns of a row it holds, and its outline. */
-const SHAPES = {
+export const SHAPES = {
   rect: {
     columns: ([top, left, bottom, right], row) => (row >= top && row < bottom ? [[left, right - 1]] : []),
     trace: (path, [top, left, bottom, right]) => path.rect(left - 0.5, top - 0.5, right - left, bottom - top),
@@ -46,7 +49,7 @@ const SHAPES = {
 };
 
 /** Call `visit` with the place, in its slice of the neuron layer, of each pixel in a shape. */
-function eachPixelOf({ kind, values }, visit) {
+export function eachPixelOf({ kind, values }, visit) {
   for (let row = 0; row < fine.rows; row++) {
     for (const [from, to] of SHAPES[kind].columns(values, row * fine.step)) {
       const last = Math.min(fine.cols - 1, Math.floor(to / fine.step));
@@ -102,7 +105,7 @@ const SELECTION_COLORS = [
 ];
 
 /** A drawn shape (`shape` and its slice `z`), or else `picked` neurons. */
-class Selection {
+export class Selection {
   constructor(number, { shape = null, z = 0, picked = [] }) {
     Object.assign(this, { shape, z, picked, mode: shape ? "material" : "similar", topP: 1, distance: 0, shown: true });
     this.name = String.fromCharCode(65 + (number % 26)) + (Math.floor(number / 26) || "");
@@ -149,24 +152,4 @@ class Selection {
     if (this.mode === "similar" && this.distance) words.push("--distance", this.distance);
     return words.join(" ");
   }
-}
-
-/** As tables.py does, keep a spreadsheet from taking text for a formula. */
-function csvCell(value) {
-  if (typeof value !== "string") return value ?? "";
-  return `"${(/^(\s*[=+\-@]|[\t\r])/.test(value) ? "'" : "") + value.replaceAll('"', '""')}"`;
-}
-
-/** A row for each band: the selections' mean spectra, and that of all other pixels. */
-function spectraCsv(selections) {
-  const taken = (neuron) => Math.max(0, ...selections.map((selection) => selection.counts[neuron]));
-  const rest = meanSpectrum(ALL_NEURONS, hits.map((count, neuron) => Math.max(0, count - taken(neuron))));
-  const figures = (spectrum) => Array.from(spectrum ?? [], (value) => Number(value.toPrecision(7)));
-  const columns = [["band", spectra.numbers]];
-  if (spectra.unit !== null) columns.push([spectra.unit || "position", spectra.positions]);
-  if (spectra.names) columns.push(["name", spectra.names]);
-  for (const { name, spectrum } of selections) columns.push([name, figures(spectrum)]);
-  columns.push(["rest", figures(rest)]);
-  const rows = Array.from(spectra.numbers, (_, band) => columns.map(([, values]) => values[band]));
-  return [columns.map(([title]) => title), ...rows].map((row) => `${row.map(csvCell).join(",")}\r\n`).join("");
 }

@@ -1,5 +1,11 @@
 // The panels below the picture: hidden differences, maps and curves.
 
+import { ALL_NEURONS, data, extent, hits, map, sum } from "./data.js";
+import { byId, counted, css, grouped, html, neuronColor, rampBar, rampColor, short, swatch } from "./dom.js";
+import { Lattice } from "./lattice.js";
+import { Plot } from "./plot.js";
+import { word } from "./render.js";
+
 const LISTED_NEURONS = 6;
 
 function shareOfScene(pixels) {
@@ -7,7 +13,7 @@ function shareOfScene(pixels) {
 }
 
 /** List the worst cases under a palette. `select` makes a selection of each neuron it is given. */
-function showHiddenDifferences(palette, select) {
+export function showHiddenDifferences(palette, select) {
   const finding = (neurons, text, action) => {
     const button = html("button", {}, action);
     button.onclick = () => select(neurons);
@@ -29,7 +35,7 @@ function showHiddenDifferences(palette, select) {
 }
 
 /** Add the U-matrix, the hits and the component planes, and return their lattices. */
-function showMaps(listeners) {
+export function showMaps(listeners) {
   const tiles = [
     { title: "U-matrix", values: map.uMatrix },
     { title: "Hit histogram (log scale)", values: hits.map((count) => count || NaN), transform: Math.log, label: grouped },
@@ -47,7 +53,7 @@ function showMaps(listeners) {
   });
 }
 
-function showCurves() {
+export function showCurves() {
   for (const { title, along, x, y } of map.curves) {
     const element = html("div", { class: "plot" });
     byId("curves").append(html("figure", {}, html("figcaption", {}, title), element));

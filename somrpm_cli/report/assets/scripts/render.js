@@ -1,13 +1,17 @@
 // Layers become sheets: canvases of one slice, which the viewer stacks.
 
+import { MARKED, NEURONS, NO_VALUE, coarse, data, decodeDistance, fine, picture, sum } from "./data.js";
+import { css, html, keyed, neuronColor, rampBar, rampColor, short } from "./dom.js";
+import { eachPixelOf } from "./regions.js";
+
 const ALIKE_COLOR = [255, 176, 0];
 const FAR_COLOR = [255, 64, 200];
 const STAGE_COLOR = [21, 24, 29];
 
-const word = ([red, green, blue], alpha = 255) => (alpha << 24) | (blue << 16) | (green << 8) | red;
+export const word = ([red, green, blue], alpha = 255) => (alpha << 24) | (blue << 16) | (green << 8) | red;
 const VEIL = word(STAGE_COLOR, 205);
 
-function sheet(sampling, fill) {
+export function sheet(sampling, fill) {
   const image = new ImageData(sampling.cols, sampling.rows);
   fill(new Uint32Array(image.data.buffer));
   const canvas = html("canvas", { width: sampling.cols, height: sampling.rows });
@@ -16,7 +20,7 @@ function sheet(sampling, fill) {
 }
 
 /** Fill pixels from a 16-bit layer, through a table in which invalid pixels stay clear. */
-function lookUp(pixels, codes, count, colorOf) {
+export function lookUp(pixels, codes, count, colorOf) {
   const table = new Uint32Array(NO_VALUE + 1);
   for (let code = 0; code < count; code++) table[code] = colorOf(code);
   for (let i = 0; i < pixels.length; i++) pixels[i] = table[codes[i]];
@@ -61,7 +65,7 @@ function markSheets(z) {
 const RAMP_WORDS = Array.from({ length: 256 }, (_, i) => word(rampColor(i / 255)));
 
 /** For each view: its sheets from the bottom up, and its legend. */
-const VIEWS = {
+export const VIEWS = {
   similarity: {
     sheets: (z, palette) => [
       palette.shaded
@@ -98,7 +102,7 @@ const VIEWS = {
 };
 
 /** Dim all that is not selected; with `tint`, also show each selection in its color. */
-function veilSheet(z, selections, tint) {
+export function veilSheet(z, selections, tint) {
   const lit = (selection) => (tint ? word(selection.rgb) : 0);
   const colors = new Uint32Array(NEURONS).fill(VEIL);
   for (const selection of selections) {

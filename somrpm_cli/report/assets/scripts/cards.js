@@ -1,13 +1,10 @@
 // A card for each selection: its settings, its command and its download.
 
-function downloadSpectra(selections, name) {
-  // The byte order mark tells Excel that the text is UTF-8.
-  const url = URL.createObjectURL(new Blob(["\ufeff", spectraCsv(selections)], { type: "text/csv" }));
-  html("a", { href: url, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
-}
+import { downloadSpectra } from "./csv.js";
+import { picture } from "./data.js";
+import { byId, css } from "./dom.js";
 
-class Card {
+export class Card {
   constructor(selection, changed, remove) {
     this.selection = selection;
     this.element = byId("card").content.firstElementChild.cloneNode(true);

@@ -1,5 +1,9 @@
 // Lines or sticks over one axis. Dragging along it zooms in, and a double click out.
 
+import { clamp, extent } from "./data.js";
+import { filled, pointIn, short, svg } from "./dom.js";
+import { CLICK_SLACK } from "./viewer.js";
+
 const MARGIN = { right: 14, top: 8, bottom: 34 };
 
 function ticks([low, high], wanted, whole) {
@@ -18,7 +22,7 @@ function padded([low, high], share) {
   return [low - room, high + room];
 }
 
-class Plot {
+export class Plot {
   /** `axis` has sorted positions `x`, a `label`, and perhaps `runs`, `sticks` and `whole`. */
   constructor(element, axis, onPoint = () => {}) {
     Object.assign(this, { element, axis, series: [], zoomed: null });
