@@ -100,6 +100,9 @@ dry_run = click.option(
     is_flag=True,
     help="Print the bands to be dropped and the space needed; write nothing.",
 )
+polygons = click.option(
+    "--polygons", is_flag=True, help="Write the map as polygons too, in a GeoPackage."
+)
 cubes = together(
     click.argument("cubes", nargs=-1, type=PATH, metavar="CUBE..."),
     click.option(
