@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import batched, chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,10 @@ def write_polygons(
         for batch in patches.features(z, top, classes)
     )
     nothing = np.empty(0, object), patches.fields(0, *np.empty((3, 0), int))
-    with writing(path):
-        _write_layer(path, patches.crs, chain([next(batches, nothing)], batches))
+    with writing(path), TemporaryDirectory(prefix="somrpm-") as folder:
+        # pyogrio takes some paths, such as one with "!", for addresses within archives.
+        (link := Path(folder, "output")).symlink_to(path.parent.absolute())
+        _write_layer(link / path.name, patches.crs, chain([next(batches, nothing)], batches))
     if patches.unplaced:
         log.warning("%s pixels have no place on the ground, so no polygon", f"{patches.unplaced:,}")
 
