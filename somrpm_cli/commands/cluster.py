@@ -17,8 +17,9 @@ log = logging.getLogger(__name__)
     "-k", "--classes", "count", type=click.IntRange(2, 255), metavar="K",
     help="How many classes. Default: as many as are distinct.",
 )  # fmt: skip
+@options.polygons
 @options.finished_run
-def command(output: Path, count: int | None, dry_run: bool, **shared: Any) -> None:
+def command(output: Path, count: int | None, polygons: bool, dry_run: bool, **shared: Any) -> None:
     """Group a run's neurons into classes, with a map, mean spectra and markers.
 
     \b
@@ -27,7 +28,7 @@ def command(output: Path, count: int | None, dry_run: bool, **shared: Any) -> No
     """
     from somrpm.analysis.classes import is_blank, model_classes, most_classes
     from somrpm_cli.finished_run import reopened
-    from somrpm_cli.outputs.regions import class_files, write_classes
+    from somrpm_cli.outputs.clusters import class_files, write_classes
 
     with reopened(**shared) as run:
         if dry_run:
@@ -41,8 +42,8 @@ def command(output: Path, count: int | None, dry_run: bool, **shared: Any) -> No
         if count and is_blank(run.model):
             log.warning("Nothing rose above the noise in training, so these classes divide noise.")
         classes = model_classes(run.model, count)
-        with run.output(output, class_files(run, classes)) as folder:
-            listed, written = write_classes(folder, run, classes)
+        with run.output(output, class_files(run, classes, polygons)) as folder:
+            listed, written = write_classes(folder, run, classes, polygons)
             found = {"k": len(listed), "k_chosen": count is None, "explained": classes.explained}
             run.commit(folder, found | written | {"classes": listed})
     if len(listed) == 1:

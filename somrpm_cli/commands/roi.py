@@ -128,12 +128,13 @@ def _finite(context: click.Context, option: click.Parameter, number: float | Non
     "--versus", multiple=True, callback=_versus, metavar="DIR|FILE|R0,C0,R1,C1",
     help="Compare with this, not the rest: another roi's folder, a mask, shapes or a rectangle.",
 )  # fmt: skip
+@options.polygons
 @options.finished_run
 def command(
     output: Path, on_map: bool, shapes: Sequence[Path], mask: Sequence[Path],
     neurons: Sequence[int], cut: tuple[str, int] | None, mode: str | None, top_p: float | None,
     distance: float | None, invert: bool, versus: tuple[list[tuple[str, Numbers]], list[Path]],
-    dry_run: bool, **shared: Any,
+    polygons: bool, dry_run: bool, **shared: Any,
 ) -> None:  # fmt: skip
     """Select a region by similarity, and export its mask, spectra and markers.
 
@@ -180,9 +181,10 @@ def command(
         if any(versus):
             other, more = rasterize_other(*versus, selection, run.dataset.scene, run.allocate)
             files += more
-        with run.output(output, region_files(run), files) as folder:
+        with run.output(output, region_files(run, polygons), files) as folder:
             region, metrics = select_region(run.model, run.bmu, drawn, rule, run.allocate)
-            run.commit(folder, metrics | write_region(folder, run, selection, drawn, region, other))
+            metrics |= write_region(folder, run, selection, drawn, region, other, polygons)
+            run.commit(folder, metrics)
     selected, valid = (metrics["pixels"][name] for name in ("selected", "valid"))
     tell = log.info if selected else log.warning
     tell("Wrote %s: %s of %s valid pixels", output, f"{selected:,}", f"{valid:,}")
