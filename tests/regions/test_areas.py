@@ -130,7 +130,7 @@ def test_a_volume_has_polygons_in_each_slice(tmp_path):
 @pytest.mark.parametrize("folder", ["a!b", "zip:", os.fsdecode(b"\xff")], ids=ascii)
 def test_strips_and_batches_give_the_same_bytes_each_time(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(ground, "STRIP_PIXELS", 1)
-    monkeypatch.setattr(polygons, "MOST_EDGES", 20)
+    monkeypatch.setattr(polygons, "MOST_BENDS", 20)
     monkeypatch.setattr(polygons, "FEATURES_AT_ONCE", 16)
     monkeypatch.chdir(tmp_path)
     Path(folder).mkdir()

@@ -25,8 +25,8 @@ from somrpm.io.writers.rasters import printable
 log = logging.getLogger(__name__)
 
 # A strip of rows is traced at once, and patches end where it does. These bound the memory.
-MOST_PIXELS, MOST_EDGES = 1 << 21, 1 << 19
-FEATURES_AT_ONCE = 1 << 15
+MOST_PIXELS, MOST_BENDS = 1 << 21, 1 << 17  # a bend in an outline takes up to 500 bytes
+FEATURES_AT_ONCE = 1 << 13
 UNDATED = "1970-01-01T00:00:00.000Z"
 
 Read = Callable[[int, int, int], Array]
@@ -63,16 +63,16 @@ def _strips(
 ) -> Iterator[tuple[int, Array]]:
     """Yield each strip's first row, and its pixels' places in `values` from 1, or else 0."""
     (_, rows, cols), order = shape, np.argsort(values)
-    top, edges, held = 0, 0, []
+    top, bends, held = 0, 0, []
     for part in parts_of(range(rows), cols):
         block = read(part.start, part.stop).reshape(-1, cols)
         classes, listed = np.zeros(block.shape, np.int32), np.isin(block, values)
         classes[listed] = order[np.searchsorted(values[order], block[listed])] + 1
         held.append(classes)
-        edges += sum(int(np.count_nonzero(np.diff(classes, axis=axis))) for axis in (0, 1))
-        if edges > MOST_EDGES or (part.stop - top) * cols > MOST_PIXELS or part.stop == rows:
+        bends += int(np.count_nonzero(np.diff(np.diff(classes, axis=0), axis=1)))
+        if bends > MOST_BENDS or (part.stop - top) * cols > MOST_PIXELS or part.stop == rows:
             yield top, np.concatenate(held)
-            top, edges, held = part.stop, 0, []
+            top, bends, held = part.stop, 0, []
 
 
 def _traced(labels: Array) -> Iterator[tuple[int, Any]]:
