@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from somrpm._runtime.files import check_extent, check_length
+from somrpm._runtime.files import check_extent, check_length, reading
 from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.cube import Cube
@@ -198,18 +198,53 @@ def header_of(path: Path) -> Header:
     return read_header(found)
 
 
+def _is_library(header: Header) -> bool:
+    return "spectral library" in header.word("file type").lower()
+
+
+def _data_of(path: Path, header: Header, suffixes: str) -> Path:
+    data = _find_data(header) if path == header.path else path
+    if data is None:
+        raise InputError(
+            f"found no data file beside the header {header.path}, such as "
+            f"{header.path.stem}{suffixes}. Put it there, or name the data file instead."
+        )
+    return data
+
+
+def read_envi_library(path: Path) -> tuple[Header, Path, Array]:
+    """Return the header, the data file and (spectra, bands), with NaN for no data."""
+    if path.suffix.lower() != ".hdr" and header_beside(path) is None:
+        raise InputError(f"{path} has no ENVI header ({path.stem}.hdr) beside it. Put it there.")
+    header = header_of(path)
+    header = replace(header, entries={"bands": "1"} | header.entries)
+    if _extent(header)["b"] > 1 or not (_is_library(header) or "spectra names" in header.entries):
+        raise InputError(
+            f"{header.path} is an image, not a spectral library. Give a .sli file or a table."
+        )
+    data, layout = _data_of(path, header, ".sli"), _raw_layout(header)
+    check_length(data, layout.size)
+    _check_surplus(data, data.stat().st_size - layout.size, layout)
+    with reading(data):
+        raw = data.read_bytes()
+    stored: Array = np.ndarray(layout.shape, layout.dtype, raw, layout.first, layout.strides)
+    stored = stored.reshape(_extent(header)["y"], -1)
+    spectra = stored.real.astype(float)
+    if (nodata := header.number("data ignore value")) is not None:
+        spectra[np.isclose(spectra, nodata, rtol=1e-7, atol=0)] = np.nan
+    flags = header.numbers("bbl", spectra.shape[1])
+    if flags is not None and len(flags) == spectra.shape[1] and flags.any():
+        spectra[:, flags == 0] = np.nan
+    return header, data, spectra
+
+
 def read_envi(request: Request, read_tiff: Callable[[Request], Cube]) -> Cube:
     """`read_tiff` opens the data if the header turns out to describe a TIFF."""
     header = header_of(request.path)
     request.refuse_array_settings("ENVI")
-    if "spectral library" in header.word("file type").lower():
+    if _is_library(header):
         raise InputError(f"{header.path} is a spectral library, not an image. Give an image cube.")
-    data = _find_data(header) if request.path == header.path else request.path
-    if data is None:
-        raise InputError(
-            f"found no data file beside the header {header.path}, such as {header.path.stem}.img "
-            "or .raw. Put it there, or name the data file instead."
-        )
+    data = _data_of(request.path, header, ".img or .raw")
     if signature(data) == "tiff":
         cube = with_sidecar(read_tiff(replace(request, path=data)), header)
     else:
