@@ -13,6 +13,8 @@ from somrpm.io.regrid import STRIP_PIXELS, applied, ground_centers, is_on_earth,
 AREA = "area_m2"  # the name of the column in every table
 # Where a map's own areas are this near to the ellipsoid's, as in UTM, they are the ones to quote.
 MOST_DISTORTION = 0.005
+PROBES = 7  # pixels a side at which that is judged
+MOST_LATITUDE = np.radians(91)  # a global grid may have its first centers on the pole
 
 
 def _mean_of_known(stack: list[Array]) -> Array:
@@ -73,7 +75,8 @@ class _Ellipsoid:
     def areas(self, corners: Array) -> Array:
         """Return the areas of a grid's cells, each taken as flat between its corners in space."""
         angles = np.array(self._to_angles.transform(corners[..., 0], corners[..., 1]))
-        lon, lat = np.where(np.isfinite(angles), angles * self._radians, np.nan)
+        angles *= self._radians
+        lon, lat = np.where(np.abs(angles[1]) <= MOST_LATITUDE, angles, np.nan)
         outward, upward = self._major**2 * np.cos(lat), self._minor**2 * np.sin(lat)
         points = np.stack([outward * np.cos(lon), outward * np.sin(lon), upward], axis=-1)
         points /= np.hypot(outward / self._major, upward / self._minor)[..., None]
@@ -109,7 +112,7 @@ class PixelAreas:
             return
         a, b, _, d, e, _ = place.transform
         self._each = abs(a * e - b * d) * crs.axis_info[0].unit_conversion_factor ** 2
-        rows, cols = ([0, size // 2, size - 1] for size in self._shape[-2:])
+        rows, cols = (np.linspace(0, size - 1, PROBES, dtype=int) for size in self._shape[-2:])
         probes = [
             self._measured(range(row, row + 1), range(col, col + 1)) for row in rows for col in cols
         ]
