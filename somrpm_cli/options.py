@@ -11,6 +11,7 @@ from somrpm.config import METHOD_NAMES
 from somrpm.errors import ConfigError
 
 PATH = click.Path(path_type=Path, readable=False)  # readers say better than Click what is wrong
+LARGEST_NUMBER = 1e12
 
 
 def together[F: Callable[..., Any]](*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -113,6 +114,33 @@ cubes = together(
         help="More cubes: one path a line, relative to this file.",
     ),
 )
+
+
+def finite(context: click.Context, option: click.Parameter, number: float | None) -> float | None:
+    """Click's ranges let NaN through."""
+    if number is not None and not number < LARGEST_NUMBER:
+        raise click.BadParameter(f"{number} is out of range.")
+    return number
+
+
+def library[F: Callable[..., Any]](required: bool = False) -> Callable[[F], F]:
+    return together(
+        click.option(
+            "--library",
+            type=PATH,
+            required=required,
+            metavar="FILE",
+            help="Take names from this spectral library: ENVI .sli, or a table of named spectra.",
+        ),
+        click.option("--continuum", is_flag=True, help="Remove the continuum before matching."),
+        click.option(
+            "--max-angle",
+            type=click.FloatRange(0, 90, min_open=True),
+            callback=finite,
+            metavar="DEGREES",
+            help="A match beyond this angle is unknown. Default: set from how the scene matches.",
+        ),
+    )
 
 
 finished_run = together(

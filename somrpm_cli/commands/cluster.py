@@ -17,20 +17,27 @@ log = logging.getLogger(__name__)
     "-k", "--classes", "count", type=click.IntRange(2, 255), metavar="K",
     help="How many classes. Default: as many as are distinct.",
 )  # fmt: skip
+@options.library()
 @options.polygons
 @options.finished_run
-def command(output: Path, count: int | None, polygons: bool, dry_run: bool, **shared: Any) -> None:
+def command(
+    output: Path, count: int | None, library: Path | None, continuum: bool,
+    max_angle: float | None, polygons: bool, dry_run: bool, **shared: Any,
+) -> None:  # fmt: skip
     """Group a run's neurons into classes, with a map, mean spectra and markers.
 
     \b
     Example:
       somrpm cluster result -o classes
+      somrpm cluster result -o named --library minerals.sli --polygons
     """
     from somrpm.analysis.classes import is_blank, model_classes, most_classes
     from somrpm_cli.finished_run import reopened
+    from somrpm_cli.naming import match_text, naming_of
     from somrpm_cli.outputs.clusters import class_files, write_classes
 
     with reopened(**shared) as run:
+        naming = naming_of(run, library, continuum, max_angle)
         if dry_run:
             print_facts(run.plan())
             return
@@ -42,10 +49,14 @@ def command(output: Path, count: int | None, polygons: bool, dry_run: bool, **sh
         if count and is_blank(run.model):
             log.warning("Nothing rose above the noise in training, so these classes divide noise.")
         classes = model_classes(run.model, count)
-        with run.output(output, class_files(run, classes, polygons)) as folder:
-            listed, written = write_classes(folder, run, classes, polygons)
+        inputs = naming.library.files if naming else ()
+        with run.output(output, class_files(run, classes, polygons), inputs) as folder:
+            listed, written = write_classes(folder, run, classes, naming, polygons)
             found = {"k": len(listed), "k_chosen": count is None, "explained": classes.explained}
             run.commit(folder, found | written | {"classes": listed})
+    for row in listed if naming else ():
+        if row["pixels"]:
+            log.info("Class %d is %s", row["class"], match_text(row))
     if len(listed) == 1:
         log.info("Wrote %s: there is one class, as no group of pixels stands apart", output)
         return

@@ -12,8 +12,6 @@ from somrpm_cli.console import print_facts
 
 log = logging.getLogger(__name__)
 
-LARGEST_NUMBER = 1e12
-
 Numbers = Sequence[float]
 
 
@@ -28,7 +26,7 @@ def _numbers(text: str) -> Numbers:
         numbers = list(map(float, _words(text)))
     except ValueError:
         return []
-    return numbers if all(abs(number) < LARGEST_NUMBER for number in numbers) else []
+    return numbers if all(abs(number) < options.LARGEST_NUMBER for number in numbers) else []
 
 
 def _shape_option[F: Callable[..., Any]](
@@ -78,12 +76,6 @@ def _versus(context: click.Context, option: click.Parameter, texts: Sequence[str
     return boxes, paths
 
 
-def _finite(context: click.Context, option: click.Parameter, number: float | None) -> float | None:
-    if number is not None and not number < LARGEST_NUMBER:
-        raise click.BadParameter(f"{number} is out of range.")
-    return number
-
-
 @click.command("roi")
 @options.output("DIR", "The folder for the mask, the overlay and the spectra.")
 @_shape_option("--rect", "R0,C0,R1,C1", lambda n: len(n) == 4, "Two corners; ends are excluded.")
@@ -116,11 +108,11 @@ def _finite(context: click.Context, option: click.Parameter, number: float | Non
     "neurons (the default with --top-p or --distance), or just the drawn pixels.",
 )  # fmt: skip
 @click.option(
-    "--top-p", type=click.FloatRange(0, 1, min_open=True), callback=_finite,
+    "--top-p", type=click.FloatRange(0, 1, min_open=True), callback=options.finite,
     metavar="P", help="Take the most used neurons until they cover this fraction. Default: 1.",
 )  # fmt: skip
 @click.option(
-    "--distance", type=click.FloatRange(0), callback=_finite,
+    "--distance", type=click.FloatRange(0), callback=options.finite,
     metavar="D", help="Add neurons this near on the colour ring, which is 1 across. Default: 0.",
 )  # fmt: skip
 @click.option("--invert", is_flag=True, help="Take all other valid pixels instead.")
@@ -128,13 +120,15 @@ def _finite(context: click.Context, option: click.Parameter, number: float | Non
     "--versus", multiple=True, callback=_versus, metavar="DIR|FILE|R0,C0,R1,C1",
     help="Compare with this, not the rest: another roi's folder, a mask, shapes or a rectangle.",
 )  # fmt: skip
+@options.library()
 @options.polygons
 @options.finished_run
 def command(
     output: Path, on_map: bool, shapes: Sequence[Path], mask: Sequence[Path],
     neurons: Sequence[int], cut: tuple[str, int] | None, mode: str | None, top_p: float | None,
     distance: float | None, invert: bool, versus: tuple[list[tuple[str, Numbers]], list[Path]],
-    polygons: bool, dry_run: bool, **shared: Any,
+    library: Path | None, continuum: bool, max_angle: float | None, polygons: bool, dry_run: bool,
+    **shared: Any,
 ) -> None:  # fmt: skip
     """Select a region by similarity, and export its mask, spectra and markers.
 
@@ -161,6 +155,7 @@ def command(
             )
     from somrpm.analysis.regions import Rule, select_region
     from somrpm_cli.finished_run import reopened
+    from somrpm_cli.naming import match_text, naming_of
     from somrpm_cli.outputs.regions import region_files, write_region
     from somrpm_cli.selection import Selection, rasterize, rasterize_other
 
@@ -170,6 +165,7 @@ def command(
     with reopened(**shared) as run:
         if mode != "similar" and (rule.top_p < 1 or rule.distance):
             log.warning("--top-p and --distance have no effect with --mode %s", mode)
+        naming = naming_of(run, library, continuum, max_angle)
         if dry_run:
             print_facts(run.plan())
             return
@@ -177,14 +173,17 @@ def command(
         if beyond := [neuron for neuron in neurons if neuron > last]:
             raise ConfigError(f"--neurons names {beyond[0]}, but this map's run from 0 to {last}.")
         drawn, files = rasterize(selection, run.dataset.scene, run.allocate)
+        files += naming.library.files if naming else ()
         other = None
         if any(versus):
             other, more = rasterize_other(*versus, selection, run.dataset.scene, run.allocate)
             files += more
         with run.output(output, region_files(run, polygons), files) as folder:
             region, metrics = select_region(run.model, run.bmu, drawn, rule, run.allocate)
-            metrics |= write_region(folder, run, selection, drawn, region, other, polygons)
+            metrics |= write_region(folder, run, selection, drawn, region, other, naming, polygons)
             run.commit(folder, metrics)
+    if naming:
+        log.info("The region is %s", match_text(metrics["region"]))
     selected, valid = (metrics["pixels"][name] for name in ("selected", "valid"))
     tell = log.info if selected else log.warning
     tell("Wrote %s: %s of %s valid pixels", output, f"{selected:,}", f"{valid:,}")

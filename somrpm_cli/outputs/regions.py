@@ -8,6 +8,7 @@ from PIL import ImageColor
 
 from somrpm._typing import Array
 from somrpm.analysis.areas import class_areas
+from somrpm.analysis.library import Match
 from somrpm.analysis.spectra import mean_and_spread, separation
 from somrpm.cube import Legend
 from somrpm.errors import ConfigError
@@ -19,6 +20,7 @@ from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import MARKED, Where, strips
 from somrpm_cli.console import Facts
 from somrpm_cli.finished_run import FinishedRun
+from somrpm_cli.naming import Naming, match_columns
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.markers import marker_files, marker_table, write_marker_figures
 from somrpm_cli.report.figures import REGION_COLOR, REST_COLOR, region_plot
@@ -52,7 +54,7 @@ def region_files(run: FinishedRun, polygons: bool) -> list[str]:
 
 def write_region(
     folder: OutputFolder, run: FinishedRun, selection: Selection, drawn: Array, mask: Array,
-    other: Array | None, polygons: bool,
+    other: Array | None, naming: Naming | None, polygons: bool,
 ) -> Facts:  # fmt: skip
     """Return what the metrics say about these files."""
 
@@ -61,20 +63,22 @@ def write_region(
 
     location = run.dataset.scene.location
     write_raster(folder.stage(REGION_MASK), read, (*mask.shape, 1), np.uint8, location=location)
-    areas = class_areas(read, mask.shape, location, 2)
-    row = {"name": "region", "pixels": areas.pixels[1]} | areas.columns(1)
-    folder.write(REGION_TABLE, csv_text(row, [row.values()]))
-    if polygons:
-        legend: Legend = {1: ("region", ImageColor.getrgb(REGION_COLOR)[:3])}
-        write_polygons(
-            folder.stage(REGION_POLYGONS), read, mask.shape, location=location, legend=legend
-        )
-    return {
-        "region": row,
+    facts = {
         "overlay_slice": _write_overlay(folder, run, selection, drawn, mask),
         "marked_pixels": count_marked(run, "the region and the rest"),
         "versus_pixels": None if other is None else _count_other(run, mask, other),
-    } | _write_region_spectra(folder, run, mask, other)
+    }
+    match, measured = _write_region_spectra(folder, run, mask, other, naming)
+    areas = class_areas(read, mask.shape, location, 2)
+    row: Facts = {"name": "region", "pixels": areas.pixels[1], **areas.columns(1)}
+    row |= match_columns(match) if match else {}
+    folder.write(REGION_TABLE, csv_text(row, [row.values()]))
+    if polygons:
+        legend: Legend = {1: (row["name"], ImageColor.getrgb(REGION_COLOR)[:3])}
+        write_polygons(
+            folder.stage(REGION_POLYGONS), read, mask.shape, location=location, legend=legend
+        )
+    return {"region": row} | facts | measured | (naming.metrics() if naming else {})
 
 
 def _count_other(run: FinishedRun, mask: Array, other: Array) -> int:
@@ -111,8 +115,8 @@ def _write_overlay(
 
 
 def _write_region_spectra(
-    folder: OutputFolder, run: FinishedRun, mask: Array, other: Array | None
-) -> Facts:
+    folder: OutputFolder, run: FinishedRun, mask: Array, other: Array | None, naming: Naming | None
+) -> tuple[Match | None, Facts]:
     def groups_at(where: Where) -> Array:
         outside = 1 if other is None else np.where(other[where], 1, 2)
         return np.where(run.bmu[where] >= MARKED, 2, np.where(mask[where], 0, outside))
@@ -130,8 +134,10 @@ def _write_region_spectra(
     folder.write("bands.csv", spectrum_table(bands, columns, ranked))
     folder.write("markers.csv", marker_table(bands, found, ["region"]))
     others = "rest" if other is None else "versus"
+    match = naming.match(mean[None])[0] if naming else None
+    title = f"region ({match.name})" if match else "region"
     curves = {
-        f"region: {region.count:,} pixels": (mean, spread),
+        f"{title}: {region.count:,} pixels": (mean, spread),
         f"{others}: {rest.count:,} pixels": (rest_mean, rest_spread),
     }
     folder.write("spectra.png", region_plot(bands, curves, auc, ranked[:NAMED_BANDS]))
@@ -141,4 +147,4 @@ def _write_region_spectra(
         {"band": band + 1, "label": bands.label(band), "separation": apart[at], "auc": auc[at]}
         for at, band in zip(ranked[:NAMED_BANDS], bands.used[ranked], strict=False)
     ]
-    return {"parting_bands": parting, "normalisation": groups.normalization.names}
+    return match, {"parting_bands": parting, "normalisation": groups.normalization.names}

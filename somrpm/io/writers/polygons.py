@@ -170,6 +170,6 @@ def _write_layer(path: Path, crs: str | None, batches: Iterable[Features]) -> No
             stored = pyogrio.read_info(path)["features"]
         except (DataLayerError, DataSourceError) as error:
             # GDAL keeps the system's reason to itself, and staging has shown that we may write.
-            raise OSError(errno.ENOSPC, str(error).rpartition(": ")[2]) from error
+            raise OSError(errno.ENOSPC, "GDAL could not finish it") from error
     if stored != count:  # GDAL reports no failure of its last write
         raise OSError(errno.ENOSPC, f"only {stored:,} of {count:,} polygons were stored")
