@@ -69,6 +69,11 @@ def _usual_steps(places: Array) -> Array:
     return np.append(steps, steps[-1])
 
 
+def after_gaps(places: Array) -> Array:
+    """Return the index of the first band after each gap. `places` rise."""
+    return np.flatnonzero(np.diff(places) > GAP * _usual_steps(places)[:-1]) + 1
+
+
 def _convolved(spectra: Array, cube: SpectralAxis, library: SpectralAxis) -> Array:
     """Interpolate between gaps, and blur by as much as the cube's bands are wider."""
     places, first = np.unique(library.values, return_index=True)
@@ -87,7 +92,7 @@ def _convolved(spectra: Array, cube: SpectralAxis, library: SpectralAxis) -> Arr
     if len(places) == len(centers) and np.isin(centers, places).all():
         blur[:] = 0  # the library is from this sensor
     points = centers[:, None] + blur[:, None] * OFFSETS
-    gaps = np.flatnonzero(np.diff(places) > GAP * steps[:-1]) + 1
+    gaps = after_gaps(places)
     broken = np.insert(places, gaps, (places[gaps - 1] + places[gaps]) / 2)
     result = np.full((len(spectra), len(centers)), np.nan)
     for target, spectrum in zip(result, spectra, strict=True):
