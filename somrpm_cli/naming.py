@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 import click
-from somrpm.analysis.identification import Identified, Identifier
 
 from somrpm._typing import Array
 from somrpm.adapting import adapt
+from somrpm.analysis.identification import Identified, Identifier
 from somrpm.analysis.library import RUNNERS_UP, UNKNOWN, Match, References
 from somrpm.analysis.spectra import Normalization
 from somrpm.io.readers.library import SpectralLibrary, read_library
