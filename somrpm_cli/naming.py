@@ -24,6 +24,14 @@ class Naming:
     references: References
     given_angle: float | None
 
+    @staticmethod
+    def of(run: FinishedRun, path: Path, continuum: bool, max_angle: float | None) -> Naming:
+        """Read the library, and refuse one that does not fit the run's bands."""
+        library, preparation = read_library(path), run.model.preparation
+        ignored = Normalization(preparation).ignored
+        references = References.of(library, preparation.bands, ignored=ignored, continuum=continuum)
+        return Naming(run, library, references, max_angle)
+
     @cached_property
     def identified(self) -> Identified:
         run = self.run
@@ -56,15 +64,10 @@ class Naming:
 def naming_of(
     run: FinishedRun, path: Path | None, continuum: bool, max_angle: float | None
 ) -> Naming | None:
-    """Read the library, and refuse one that does not fit the run's bands."""
-    if path is None:
-        if continuum or max_angle:
-            raise click.UsageError("--continuum and --max-angle need a --library.")
-        return None
-    library, preparation = read_library(path), run.model.preparation
-    ignored = Normalization(preparation).ignored
-    references = References.of(library, preparation.bands, ignored=ignored, continuum=continuum)
-    return Naming(run, library, references, max_angle)
+    """For the commands in which a library is optional."""
+    if path is None and (continuum or max_angle):
+        raise click.UsageError("--continuum and --max-angle need a --library.")
+    return Naming.of(run, path, continuum, max_angle) if path else None
 
 
 def match_columns(match: Match) -> Facts:
