@@ -23,6 +23,7 @@ CANDIDATES = 6  # of each neuron, and of each pixel
 NEURON_VOTE = 2.0  # log-likelihood that a pixel gives to its neuron's best match
 NEIGHBOR_VOTES = ((2, 0.5), (2, 0.5), (1, 1.2), (1, 1.2))  # each round's radius, and a vote
 OWN_NOISE = 8  # so many pixels show their own noise
+CLEAR_ANGLE = 2.0  # degrees of noise, below which a mean spectrum is well measured
 NOISE_TRIALS = 32
 CHUNK_VALUES = 1 << 18
 
@@ -75,9 +76,11 @@ class Identifier:
         candidates = plain.take(rows)
         chosen = self._choose(candidates, np.searchsorted(rows, favorite))
         parts = self._measure(candidates, chosen)
-        best, angles = parts.matches(self.references, candidates, rows)
+        best, angles, clear = parts.matches(self.references, candidates, rows)
         if max_angle is None:
-            max_angle = self.references.angle_limit(angles, parts.pixels) if len(angles) else 0.0
+            # What is lost in noise fits anything, and says nothing of the library.
+            weights = parts.pixels * clear if clear.any() else parts.pixels
+            max_angle = self.references.angle_limit(angles, weights) if len(angles) else 0.0
         return self._named(parts, chosen, np.where(angles <= max_angle, best, -1), max_angle)
 
     def _read(self, scene: Scene, block: Block) -> tuple[Array, Array, Array]:
@@ -241,8 +244,8 @@ class _Parts:
 
     def matches(
         self, references: References, candidates: References, rows: Array
-    ) -> tuple[Array, Array]:
-        """Return each part's reference, and its angle less what noise explains.
+    ) -> tuple[Array, Array, Array]:
+        """Return each part's reference, its angle less what noise explains, and if that is little.
 
         `rows` are the places of the `candidates` among the `references`.
         """
@@ -250,6 +253,7 @@ class _Parts:
         scatter = np.maximum(self.residuals - lengths * sines / self.measured.clip(1), 0)
         freedom, compared = np.maximum(self.measured - 1, 0), references.compared
         best, angles = rows[self.candidate], np.empty(len(self.keys))
+        clear = np.empty(len(self.keys), bool)
         for candidate in np.unique(self.candidate):
             own = slice(*np.searchsorted(self.candidate, [candidate, candidate + 1]))
             total, counts = self.sums[own].sum(axis=0), self.measured[own]
@@ -276,4 +280,5 @@ class _Parts:
                 angle = np.radians(np.take_along_axis(found, best[own][part, None], 1)[:, 0])
                 rest = np.arcsin(np.sqrt(np.maximum(np.sin(angle) ** 2 - explained, 0)))
                 angles[own][part] = np.degrees(np.where(angle < np.pi / 2, rest, angle))
-        return best, angles
+                clear[own][part] = explained < np.radians(CLEAR_ANGLE) ** 2
+        return best, angles, clear

@@ -27,7 +27,8 @@ RUNNERS_UP = 2
 LEAST_BANDS = 3
 LEAST_OVERLAP = 0.1  # of the cube's bands, or of the library's if it has fewer
 WELL_MATCHED = 0.1  # the share of a scene that shows how well this library can fit it
-TOLERANCE = 4  # times the angle of that share
+USUAL = 0.75  # of the pixels that match
+TOLERANCE = 3  # times the angle within which such a share lies
 LEAST_LIMIT = 0.75  # degrees: resampling alone can cost so much
 MOST_LIMIT, MOST_MASS_LIMIT = 15.0, 30.0  # sparse mass spectra lie much further apart
 
@@ -118,8 +119,16 @@ class References:
         misfit. One from another sensor and year is degrees away from everything.
         """
         most = MOST_MASS_LIMIT if self.is_mass else MOST_LIMIT
-        good = np.quantile(angles, WELL_MATCHED, weights=weights, method="inverted_cdf")
-        return float(np.clip(TOLERANCE * good, LEAST_LIMIT, most))
+
+        def beyond(share: float, among: Array) -> float:
+            angle = np.quantile(angles, share, weights=weights * among, method="inverted_cdf")
+            return float(np.clip(TOLERANCE * angle, LEAST_LIMIT, most))
+
+        limit = beyond(WELL_MATCHED, weights > 0)
+        # Natural materials vary, so the limit grows for as long as the angles within it come near.
+        while limit < most and (wider := beyond(USUAL, angles <= limit)) > limit:
+            limit = wider
+        return limit
 
     def ranked(self, angles: Array, first: int | None = None) -> Match:
         """Rank the materials by one row of `angles`. `first` is a reference already chosen."""

@@ -14,7 +14,7 @@ from somrpm._runtime.files import read_text, reading
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
-from somrpm.io.readers.axis import ANY_UNIT, counts_bands, labeled_axis, unit_in
+from somrpm.io.readers.axis import ANY_UNIT, counts_bands, from_names, labeled_axis, unit_in
 from somrpm.io.readers.envi_header import parse_header, stated_axis
 from somrpm.io.readers.sources import in_memory, make_cube
 
@@ -290,7 +290,7 @@ def _named_rows(path: Path) -> tuple[list[list[str]], str]:
 
 
 def _plain(cell: str) -> str:
-    cell = cell.replace("\u2212", "-").lstrip("'")
+    cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").lstrip("'")
     return cell.replace(" ", "") if SPACED.fullmatch(cell) else cell
 
 
@@ -345,7 +345,7 @@ def _heading_and_body(path: Path, rows: list[list[str]]) -> tuple[list[str], lis
     if _is_number(heading[0]):
         raise InputError(f"{path} names no materials. Head each spectrum with its name.")
     named = [at for at in range(len(used)) if not any(_is_number(row[at]) for row in body)]
-    leads_with_axis = 0 not in named and (_names_axis(heading[0]) or len(body) > len(heading))
+    leads_with_axis = 0 not in named and (_names_axis(heading[0]) or not named)
     if leads_with_axis or not _row_of_positions(heading):
         return heading, [row for row in body if not re.match(f"{HASH}|(?i:total|sum)", row[0])]
     bands = [at for at, cell in enumerate(heading) if at and re.search(r"\d", cell)]
@@ -386,7 +386,9 @@ def read_spectra(path: Path) -> tuple[list[str], Array, SpectralAxis | None]:
         places = columns[0]
     if places is not None:
         if np.isnan(places.values).any():
-            raise InputError(f"{path}: '{places.label[:60]}' has an empty cell. Fill it in.")
+            raise InputError(
+                f"{path}: '{places.label[:60]}' lacks a number in one cell. Fill it in."
+            )
         label = f"{places.label} {unit_in(body[0][heading.index(places.label)])}"
         axis = labeled_axis(places.values, label, widths.values if widths else None)
     columns = [column for column in columns if column is not places]
