@@ -253,17 +253,19 @@ class _Parts:
         scatter = np.maximum(self.residuals - lengths * sines / self.measured.clip(1), 0)
         freedom, compared = np.maximum(self.measured - 1, 0), references.compared
         best, angles = rows[self.candidate], np.empty(len(self.keys))
+        overall = scatter.sum() / max(freedom.sum(), 1)
+        chance = 3 * np.sqrt(2 / len(compared))  # three deviations of a squared angle of noise
         clear = np.empty(len(self.keys), bool)
         for candidate in np.unique(self.candidate):
             own = slice(*np.searchsorted(self.candidate, [candidate, candidate + 1]))
             total, counts = self.sums[own].sum(axis=0), self.measured[own]
-            usual = scatter[own].sum() / max(freedom[own].sum(), 1)
+            usual = scatter[own].sum() / freedom[own].sum() if freedom[own].any() else overall
             variance = np.where(counts >= OWN_NOISE, scatter[own] / freedom[own].clip(1), usual)
             # The squared angle by which noise turns each part's mean, and that of them all.
             noise = variance * counts / np.where(lengths[own] > 0, lengths[own], np.inf)
             total_noise = usual * counts.sum() / ((total[compared] ** 2).sum() or np.inf)
-            # It varies by chance, and the map has sorted the pixels by a few directions of it.
-            doubt = noise * (3 * np.sqrt(2 / len(compared)) + 3 * counts / len(compared))
+            # The map has sorted the pixels by a few directions of the noise, which do not cancel.
+            doubt = noise * (chance + 3 * counts / len(compared))
             whole = replace(candidates, names=("",), spectra=total[None, compared])
             for part in _chunks(len(counts), references):
                 sums = self.sums[own][part]
@@ -273,7 +275,7 @@ class _Parts:
                     apart = np.sin(np.radians(whole.angles(sums)[:, 0])) ** 2
                     alike |= apart <= noise[part] + doubt[part]
                 found = references.angles(np.where(alike[:, None], total, sums))
-                explained = np.where(alike, total_noise, noise[part] + doubt[part])
+                explained = np.where(alike, total_noise * (1 + chance), noise[part] + doubt[part])
                 if references.continuum:
                     best[own][part] = found.argmin(axis=1)
                     explained = _after_continuum(explained, references, best[own][part])

@@ -20,7 +20,7 @@ from somrpm_cli.outputs.regions import spectrum_table
 from somrpm_cli.report.material_figures import match_plots, material_map
 
 POLYGONS = "materials.gpkg"
-UNKNOWN_COLOR = (128, 128, 128)
+UNKNOWN_COLOR = np.full(3, 128, np.uint8)
 
 
 def material_files(polygons: bool) -> list[str]:
@@ -43,7 +43,7 @@ def write_materials(
     named.sort(key=lambda material: -areas.pixels[material.value])
     materials, values = [*named, unknown], [material.value for material in named]
     rgba = np.zeros((len(found.names), 4), np.uint8)  # by value; 0 stays clear
-    wanted = np.vstack([np.uint8(UNKNOWN_COLOR), run.model.palettes[0].rgb[found.neurons[values]]])
+    wanted = np.vstack([UNKNOWN_COLOR, run.model.palettes[0].rgb[found.neurons[values]]])
     rgba[[unknown.value, *values], :3], rgba[1:, 3] = distinct_colors(wanted), 255
     listed: list[Facts] = [
         {

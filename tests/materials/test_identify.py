@@ -149,7 +149,7 @@ def test_novel_pixels_of_a_volume_are_unknown(somrpm, scene, tmp_path):
     (run, truth), out = scene, tmp_path / "out"
     volume = np.stack([spectra(NM)[truth]] * 2).astype(np.float32)
     volume[1, :6, :6] = 5 * (np.arange(len(NM)) % 2)
-    path = cubes.saved(tmp_path, volume)
+    path = cubes.saved(tmp_path, np.moveaxis(volume, 0, 2))
     result = somrpm("apply", run / "model.npz", path, "-o", tmp_path / "applied")
     assert result.exit_code == 0, result.stderr
     library = table(tmp_path / "library.csv", NAMES)
