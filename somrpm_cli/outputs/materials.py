@@ -4,8 +4,8 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.analysis.areas import class_areas
-from somrpm.analysis.identification import Identified, Material
-from somrpm.analysis.library import RUNNERS_UP, UNKNOWN, References
+from somrpm.analysis.identification import Identified
+from somrpm.analysis.library import UNKNOWN, Match, References
 from somrpm.color.distinct import distinct_colors
 from somrpm.cube import Legend
 from somrpm.io.writers import write_raster
@@ -15,12 +15,14 @@ from somrpm.io.writers.tables import csv_text
 from somrpm.scene_map import MainView
 from somrpm_cli.console import Facts
 from somrpm_cli.finished_run import FinishedRun
+from somrpm_cli.naming import match_columns
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.regions import spectrum_table
 from somrpm_cli.report.material_figures import match_plots, material_map
 
 POLYGONS = "materials.gpkg"
 UNKNOWN_COLOR = np.full(3, 128, np.uint8)
+NO_MATCH = Match(UNKNOWN, np.nan, "", (), 0)
 
 
 def material_files(polygons: bool) -> list[str]:
@@ -54,7 +56,7 @@ def write_materials(
             "share": areas.pixels[each.value] / areas.pixels[1:].sum(),
         }
         | areas.columns(each.value)
-        | _ranking(each)
+        | match_columns((each.match or NO_MATCH)._replace(name=each.name))
         for each in materials
     ]
     folder.write("materials.csv", csv_text(listed[0], (row.values() for row in listed)))
@@ -72,17 +74,3 @@ def write_materials(
     folder.write("spectra.csv", spectrum_table(bands, spectra))
     folder.write("spectra.png", match_plots(bands, references, materials, rgba))
     return listed
-
-
-def _ranking(material: Material) -> Facts:
-    """The runners-up of the unknown pixels are what their mean is nearest to."""
-    angle, others = None, []
-    if match := material.match:
-        angle, others = round(match.angle, 3), list(match.runners_up)
-        if material.name == UNKNOWN:
-            others.insert(0, (match.nearest, match.angle))
-    columns: Facts = {"angle": angle}
-    for at in range(RUNNERS_UP):
-        name, apart = (others[at][0], round(others[at][1], 3)) if at < len(others) else (None, None)
-        columns |= {f"runner_up_{at + 1}": name, f"runner_up_{at + 1}_angle": apart}
-    return columns

@@ -13,7 +13,6 @@ from somrpm._runtime.files import damaged, reading
 from somrpm.errors import InputError
 from somrpm.io.readers.formats.products import is_product
 from somrpm.io.readers.formats.vendors import find_format
-from somrpm.io.writers.rasters import TIFF_SUFFIXES
 
 STARTS = {
     "tiff": (b"II*\0", b"MM\0*", b"II+\0\x08\0", b"MM\0+\0\x08"),
@@ -204,7 +203,7 @@ def header_beside(data: Path) -> Path | None:
 def data_beside(header: Path, size: int | None, is_tiff: bool = False) -> Path | None:
     """Find the header's data: by name, by `size` in bytes, and by having no other header."""
     files = dict(named_like(header.parent, header.stem))
-    tiffs = [path for path in files.values() if path.suffix.lower() in TIFF_SUFFIXES]
+    tiffs = [path for path in files.values() if path.suffix.lower() in (".tif", ".tiff")]
     raw = {
         rest: path for rest, path in files.items() if not (path in tiffs or rest.endswith(".hdr"))
     }
