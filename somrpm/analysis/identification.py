@@ -76,12 +76,17 @@ class Identifier:
         candidates = plain.take(rows)
         chosen = self._choose(candidates, np.searchsorted(rows, favorite))
         parts = self._measure(candidates, chosen)
-        best, angles, clear = parts.matches(self.references, candidates, rows)
+        best, angles, noise = parts.matches(self.references, candidates, rows)
         if max_angle is None:
             # What is lost in noise fits anything, and says nothing of the library.
+            clear = noise < CLEAR_ANGLE
             weights = parts.pixels * clear if clear.any() else parts.pixels
             max_angle = self.references.angle_limit(angles, weights) if len(angles) else 0.0
-        return self._named(parts, chosen, np.where(angles <= max_angle, best, -1), max_angle)
+        # A part that is too noisy to show a misfit is unknown if most of its neuron is.
+        poor, neuron = angles > max_angle, parts.keys % self.neurons
+        mostly_poor = np.bincount(neuron, np.where(poor, parts.pixels, -parts.pixels)) > 0
+        poor |= mostly_poor[neuron] & (noise > max_angle)
+        return self._named(parts, chosen, np.where(poor, -1, best), max_angle)
 
     def _read(self, scene: Scene, block: Block) -> tuple[Array, Array, Array]:
         """Return which pixels have a neuron, their spectra, and which of them are spikes."""
@@ -245,7 +250,7 @@ class _Parts:
     def matches(
         self, references: References, candidates: References, rows: Array
     ) -> tuple[Array, Array, Array]:
-        """Return each part's reference, its angle less what noise explains, and if that is little.
+        """Return each part's reference, its angle less what noise explains, and that noise.
 
         `rows` are the places of the `candidates` among the `references`.
         """
@@ -255,7 +260,7 @@ class _Parts:
         best, angles = rows[self.candidate], np.empty(len(self.keys))
         overall = scatter.sum() / max(freedom.sum(), 1)
         chance = 3 * np.sqrt(2 / len(compared))  # three deviations of a squared angle of noise
-        clear = np.empty(len(self.keys), bool)
+        noise_angles = np.empty(len(self.keys))
         for candidate in np.unique(self.candidate):
             own = slice(*np.searchsorted(self.candidate, [candidate, candidate + 1]))
             total, counts = self.sums[own].sum(axis=0), self.measured[own]
@@ -282,5 +287,5 @@ class _Parts:
                 angle = np.radians(np.take_along_axis(found, best[own][part, None], 1)[:, 0])
                 rest = np.arcsin(np.sqrt(np.maximum(np.sin(angle) ** 2 - explained, 0)))
                 angles[own][part] = np.degrees(np.where(angle < np.pi / 2, rest, angle))
-                clear[own][part] = explained < np.radians(CLEAR_ANGLE) ** 2
-        return best, angles, clear
+                noise_angles[own][part] = np.degrees(np.sqrt(explained))
+        return best, angles, noise_angles

@@ -320,7 +320,11 @@ def _names_axis(label: str) -> bool:
 
 def _row_of_positions(row: list[str]) -> bool:
     """Tell the heading of a table with a spectrum in each row: it ends in ordered numbers."""
-    found = [re.fullmatch(r"(?:[a-z/]{1,10}[ _]?)?(\d[\d.,]*) ?\D{0,4}", c, re.I) for c in row if c]
+    found = [
+        re.fullmatch(r"(?:[a-z/]{1,10}[ _]?)?(\d[\d.,]*) ?\D{0,4}", _plain(c), re.I)
+        for c in row
+        if c
+    ]
     tail = [match for match in found[len(found) // 2 :] if match]
     if _is_number(row[0]) or len(found) < 4 or len(tail) < len(found) - len(found) // 2:
         return False
@@ -340,6 +344,7 @@ def _heading_and_body(path: Path, rows: list[list[str]]) -> tuple[list[str], lis
             f"{path} holds no spectra. Give a table with a column of wavelengths and a column "
             "for each material, or an ENVI spectral library (.sli)."
         )
+    body = [row for row in body if not re.fullmatch("total|sum", row[0], re.IGNORECASE)]
     used = [at for at in range(len(rows[0])) if any(row[at] for row in body) or rows[top][at]]
     heading, *body = ([row[at] for at in used] for row in (rows[top], *body))
     if _is_number(heading[0]):
@@ -347,13 +352,14 @@ def _heading_and_body(path: Path, rows: list[list[str]]) -> tuple[list[str], lis
     named = [at for at in range(len(used)) if not any(_is_number(row[at]) for row in body)]
     leads_with_axis = 0 not in named and (_names_axis(heading[0]) or not named)
     if leads_with_axis or not _row_of_positions(heading):
-        return heading, [row for row in body if not re.match(f"{HASH}|(?i:total|sum)", row[0])]
+        return heading, [row for row in body if not re.match(HASH, row[0])]
     bands = [at for at, cell in enumerate(heading) if at and re.search(r"\d", cell)]
     bands = [at for at in bands if at not in named or _is_number(heading[at])]
     name = next((at for at in named if "name" in heading[at].lower()), (named or [0])[0])
-    axis = from_names([heading[at] for at in bands])
-    places = [str(v) for v in axis.values] if axis else [heading[at] for at in bands]
-    unit = axis.unit if axis and axis.unit else unit_in(heading[0])
+    labels = [heading[at] for at in bands]
+    axis = None if all(map(_is_number, labels)) else from_names(labels)
+    places = [str(v) for v in axis.values] if axis else labels
+    unit = (axis and axis.unit) or (unit_in(heading[0]) if _names_axis(heading[0]) else "")
     turned = [[place, *(row[at] for row in body)] for place, at in zip(places, bands, strict=True)]
     return [f"position {unit}", *(row[name] for row in body)], turned
 
