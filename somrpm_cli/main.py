@@ -15,6 +15,7 @@ from somrpm_cli.commands import (
     classify,
     cluster,
     config,
+    identify,
     image,
     info,
     recolor,
@@ -63,7 +64,8 @@ def cli(context: click.Context) -> None:
 
 
 for module in (
-    run, train, apply, recolor, roi, cluster, image, sweep, reduce, classify, info, config,
+    run, train, apply, recolor, roi, cluster, identify, image, sweep, reduce, classify, info,
+    config,
 ):  # fmt: skip
     cli.add_command(module.command)
 
