@@ -2,7 +2,6 @@
 
 import { ALL_NEURONS, NEURONS, NO_VALUE, extent, map } from "./data.js";
 import { css, html, pointIn, svg } from "./dom.js";
-import { neuronAt } from "./picture_panel.js";
 import { SHAPES } from "./regions.js";
 import { lookUp, sheet } from "./render.js";
 

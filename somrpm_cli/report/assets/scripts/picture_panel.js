@@ -17,7 +17,7 @@ const HINTS = {
 let viewSheets = [];
 const codeAt = ([row, col]) => picture.layers.neurons[fine.index(currentSlice(), row, col)];
 
-export function neuronAt(pixel) {
+function neuronAt(pixel) {
   return codeAt(pixel) < MARKED ? codeAt(pixel) : null;
 }
 
