@@ -1,8 +1,9 @@
 """Take up a finished run again: its settings, its cube, its model and each pixel's BMU."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +15,12 @@ import numpy as np
 from somrpm._runtime.files import read_text
 from somrpm._typing import Allocate, Array
 from somrpm.adapting import adapt, open_for
+from somrpm.analysis.classes import Classes, is_blank, model_classes, most_classes
 from somrpm.analysis.spectra import Groups
 from somrpm.config.schema import PICTURE_ONLY, Config
 from somrpm.config.text import changed
 from somrpm.engine.dataset import Backend, Dataset
+from somrpm.engine.patterns import path_for
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers import open_plane
 from somrpm.io.writers.rasters import RASTER_SUFFIXES
@@ -33,6 +36,8 @@ from somrpm_cli.outputs.folder import (
     provenance,
     total_seconds,
 )
+
+log = logging.getLogger(__name__)
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -57,6 +62,14 @@ def read_record(folder: Path) -> RunRecord:
         raise InputError(f"{folder / METRICS} is not of a run ({error}). {remedy}") from error
 
 
+def check_output(path: Path, run_dir: Path) -> None:
+    if path.resolve() == run_dir.resolve():
+        raise ConfigError(
+            f"writing into {path} would replace the run itself. "
+            f"Choose another output, such as -o {path / 'part'}."
+        )
+
+
 @dataclass(frozen=True)
 class FinishedRun:
     job: Job
@@ -72,11 +85,7 @@ class FinishedRun:
         return plan_applying(self.job, self.model, self.dataset.scene.cube.path)
 
     def output(self, path: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> OutputFolder:
-        if path.resolve() == self.folder.resolve():
-            raise ConfigError(
-                f"writing into {path} would replace the run itself. "
-                f"Choose another output, such as -o {path / 'part'}."
-            )
+        check_output(path, self.folder)
         own = self.folder / METRICS, Path(self.sources["model"]["path"])
         return OutputFolder(
             path, [*own, *self.dataset.files, *self.job.settings_files, *inputs], names
@@ -100,6 +109,16 @@ class FinishedRun:
             bmu[z, rows] = plane.read(first + rows.start, first + rows.stop)[..., 0]
         return bmu
 
+    def classes(self, count: int | None) -> Classes:
+        som = self.model.som
+        if count and count > (most := most_classes(som.means, som.hits)):
+            raise ConfigError(
+                f"-k {count} is too many: the model's pixels lie on only {most} distinct neurons."
+            )
+        if count and is_blank(self.model):
+            log.warning("Nothing rose above the noise in training, so these classes divide noise.")
+        return model_classes(self.model, count)
+
     def groups(self, at: Callable[[Where], Array], count: int) -> Groups:
         reader, _ = adapt(self.model.preparation, self.dataset)
         return Groups(self.dataset, reader, at, count, self.allocate)
@@ -112,6 +131,8 @@ def reopened(
     """`cube` and `model` say where those are now, if they were moved."""
     call, record = Invocation(**shared), read_record(run_dir)
     config = call.config_over(record.config, reopening(record.config))
+    if cube is not None:
+        config = _with_own_files(config, Path(record.cube.path), cube)
     # The run has accepted the cube's scale, and of its pictures only the BMUs are needed.
     job = call.job(
         changed(config, {"bands.check_scale": False, "color.shading": False} | PICTURE_ONLY)
@@ -127,8 +148,22 @@ def reopened(
     with Backend(job.resources).dataset([scene], job.config) as dataset:
         sources = {"cube": provenance(cube, scene.files)} | sources
         if sources["cube"]["fingerprint"] != record.cube.fingerprint:
-            raise _changed(" or ".join(map(str, scene.files)), run_dir, "--cube")
+            parts = scene.keep_mask, scene.drop_mask, scene.dark, scene.white
+            names = [str(cube), *(str(part.path) for part in parts if part)]
+            raise _changed(" or ".join(names), run_dir, "--cube")
         yield FinishedRun(job, run_dir, stored, sources, dataset, dataset.allocator())
+
+
+def _with_own_files(config: Config, old: Path, new: Path) -> Config:
+    """A renamed cube's {stem} files may keep its old name, beside it or where it was."""
+    found: dict[str, Any] = {}
+    for name in ("keep_mask", "drop_mask", "dark", "white"):
+        pattern = getattr(config.input, name)
+        for cube in (new.parent / old.name, new, old) if pattern else ():
+            with suppress(InputError):
+                found[name] = str(path_for(cube, f"input.{name}", pattern))
+                break
+    return msgspec.structs.replace(config, input=msgspec.structs.replace(config.input, **found))
 
 
 def _find_model(run_dir: Path, recorded: Source | None, given: Path | None) -> dict[str, str]:

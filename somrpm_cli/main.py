@@ -14,6 +14,7 @@ from somrpm_cli.commands import (
     apply,
     classify,
     cluster,
+    compare,
     config,
     image,
     info,
@@ -63,7 +64,7 @@ def cli(context: click.Context) -> None:
 
 
 for module in (
-    run, train, apply, recolor, roi, cluster, image, sweep, reduce, classify, info, config,
+    run, train, apply, recolor, roi, cluster, compare, image, sweep, reduce, classify, info, config,
 ):  # fmt: skip
     cli.add_command(module.command)
 

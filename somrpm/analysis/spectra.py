@@ -67,6 +67,11 @@ class Normalization:
     def names(self) -> list[str]:
         return [*(step.name for step in self._kept.earlier_steps), *["tic"] * self._by_total]
 
+    def linear(self, values: Array) -> Array:
+        """Apply the steps but `snv`, after which values are no amounts and have no ratios."""
+        steps = tuple(step for step in self._kept.earlier_steps if step.name != "snv")
+        return replace(self._kept, earlier_steps=steps).before_denoising(values)
+
     def of(self, values: Array) -> tuple[Array, Array]:
         """Return which pixels can be normalized, and their new values."""
         values = self._kept.before_denoising(values)
@@ -133,7 +138,7 @@ class Groups:
     def normalization(self) -> Normalization:
         return Normalization(self.reader.preparation)
 
-    def _labels(self, block: Block) -> Array:
+    def labels(self, block: Block) -> Array:
         return np.minimum(self.at((block.z, block.rows)).astype(np.intp), self.count)
 
     def _sizes(self, labels: Array) -> Array:
@@ -146,7 +151,7 @@ class Groups:
         `both_ways` lists lower ions after the higher. Absorptions are always listed.
         """
         blocks, bands = self.dataset.blocks, self.reader.preparation.bands
-        sizes = np.sum([self._sizes(self._labels(block)) for block in blocks], axis=0)
+        sizes = np.sum([self._sizes(self.labels(block)) for block in blocks], axis=0)
         wanted = np.clip(SAMPLE_VALUES // (self.count * len(bands.used)), *GROUP_PIXELS)
         chances, normalization = np.append(wanted / np.maximum(sizes, 1), 0), self.normalization
 
@@ -154,7 +159,7 @@ class Groups:
             return np.random.default_rng(block.number).random(labels.shape) < chances[labels]
 
         def measure(scene: Scene, block: Block) -> tuple[dict[int, Moments], Array, Array]:
-            (found, spikes), labels = self.reader.read(scene, block), self._labels(block)
+            (found, spikes), labels = self.reader.read(scene, block), self.labels(block)
             own, picked = (without(a[found.valid], spikes) for a in (labels, drawn(block, labels)))
             values = without(found.values, spikes)
             present = np.flatnonzero(self._sizes(own)).tolist()
@@ -162,7 +167,7 @@ class Groups:
             lit, normalized = normalization.of(without(values, ~picked))
             return moments, own[picked][lit], normalized
 
-        most = sum(np.count_nonzero(drawn(block, self._labels(block))) for block in blocks)
+        most = sum(np.count_nonzero(drawn(block, self.labels(block))) for block in blocks)
         sample, labels, held = self.allocate((len(bands.used), most), np.float32).T, [], 0
         totals = [Moments.of(np.empty((0, len(bands.used)), np.float32))] * self.count
         for _, (parts, own, values) in self.dataset.map(measure, "Measuring spectra"):
@@ -192,7 +197,7 @@ class Groups:
             found, spikes = self.reader.read(scene, block)
             down = row_cells[block.rows] - row_cells[block.rows.start]
             cells, shape = (down[:, None] * across + col_cells)[found.valid], (down[-1] + 1, across)
-            places = cells * groups + self._labels(block)[found.valid]
+            places = cells * groups + self.labels(block)[found.valid]
             pixels = np.bincount(places, minlength=math.prod(shape) * groups)
             lit, values = normalization.of(without(found.values, spikes))
             values = np.column_stack([values[:, bands], np.ones(len(values), values.dtype)])
