@@ -18,6 +18,7 @@ from somrpm.scene_map import NO_NEURON, Where, strips
 
 WINDOWS = (1, 5)  # pixels a side; the second finds what is too faint to show in one pixel
 THRESHOLD = 4.0  # standard deviations
+EDGE = 0.5  # of the highest score nearby
 CHANNELS, PIXELS_A_CHANNEL = (8, 128), 16
 SAMPLE_PIXELS, TILE = 4096, 48
 ROUNDS, KEPT_DEVIATIONS = 5, 3.0
@@ -93,7 +94,7 @@ class Pair:
             before, after = self.classes_at(where, value_of)
             table += np.bincount((before * count + after).ravel(), minlength=len(table))
         table = table.reshape(count, count)[1:, 1:]
-        return table.any() and any(
+        return bool(table.any()) and any(
             2 * (way.sum() - way.max(axis=1).sum()) <= way.sum() - way.sum(axis=0).max()
             for way in (table, table.T)
         )
@@ -217,7 +218,7 @@ def find_change(pair: Pair, earlier: Array, later: Array, allocate: Allocate) ->
     depth, rows, cols, channels = earlier.shape
 
     def spectra(z: int, top: int, left: int, window: int) -> tuple[Array, Array, Array]:
-        """Return where a tile is valid, and both images' means around those pixels."""
+        """Return which of a tile's windows hold data, and both images' sums in those."""
         reach = window // 2
         down = slice(max(top - reach, 0), min(top + TILE + reach, rows))
         across = slice(max(left - reach, 0), left + TILE + reach)
@@ -233,36 +234,44 @@ def find_change(pair: Pair, earlier: Array, later: Array, allocate: Allocate) ->
             slice(left - across.start, left - across.start + TILE),
         )
         # Over the root of the count, the noise of a window that is cut short stays the same.
-        valid = valid[inner]
+        valid = counts[inner] > 0
         before, after = both[:, *inner][:, valid] / np.sqrt(counts[inner][valid])[:, None]
         return valid, before, after
 
     places, shared = allocate((depth, rows, cols), np.int64), 0
     for where in strips(places.shape):
         places[where] = pair.places_at(where)
-        shared += np.count_nonzero(places[where] >= 0)
+        shared += int(np.count_nonzero(places[where] >= 0))
     tiles = [
         (z, top, left)
         for z in range(depth) for top in range(0, rows, TILE) for left in range(0, cols, TILE)
     ]  # fmt: skip
     change, scores = allocate((2, depth, rows, cols), np.float32)
-    change[...] = np.nan
+    change[...] = 0
     for window in WINDOWS:
         random, parts = np.random.default_rng(0), []
         for tile in tiles:
             both = np.stack(spectra(*tile, window)[1:])
             parts.append(both[:, random.random(both.shape[1]) * shared < SAMPLE_PIXELS])
-        if not (sample := np.concatenate(parts, axis=1)).size:
-            break
-        noise, scores[...] = _fit_noise(*sample), np.inf
-        for z, top, left in tiles:
-            valid, before, after = spectra(z, top, left, window)
-            scores[z, top : top + TILE, left : left + TILE][valid] = noise.deviations(before, after)
-        for z, own in strips(scores.shape):
-            # The least of all windows that hold a pixel, so that a change does not spread.
-            start = max(own.start - window, 0)
-            least = ndimage.minimum_filter(scores[z, start : own.stop + window], window)
-            least = least[own.start - start : own.stop - start]
-            found = np.fmax(change[z, own], np.where(least > THRESHOLD, least, 0))
-            change[z, own] = np.where(np.isinf(scores[z, own]), np.nan, found)
+        sample, scores[...] = np.concatenate(parts, axis=1), np.nan if window == 1 else 0
+        if sample.size:
+            noise = _fit_noise(*sample)
+            for z, top, left in tiles:
+                valid, before, after = spectra(z, top, left, window)
+                own = scores[z, top : top + TILE, left : left + TILE]
+                own[valid] = noise.deviations(before, after)
+        for where in strips(scores.shape):
+            found = scores[where] if window == 1 else _within_edges(scores, where, window)
+            change[where] = np.maximum(change[where], np.where(found <= THRESHOLD, 0, found))
+            places[where][change[where] > 0] = -1  # or it would show in every window around it
     return change
+
+
+def _within_edges(scores: Array, where: Where, window: int) -> Array:
+    """Return the windows' scores, but 0 where a window only reaches into a patch, or is alone."""
+    z, rows = where
+    start = max(rows.start - window, 0)
+    around = scores[z, start : rows.stop + window]
+    inside = around > EDGE * ndimage.maximum_filter(around, window)
+    inside &= ndimage.median_filter(around, 3) > THRESHOLD
+    return (around * inside)[rows.start - start : rows.stop - start]

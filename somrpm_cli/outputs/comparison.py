@@ -93,6 +93,12 @@ def write_differences(
         q = found.q[:, other]
         tested, different = int(np.isfinite(q).sum()), int((q < FALSE_DISCOVERIES).sum())
         contrasts.append({"group": group, "tested": tested, "different": different})
+        present = found.replicates[:, [0, other + 1]] > 0
+        if len(alone := np.flatnonzero(present.sum(axis=1) == 1)):
+            log.warning(
+                "Classes in only one of %s and %s have empty rows (see shares.csv): %s",
+                group, groups[0], " ".join(map(str, alone + 1)),
+            )  # fmt: skip
         if tested:
             log.info(
                 "%s over %s: %d of %d tested rows have q below %g",

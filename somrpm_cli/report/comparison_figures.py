@@ -19,6 +19,9 @@ from somrpm_cli.report.plotting import (
     show_image,
 )
 
+# isort: split
+from matplotlib.patches import Patch  # after `plotting`, which prepares matplotlib's import
+
 SAMPLES_A_PAGE, MOST_ACROSS, LEGEND_ACROSS = 20, 5, 10
 WIDTH_MM, PANEL_PIXELS = 170, 500
 
@@ -28,8 +31,6 @@ def montage(
     value_of: Array, colors: Array,
 ) -> bytes:  # fmt: skip
     """Each title is a sample's name, and its group if it has one."""
-    from matplotlib.patches import Patch
-
     rgba = np.zeros((len(colors) + 2, 4), np.uint8)
     rgba[1:-1, :3], rgba[1:, 3] = colors, 255
     down = math.ceil(len(images) / MOST_ACROSS)
@@ -52,7 +53,7 @@ def montage(
             title = "\n".join(one_line(text, 90 // across) for text in titles[at])
             axes.set_title(title, pad=11)
             bar, own = (
-                axes.inset_axes((0, 1.015, 1, 0.2 * across / WIDTH_MM * 10 / aspect)),
+                axes.inset_axes((0, 1.015, 1, 2 * across / WIDTH_MM / aspect)),
                 np.nan_to_num(shares[at]),
             )
             bar.barh(0, own, left=own.cumsum() - own, color=colors / 255)

@@ -16,6 +16,10 @@ def _plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+def _loosely(group: str) -> str:
+    return unicodedata.normalize("NFKC", group).casefold().rstrip(".")
+
+
 def _pairs(path: Path) -> list[tuple[int, str, str]]:
     """Return the line, sample and group of each row below the headings."""
     text = read_text(path)
@@ -49,7 +53,7 @@ def read_groups(path: Path, samples: Sequence[str]) -> dict[str, list[int]]:
             unknown.append(f"'{sample}' (line {line})")
         elif not group:
             raise InputError(f"{path}, line {line}: '{sample}' has no group. Give it one.")
-        elif (first := spellings.setdefault(group.casefold(), group)) != group:
+        elif (first := spellings.setdefault(_loosely(group), group)) != group:
             raise InputError(
                 f"{path}, line {line}: is '{group}' the group '{first}'? Spell it one way, or "
                 "give it a name of its own."
