@@ -22,6 +22,7 @@ def moderated_p(groups: list[Array], least: list[Array], level: Array) -> Array:
         freedom = len(own) - 1
         variance = np.maximum((own**2).sum(axis=0) / freedom, floor)
         prior, prior_freedom = _prior(variance, freedom, level, shared)
+        prior_freedom /= 2  # a noisy band is noisy in both groups, so they share one prior's weight
         moderated = (prior_freedom * prior + freedom * variance) / (prior_freedom + freedom)
         errors.append(np.maximum(moderated, floor) / len(own))
         weights.append(errors[-1] ** 2 / (prior_freedom + freedom))

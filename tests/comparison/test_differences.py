@@ -5,8 +5,11 @@ from scipy import stats
 from somrpm.analysis.differences import compare_spectra
 
 
-def discoveries(random, sizes=(5, 5), spreads=(0.2, 0.2), counts=(500, 500), fold=1, bands=300):
+def discoveries(
+    random, sizes=(5, 5), spreads=(0.2, 0.2), counts=(500, 500), fold=1, bands=300, unevenness=0
+):
     spread, level = (np.repeat(each, sizes)[:, None] for each in (spreads, counts))
+    spread = spread * random.lognormal(0, unevenness, bands)
     means = random.lognormal(0, 1, bands) * np.exp(spread * random.normal(size=(len(level), bands)))
     means[: sizes[0], :3] *= fold
     sums, ones = random.poisson(means * level).astype(float), np.ones(len(level))
@@ -15,7 +18,9 @@ def discoveries(random, sizes=(5, 5), spreads=(0.2, 0.2), counts=(500, 500), fol
 
 
 @pytest.mark.parametrize(
-    "case", [{}, {"counts": (0.3, 3)}, {"sizes": (3, 8), "spreads": (0.4, 0.1)}], ids=str
+    "case",
+    [{"unevenness": 0.5}, {"counts": (0.3, 3)}, {"sizes": (3, 8), "spreads": (0.4, 0.1)}],
+    ids=str,
 )
 def test_q_keeps_its_promise(case):
     random = np.random.default_rng(0)
