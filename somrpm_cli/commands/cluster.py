@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from somrpm.errors import ConfigError
 from somrpm_cli import options
 from somrpm_cli.console import print_facts
 
@@ -26,7 +25,6 @@ def command(output: Path, count: int | None, polygons: bool, dry_run: bool, **sh
     Example:
       somrpm cluster result -o classes
     """
-    from somrpm.analysis.classes import is_blank, model_classes, most_classes
     from somrpm_cli.finished_run import reopened
     from somrpm_cli.outputs.clusters import class_files, write_classes
 
@@ -34,14 +32,7 @@ def command(output: Path, count: int | None, polygons: bool, dry_run: bool, **sh
         if dry_run:
             print_facts(run.plan())
             return
-        som = run.model.som
-        if count and count > (most := most_classes(som.means, som.hits)):
-            raise ConfigError(
-                f"-k {count} is too many: the model's pixels lie on only {most} distinct neurons."
-            )
-        if count and is_blank(run.model):
-            log.warning("Nothing rose above the noise in training, so these classes divide noise.")
-        classes = model_classes(run.model, count)
+        classes = run.classes(count)
         with run.output(output, class_files(run, classes, polygons)) as folder:
             listed, written = write_classes(folder, run, classes, polygons)
             found = {"k": len(listed), "k_chosen": count is None, "explained": classes.explained}
