@@ -14,6 +14,7 @@ from somrpm_cli.commands import (
     apply,
     classify,
     cluster,
+    compare,
     config,
     identify,
     image,
@@ -64,8 +65,8 @@ def cli(context: click.Context) -> None:
 
 
 for module in (
-    run, train, apply, recolor, roi, cluster, identify, image, sweep, reduce, classify, info,
-    config,
+    run, train, apply, recolor, roi, cluster, identify, compare, image, figure, sweep, reduce,
+    classify, info, config,
 ):  # fmt: skip
     cli.add_command(module.command)
 

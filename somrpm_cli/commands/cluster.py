@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from somrpm.errors import ConfigError
 from somrpm_cli import options
 from somrpm_cli.console import print_facts
 
@@ -31,7 +30,6 @@ def command(
       somrpm cluster result -o classes
       somrpm cluster result -o named --library minerals.sli --polygons
     """
-    from somrpm.analysis.classes import is_blank, model_classes, most_classes
     from somrpm_cli.finished_run import reopened
     from somrpm_cli.naming import match_text, naming_of
     from somrpm_cli.outputs.clusters import class_files, write_classes
@@ -41,14 +39,7 @@ def command(
         if dry_run:
             print_facts(run.plan())
             return
-        som = run.model.som
-        if count and count > (most := most_classes(som.means, som.hits)):
-            raise ConfigError(
-                f"-k {count} is too many: the model's pixels lie on only {most} distinct neurons."
-            )
-        if count and is_blank(run.model):
-            log.warning("Nothing rose above the noise in training, so these classes divide noise.")
-        classes = model_classes(run.model, count)
+        classes = run.classes(count)
         inputs = naming.library.files if naming else ()
         with run.output(output, class_files(run, classes, polygons), inputs) as folder:
             listed, written = write_classes(folder, run, classes, naming, polygons)
