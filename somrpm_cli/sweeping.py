@@ -35,7 +35,7 @@ from somrpm_cli.job import Job
 from somrpm_cli.outputs.checkpoint import checkpoint_key, start_files
 from somrpm_cli.outputs.folder import OutputFolder, provenance
 from somrpm_cli.outputs.scene import scene_metrics, write_picture
-from somrpm_cli.report.images import contact_sheet, thumbnail, tile_side
+from somrpm_cli.report.images import thumbnail, tile_side
 
 log = logging.getLogger(__name__)
 
@@ -228,6 +228,8 @@ def _scores(trial: Trial) -> str:
 
 def _sheet(trials: Sequence[Trial]) -> bytes:
     """The last setting that was varied runs along the rows."""
+    from somrpm_cli.report.sheets import contact_sheet
+
     *_, last = trials[0].chosen
     captions = [[f"{t.name}:  {_scores(t)}", *_assignments(t.chosen)] for t in trials]
     across = len({trial.chosen[last] for trial in trials})

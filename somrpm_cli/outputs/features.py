@@ -1,6 +1,7 @@
 """What `reduce` writes: a cube of features, and a sheet of their images."""
 
 import logging
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,9 +19,10 @@ from somrpm.reduction.classifier import Extractor
 from somrpm.reduction.mapping import scan_features
 from somrpm.reduction.training import TrainingSet
 from somrpm_cli.outputs.staging import OutputFile
-from somrpm_cli.report.classification import component_sheet, sheet_step
 
 log = logging.getLogger(__name__)
+
+SHEET_VALUES, SHEET_SIDE = 1 << 21, 600  # the most of all its images, and the pixels of one
 
 
 def write_features(
@@ -31,6 +33,8 @@ def write_features(
     names = [f"{method} {index + 1}" for index in range(rows.features)]
     _write_cube(file.stage(), rows, scene, names)
     if training.config.output.png:
+        from somrpm_cli.report.sheets import component_sheet
+
         title = f"{scene.cube.path.name}: {method}"
         picture = component_sheet(title, rows.preview(), extractor.projection.components)
         with writing(sheet.path):
@@ -61,7 +65,9 @@ class _Rows:
     def __init__(self, training: TrainingSet, extractor: Extractor) -> None:
         self.features = len(extractor.projection.weights)
         self._shape = training.dataset.scene.shape
-        self._step = sheet_step(*self._shape[1:], self.features)
+        _, rows, cols = self._shape
+        by_values = math.sqrt(rows * cols * self.features / SHEET_VALUES)
+        self._step = math.ceil(max(by_values, max(rows, cols) / SHEET_SIDE))
         self._shown: list[Array] = []
         self._lines = self._scan(training, extractor)
 

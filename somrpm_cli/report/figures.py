@@ -1,28 +1,14 @@
-"""The pictures in figures/, and the plots of mean spectra that `roi` and `cluster` write."""
+"""The pictures in figures/."""
 
-from collections.abc import Mapping
 from itertools import cycle
 
 import numpy as np
 
 from somrpm._typing import Array
 from somrpm.model import Model
-from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import SceneMap
 from somrpm.som.grid import Grid
-from somrpm_cli.report.chart import (
-    LINE,
-    SMALL,
-    Box,
-    Color,
-    Figure,
-    Panel,
-    Span,
-    finite_runs,
-    span_of,
-    ticks,
-)
-from somrpm_cli.report.images import one_line
+from somrpm_cli.report.chart import LINE, Box, Figure, Panel, Span, span_of, ticks
 from somrpm_cli.report.neuron_maps import for_last_model, u_matrix
 
 MODEL_FIGURES = ("color_som", "u_matrix", "som_errors", "rpm_energy")
@@ -60,10 +46,14 @@ def _model_figures(model: Model) -> tuple[bytes, ...]:
     return color_som.figure.png(), _u_matrix(model), _errors(model), _energy(model)
 
 
+def neuron_outlines(grid: Grid) -> Array:
+    """Return (neurons, corners, 2): x by column, and y by row."""
+    return np.stack(grid.places()[::-1], axis=1)[:, None] + (HEXAGON if grid.hexagonal else SQUARE)
+
+
 def _lattice(grid: Grid, title: str, colors: Array, right_margin: int = 130) -> Panel:
     """Draw a cell for each neuron, with row 0 on top."""
-    centers = np.stack(grid.places()[::-1], axis=1)
-    outlines = centers[:, None] + (HEXAGON if grid.hexagonal else SQUARE)
+    outlines = neuron_outlines(grid)
     (left, top), (right, bottom) = outlines.min((0, 1)), outlines.max((0, 1))
     box = Box(50, TOP, 50 + LATTICE_SIDE, TOP + round(LATTICE_SIDE * grid.row_spacing))
     figure = Figure(box.right + right_margin, box.bottom + BELOW)
@@ -172,85 +162,3 @@ def _orthogonal_slices(model: Model, scene: SceneMap) -> bytes:
 
 REGION_COLOR, REST_COLOR = "#e66100", "#4d6a85"
 FAINT = "33"  # opacity, to follow a color
-RIM_COLOR = "#00000060"  # keeps pale colors visible
-LEGEND_ENTRIES = 20
-
-
-class _Axis:
-    def __init__(self, bands: BandChoice) -> None:
-        axis = bands.used_axis
-        self.places = bands.used + 1.0 if axis is None else axis.values.astype(float)
-        self.title = "band" if axis is None else axis.title
-        self.sticks = axis is not None and axis.unit == "m/z"
-        self._numbered, self._gaps = axis is None, bands.runs[1:-1]
-
-    def panel(self, figure: Figure, box: Box, title: str, *values: Array) -> Panel:
-        """Draw a frame that holds these values."""
-        heights = span_of(*values, [0] if self.sticks else [])
-        panel = Panel(figure, box, span_of(self.places), heights)
-        panel.frame(title, self.title, whole_x=self._numbered)
-        return panel
-
-    def plot(
-        self, panel: Panel, values: Array, color: Color, width: float = 1.5, base: float = 0
-    ) -> None:
-        if self.sticks:
-            heights = np.stack([np.full_like(values, base), values, np.nan * values], axis=1)
-            panel.curve(self.places.repeat(3), heights.ravel(), color, width)
-        else:
-            panel.curve(self._broken(self.places), self._broken(values), color, width)
-
-    def shade(self, panel: Panel, low: Array, high: Array, color: Color) -> None:
-        edges = (panel.places(self._broken(self.places), self._broken(y)) for y in (low, high))
-        for run in finite_runs(np.hstack(list(edges))):
-            panel.figure.polygon(np.vstack([run[:, :2], run[::-1, 2:]]), color)
-
-    def _broken(self, values: Array) -> Array:
-        return np.insert(values, self._gaps, np.nan)
-
-
-def region_plot(
-    bands: BandChoice, curves: Mapping[str, tuple[Array, Array]], auc: Array, named: Array
-) -> bytes:
-    """Show the region's and the rest's mean and spread, and how well each band separates them."""
-    axis, figure, box = _Axis(bands), Figure(990, 640), Box(90, 40, 750, 330)
-    (mean, spread), (rest, rest_spread) = curves.values()
-    if axis.sticks:
-        rest = -rest
-        above = axis.panel(figure, box, "Mean spectrum, with the rest's mirrored", mean, rest)
-    else:
-        edges = mean - spread, mean + spread, rest - rest_spread, rest + rest_spread
-        above = axis.panel(figure, box, "Mean spectrum ± standard deviation", *edges)
-        axis.shade(above, *edges[:2], REGION_COLOR + FAINT)
-        axis.shade(above, *edges[2:], REST_COLOR + FAINT)
-    axis.plot(above, rest, REST_COLOR)
-    axis.plot(above, mean, REGION_COLOR)
-    figure.legend(770, 50, list(zip(curves, (REGION_COLOR, REST_COLOR), strict=True)))
-
-    title = "AUC: the chance that a normalised pixel of the region is the higher"
-    below = Panel(figure, Box(90, 430, 750, 580), above.x, (-0.04, 1.04))
-    below.frame(title, axis.title)
-    figure.line(below.places(below.x, 0.5), "#bbbbbb")
-    axis.plot(below, auc, "#333333", base=0.5)
-    figure.dots(below.places(axis.places[named], auc[named]), REGION_COLOR, 3.5)
-    for index, band in enumerate(named):
-        line = f"{one_line(bands.label(bands.used[band]), 16)}:  {auc[band]:.2f}"
-        figure.text(770, 440 + LINE * index, line, size=SMALL)
-    return figure.png()
-
-
-def class_plot(bands: BandChoice, spectra: Mapping[str, Array], colors: Array) -> bytes:
-    axis, figure = _Axis(bands), Figure(990, 484)
-    title = "Mean spectrum of each class"
-    panel = axis.panel(figure, Box(90, 40, 840, 424), title, *spectra.values())
-    entries = list(zip(spectra, map(tuple, colors.tolist()), strict=True))
-    for name, color in entries:
-        mean = spectra[name]
-        axis.plot(panel, mean, RIM_COLOR, 2.5)
-        axis.plot(panel, mean, color)
-        if axis.sticks:  # tips show the sticks that stand behind others
-            tips = panel.places(axis.places, mean)[np.isfinite(mean)]
-            figure.dots(tips, RIM_COLOR, 3.5)
-            figure.dots(tips, color, 2.5)
-    figure.legend(860, 50, entries[:LEGEND_ENTRIES])
-    return figure.png()

@@ -1,4 +1,4 @@
-"""What all matplotlib figures share. Importing it takes about a second, so `run` never does.
+"""What all matplotlib figures share. `run` never imports it: see `chart.py`.
 
     with new_figure(120, 90) as figure:
         axes = figure.subplots()
@@ -21,10 +21,11 @@ os.environ.pop("MPLBACKEND", None)
 
 import io
 import math
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -32,7 +33,10 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
+from matplotlib.patches import Rectangle
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Transform, offset_copy
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ignore[import-untyped]
@@ -41,7 +45,12 @@ from somrpm._typing import Array
 from somrpm.cube import Georeference, Location, SpectralAxis
 from somrpm_cli.report.images import one_line
 
+if TYPE_CHECKING:
+    from rasterio.crs import CRS
+
 MM_PER_INCH, DPI = 25.4, 300
+MM_PER_POINT = MM_PER_INCH / 72
+SCREEN_DPI = 150  # of sheets that are not meant for print
 STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
     "font.size": 8,
@@ -66,20 +75,94 @@ LENGTH_UNITS = (("km", 1e3), ("m", 1.0), ("mm", 1e-3), ("µm", 1e-6), ("nm", 1e-
 @contextmanager
 def new_figure(width_mm: float, height_mm: float) -> Iterator[Figure]:
     """Draw and save inside this block: artists read the style late. One thread at a time."""
-    with matplotlib.rc_context():
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # it shows as a box
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(STYLE)
         size = width_mm / MM_PER_INCH, height_mm / MM_PER_INCH
         yield Figure(size, DPI, layout="compressed")
 
 
-def figure_bytes(figure: Figure, suffix: str = ".png") -> bytes:
+def figure_bytes(figure: Figure, suffix: str = ".png", dpi: float | None = None) -> bytes:
     """Return a .png, .pdf or .svg file, which is the same on every run."""
     data, suffix = io.BytesIO(), suffix.lower()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # it shows as a box
-        figure.savefig(data, format=suffix[1:], metadata=UNDATED[suffix])
+    figure.savefig(data, format=suffix[1:], metadata=UNDATED[suffix], dpi=dpi)
     return data.getvalue()
+
+
+def resize(figure: Figure, width: float, height: float) -> None:
+    """Set the size in mm, for placing parts by hand. A layout engine takes longer than drawing."""
+    figure.set_layout_engine(None)
+    figure.set_size_inches(width / MM_PER_INCH, height / MM_PER_INCH)
+
+
+def axes_at(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """Place axes in mm from the top left."""
+    wide, tall = figure.get_size_inches() * MM_PER_INCH
+    return figure.add_axes((left / wide, 1 - (top + height) / tall, width / wide, height / tall))
+
+
+def text_at(figure: Figure, left: float, top: float, text: str, **style: Any) -> None:
+    wide, tall = figure.get_size_inches() * MM_PER_INCH
+    figure.text(left / wide, 1 - top / tall, text, **{"va": "top"} | style)
+
+
+def text_width(text: str) -> float:
+    """Return the mm that one line takes in the current style."""
+    width, _, _ = text_to_path.get_text_width_height_descent(text, FontProperties(), False)
+    return width * MM_PER_POINT
+
+
+def wrapped(text: str, mm: float) -> list[str]:
+    lines, letters = [text], len(text)
+    while letters > 1 and (widest := max(map(text_width, lines))) > mm:
+        letters = max(1, min(letters - 1, math.ceil(max(map(len, lines)) * mm / widest)))
+        lines = textwrap.wrap(text, letters) or [""]
+    return lines
+
+
+class Legend:
+    """Swatches with names, in columns. Long names wrap, and its size in mm is known beforehand."""
+
+    SWATCH, INDENT, GAP, NARROWEST = 2.8, 4.0, 2.5, 38.0
+
+    def __init__(
+        self, entries: Sequence[tuple[str, str]], most_width: float, columns: int = 0
+    ) -> None:
+        """Take (name, color). The color "stripes" stands for marked pixels.
+
+        Without `columns`, there are as many as fit.
+        """
+        names = [one_line(name, 200) for name, _ in entries]
+        margins = self.INDENT + self.GAP
+        natural = max(map(text_width, names), default=0) + margins
+        room = most_width + self.GAP
+        columns = columns or max(
+            1, int(room // natural), int(room // self.NARROWEST) * (len(names) > 12)
+        )
+        pitch = min(natural, room / columns)
+        texts = [wrapped(name, pitch - margins + 0.01) for name in names]
+        self._line = 1.2 * matplotlib.rcParams["font.size"] * MM_PER_POINT
+        heights = [len(lines) * self._line + 0.7 for lines in texts]
+        self._items: list[tuple[float, float, list[str], str]] = []
+        column, top, self.height = 0, 0.0, 0.0
+        for lines, height, (_, color) in zip(texts, heights, entries, strict=True):
+            if top >= sum(heights) / columns - 0.01:
+                column, top = column + 1, 0.0
+            self._items.append((column * pitch, top, lines, color))
+            self.height = max(self.height, top := top + height)
+        self.width = (column + 1) * pitch - self.GAP
+
+    def draw(self, figure: Figure, left: float, top: float) -> None:
+        axes = axes_at(figure, left, top, self.width, self.height)
+        axes.set(xlim=(0, self.width), ylim=(self.height, 0))
+        axes.set_axis_off()
+        for x, y, lines, color in self._items:
+            fill = {"fc": "white", "hatch": "//////"} if color == "stripes" else {"fc": color}
+            size = self.SWATCH, self.SWATCH
+            axes.add_artist(Rectangle((x, y), *size, ec="#444", lw=0.3, clip_on=False, **fill))
+            for number, line in enumerate(lines):
+                axes.text(x + self.INDENT, y + (number + 0.78) * self._line, line)
 
 
 class Spacing(NamedTuple):
@@ -99,6 +182,13 @@ def pixel_spacing(location: Location | None, shape: tuple[int, ...]) -> Spacing:
     return Spacing()
 
 
+def on_globe_of(crs: CRS, projection: str) -> CRS:
+    """Return another system on the same ellipsoid, which need not be the Earth's."""
+    terms = crs.to_dict()
+    globe = {key: terms[key] for key in ("datum", "ellps", "R", "a", "b", "rf") if key in terms}
+    return crs.from_dict(proj=projection, **globe)
+
+
 def _map_spacing(georeference: Georeference, row: float, col: float) -> Spacing:
     from rasterio.crs import CRS
     from rasterio.warp import transform
@@ -109,10 +199,9 @@ def _map_spacing(georeference: Georeference, row: float, col: float) -> Spacing:
     x, y, terms = a * col + b * row + c, d * col + e * row + f, crs.to_dict()
     # Degrees, and the meters of these two projections, shrink on the ground towards the poles.
     if (crs.is_geographic and abs(y) + down < 90) or terms.get("proj") in ("merc", "eqc"):
-        globe = {key: terms[key] for key in ("datum", "ellps", "R", "a", "b", "rf") if key in terms}
         corners = [x, x + a, x + b], [y, y + d, y + e], [0.0] * 3
         middle, right, below = zip(
-            *transform(crs, CRS.from_dict(proj="geocent", **globe), *corners), strict=True
+            *transform(crs, on_globe_of(crs, "geocent"), *corners), strict=True
         )
         across, down = math.dist(middle, right), math.dist(middle, below)
         return Spacing(across, "m", down / across)
@@ -161,8 +250,10 @@ def show_image(
     )
 
 
-def scale_bar(axes: Axes, shape: tuple[int, ...], location: Location | None = None) -> None:
-    """Put a bar of a round length under an image of (rows, cols), where it hides no pixel."""
+def scale_bar(
+    axes: Axes, shape: tuple[int, ...], location: Location | None = None, drop: float = 5
+) -> None:
+    """Put a bar of a round length `drop` points under an image of (rows, cols)."""
     across, unit, _ = pixel_spacing(location, shape)
     most = max(shape[1] / 3, 1) * across * 1.01  # a length may fall just short of a round one
     power = 10.0 ** math.floor(math.log10(most))
@@ -173,7 +264,7 @@ def scale_bar(axes: Axes, shape: tuple[int, ...], location: Location | None = No
     label = f"{length / size:g} {unit.removesuffix('s') if length == 1 else unit}"
     bar = AnchoredSizeBar(
         axes.transData, length / across, label, "upper left", pad=0, borderpad=0, sep=3,
-        frameon=False, bbox_to_anchor=(0, 0), bbox_transform=below(axes, 5),
+        frameon=False, bbox_to_anchor=(0, 0), bbox_transform=below(axes, drop),
     )  # fmt: skip
     bar.size_bar.get_children()[0].set(linewidth=2, joinstyle="bevel")
     axes.add_artist(bar).set_clip_on(False)
