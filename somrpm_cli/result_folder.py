@@ -16,7 +16,7 @@ from somrpm._typing import Array
 from somrpm.analysis.classes import group_neurons, most_classes
 from somrpm.config.schema import BandsConfig, Config
 from somrpm.cube import Cube, Location, SpectralAxis
-from somrpm.errors import BandsConfig, ConfigError, InputError
+from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers import open_cube, open_plane
 from somrpm.io.writers.rasters import RASTER_SUFFIXES
 from somrpm.io.writers.tables import FORMULA
@@ -82,7 +82,7 @@ class Result:
         z = self.depth // 2 if z is None else z
         if z >= self.depth:
             raise ConfigError(f"--slice {z}: the slices run from 0 to {self.depth - 1}.")
-        slices, rows, cols = (_spread(length, most) for length in (self.depth, *self.shape))
+        slices, rows, cols = (spread(length, most) for length in (self.depth, *self.shape))
         step = max(1, BLOCK_VALUES // (self.raster.cols * self.raster.bands))
         top = np.empty((len(rows), len(cols), 4), np.uint8)
         for block in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows // step)) + 1):
@@ -96,7 +96,8 @@ class Result:
         return Views(top, z, side, row)
 
 
-def _spread(length: int, most: int) -> Array:
+def spread(length: int, most: int) -> Array:
+    """Return at most `most` evenly spaced indices."""
     count = min(length, most)
     return (2 * np.arange(count) + 1) * length // (2 * count)
 

@@ -1,4 +1,8 @@
-"""Plain charts. Places and sizes count pixels of the finished picture, from its top left."""
+"""Plain charts. Places and sizes count pixels of the finished picture, from its top left.
+
+They are only for what the default `run` draws. With matplotlib its five figures take 0.87 s of CPU
+(0.32 s to import) and not 0.11 s, which would add a quarter to the 3.2 s of a run on Indian Pines.
+"""
 
 import math
 from collections.abc import Sequence

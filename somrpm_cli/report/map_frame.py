@@ -32,7 +32,7 @@ def with_grid(location: Location, shape: tuple[int, ...]) -> Location:
     points = np.array(location.gcps.points)
     ground = np.column_stack([points[:, 2:4] - points[0, 2:4], np.ones(len(points))])
     fit, _, rank, _ = np.linalg.lstsq(ground, points[:, :2])
-    to_pixels = Affine(*fit.T.ravel()) * Affine.translation(*-points[0, 2:4])
+    to_pixels = Affine(*fit.T.ravel()) @ Affine.translation(*-points[0, 2:4])
     misfit = np.abs(ground @ fit - points[:, :2]).max()
     if rank < 3 or to_pixels.is_degenerate or misfit > MOST_MISFIT * max(shape):
         return location
@@ -44,7 +44,7 @@ def _compass(place: Georeference, col: float, row: float) -> Array | None:
     if not place.crs:
         return None
     crs, grid = CRS.from_wkt(place.crs), Affine(*place.transform)
-    x, y = zip(*(grid * at for at in ((col, row), (col + 1, row), (col, row + 1))), strict=True)
+    x, y = zip(*(grid @ at for at in ((col, row), (col + 1, row), (col, row + 1))), strict=True)
     try:
         if not crs.is_geographic:
             x, y = transform(crs, plotting.on_globe_of(crs, "longlat"), x, y)
@@ -63,7 +63,7 @@ def unmirrored(location: Location, shape: tuple[int, ...]) -> tuple[Location, in
         return location, None
     axis = 0 if compass[1, 1] > 0 else 1
     mirror = (Affine(1, 0, 0, 0, -1, rows), Affine(-1, 0, cols, 0, 1, 0))[axis]
-    grid = (Affine(*place.transform) * mirror)[:6]
+    grid = (Affine(*place.transform) @ mirror)[:6]
     return replace(location, georeference=Georeference(place.crs, grid)), axis
 
 
@@ -94,7 +94,7 @@ def coordinates(axes: Axes, place: Georeference, shape: tuple[int, ...], width_m
     (rows, cols), grid = shape[:2], Affine(*place.transform)
     crs = CRS.from_wkt(place.crs) if place.crs else CRS()
     degrees = crs.is_geographic and crs.units_factor[0] == "degree"
-    corner, *ends = np.array([grid * at for at in ((0, rows), (cols, rows), (0, 0))])
+    corner, *ends = np.array([grid @ at for at in ((0, rows), (cols, rows), (0, 0))])
     along_bottom = int(abs(grid.d * grid.b) > abs(grid.a * grid.e))  # 1 if y changes more there
     height_mm = width_mm * rows / cols * float(axes.get_aspect())
     edges = (
@@ -110,8 +110,8 @@ def coordinates(axes: Axes, place: Georeference, shape: tuple[int, ...], width_m
             for value in values:
                 on_line = np.array([corner, corner + np.abs(end - corner).max()])
                 on_line[:, which] = value
-                points = (~grid * tuple(point) for point in on_line)
-                axes.axline(*points, color="white", linewidth=0.3, alpha=0.8)
+                points = (~grid @ tuple(point) for point in on_line)
+                axes.axline(*points, color="#bbbbbb", linewidth=0.3)
     axes.set(xlim=(0, cols), ylim=(rows, 0))
     for label in axes.get_yticklabels():
         label.set(rotation=90, verticalalignment="center")

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 import msgspec
 
+from somrpm.color.palette import FROM_RING
 from somrpm.config.schema import Config
 from somrpm.config.text import render_value, settings, value_of
 from somrpm.preprocessing.denoiser import Choices
@@ -53,7 +54,12 @@ STEPS = {
     "pareto": "Pareto scaling",
     "minmax": "min-max scaling",
 }
-SPLITS = {"random": "random splits", "blocks": "disjoint blocks", "test_labels": "the test labels"}
+SPLITS = {
+    "random": "on random splits",
+    "folds": "in {folds}-fold cross-validation",
+    "blocks": "on disjoint blocks",
+    "test_labels": "on separate test labels",
+}
 
 
 def methods_text(result: Result, views: Views, shown: list[Entry], crs: str | None) -> str:
@@ -85,8 +91,6 @@ def _caption(result: Result, views: Views, shown: list[Entry], crs: str | None) 
             f"Above is slice {views.z} of {result.depth}, and below a side view along row "
             f"{views.row}, whose depth is not to scale. Both count from 0, and arrowheads mark them."
         )
-    if views.top.shape[:2] != result.shape:
-        yield "The picture shows an even sample of the pixels."
     if similarity and result.metrics["pixels"].get("marked"):
         yield "Striped pixels are unlike any that the map was trained on."
     if similarity:
@@ -142,11 +146,20 @@ def _som(result: Result) -> Iterator[str]:
     )
     if som.rare:
         yield f"Up to {100 * som.rare:g}% of the neurons were then moved to rare spectra."
-    yield (
-        f"The neurons were laid out by a relational perspective map (RPM; Li, n.d.) of rigidity "
-        f"{config.rpm.rigidities[0]:g}, following SOM-RPM (Gardner et al. 2020), and coloured with "
-        f'the "{config.color.palette}" palette. Each pixel was assigned to its best-matching neuron.'
-    )
+    if (palette := config.color.palette) in FROM_RING:
+        yield (
+            "The neurons were laid out by a relational perspective map (RPM; Li, n.d.) of rigidity "
+            f"{config.rpm.rigidities[0]:g}, following SOM-RPM (Gardner et al. 2020), and coloured "
+            f'with the "{palette}" palette.'
+        )
+    else:
+        yield (
+            "In a variant of SOM-RPM (Gardner et al. 2020), the neurons' colours were fitted "
+            f'directly to their spectral distances (the "{palette}" palette).'
+        )
+    if result.kind == "similarity" and not metrics["seconds"]["rpm"]:  # as only `run` lays out
+        yield f"This model was stored as {_name(result, 'model')}, and applied without training."
+    yield "Each pixel was assigned to its best-matching neuron."
     if result.kind == "similarity":
         errors = metrics["som"]
         yield (
@@ -174,11 +187,14 @@ def _classifier(result: Result) -> Iterator[str]:
     metrics, reduction = result.metrics, result.config.reduction
     scores = metrics.get("methods")
     method = next(iter(scores)) if scores else metrics["method"]
+    rule = f"their {reduction.neighbors} nearest neighbours"
+    if metrics["config"]["reduction"].get("classifier") == "kernel":
+        rule = "kernel ridge regression"
     smoothed = ", smoothed by an edge-keeping 9 × 9 filter," * reduction.smooth
     yield (
         f"The spectra were reduced to at most {reduction.features} features by "
-        f"{REDUCTIONS.get(method, method.upper())}{smoothed} and classified by their "
-        f"{reduction.neighbors} nearest neighbours (seed {result.config.seed})."
+        f"{REDUCTIONS.get(method, method.upper())}{smoothed} and classified by {rule} "
+        f"(seed {result.config.seed})."
     )
     if not scores:
         yield f"The classifier was a stored one, {_name(result, 'model')}."
@@ -187,9 +203,10 @@ def _classifier(result: Result) -> Iterator[str]:
     yield f"The map was learnt from {count:,} labelled pixels of {_name(result, 'labels')}."
     for split, by_method in scores_by_split(scores, metrics["split"]).items():
         if (score := by_method.get(method, {})).get("oa") is not None:
-            share = f", training on {100 * reduction.train_fraction:g}% of the labels,"
-            on = SPLITS.get(split, split) + ("," if split == "test_labels" else share)
-            yield f"On {on} the overall accuracy was {score['oa']:.3f}."
+            on = SPLITS[split].format(folds=score.get("folds"))
+            if split != "test_labels":
+                on += f", training on {score['train_pixels']:,.0f} pixels at a time"
+            yield f"The overall accuracy was {score['oa']:.3f} {on}."
 
 
 def _settings(result: Result) -> Iterator[str]:

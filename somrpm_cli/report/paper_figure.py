@@ -21,7 +21,7 @@ from somrpm.som.grid import Grid
 from somrpm_cli.report.figures import neuron_outlines
 from somrpm_cli.report.images import one_line
 from somrpm_cli.report.spectra_figures import SpectrumPlotter
-from somrpm_cli.result_folder import Entry, Result, Views
+from somrpm_cli.result_folder import Entry, Result, Views, spread
 
 STYLE = {"font.size": 7, "axes.linewidth": 0.5, "axes.labelpad": 2} | {
     f"{axis}tick.major.{key}": value
@@ -115,7 +115,9 @@ def _picture(
 
     def draw(left: float, top: float) -> None:
         axes = plotting.axes_at(figure, left + indent, top, wide, tall)
-        plotting.show_image(axes, top_view, location, shape=shape, most=max(top_view.shape))
+        dots = (np.array([tall, wide]) / plotting.MM_PER_INCH * plotting.DPI).astype(int) + 1
+        shown = top_view[np.ix_(*map(spread, top_view.shape, dots))]
+        plotting.show_image(axes, shown, location, shape=shape, most=max(shown.shape))
         if place:
             map_frame.coordinates(axes, place, shape, wide)
         plotting.scale_bar(axes, shape, location, (ticks + side + 2) / plotting.MM_PER_POINT)
