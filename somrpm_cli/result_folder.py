@@ -180,13 +180,15 @@ def _classes(folder: Path, kind: Kind, metrics: Facts, config: Config) -> Result
         raise InputError(f"{folder} has lost its map, {stem}.tif or .img. Write the folder again.")
     header, *rows = _rows(folder / f"{stem}.csv")
     listed = {int(each[key]): each for each in (dict(zip(header, r, strict=True)) for r in rows)}
-    columns = {title: cells for title, *cells in zip(*_rows(folder / "spectra.csv"), strict=True)}
+    table = list(zip(*_rows(folder / "spectra.csv"), strict=True))
+    columns = {title: cells for title, *cells in table}
     entries = []
     for value, each in listed.items():
-        name, column = each.get("name") or f"class {value}", columns.get(f"{key} {value}")
+        name = each.get("name") or f"class {value}"
+        column = columns.get(name if kind == "identify" else f"class {value}")
         spectrum = None if column is None else _numbers(column)
         entries.append(Entry(name, each["color"], int(each["pixels"]), spectrum))
-    plane, bands = open_plane(path), _bands(metrics, list(columns.values())[1])
+    plane, bands = open_plane(path), _bands(metrics, list(table[1][1:]))
     rgba = _by_value(plane, {value: each["color"] for value, each in listed.items()})
     present = [entry for entry in entries if entry.pixels]
     return Result(kind, metrics, config, bands, present, [], plane, plane.depth, rgba)

@@ -80,9 +80,12 @@ def command(
         masses = result.bands.axis is not None and result.bands.axis.unit == "m/z"
         quantity = y_label or ("mean intensity" if masses else "mean value")
         figure = render_figure(result, views, shown, width, quantity, output.suffix)
-        text = methods_text(result, views, shown, place and place.crs_name)
+        text = methods_text(result, views, shown, place.crs_name if place else None)
         with writing(output):
             file.stage().write_bytes(figure)
             file.stage().with_name(methods.name).write_text(text, encoding="utf-8")
         file.commit()
+    letters = plotting.missing_letters("".join([quantity, *(each.name for each in result.entries)]))
+    if letters and output.suffix.lower() != ".svg":
+        log.warning("the font lacks %.20s, so boxes stand there; an .svg keeps them", letters)
     log.info("Wrote %s, %g mm wide, and %s", output, width, methods.name)

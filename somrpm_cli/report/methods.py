@@ -89,7 +89,7 @@ def _caption(result: Result, views: Views, shown: list[Entry], crs: str | None) 
     if views.side is not None:
         yield (
             f"Above is slice {views.z} of {result.depth}, and below a side view along row "
-            f"{views.row}, whose depth is not to scale. Both count from 0, and arrowheads mark them."
+            f"{views.row}, with depth not to scale. Arrowheads mark both; they count from 0."
         )
     if similarity and result.metrics["pixels"].get("marked"):
         yield "Striped pixels are unlike any that the map was trained on."
@@ -111,8 +111,8 @@ def _caption(result: Result, views: Views, shown: list[Entry], crs: str | None) 
 
 def _data(result: Result) -> Iterator[str]:
     metrics, config, bands = result.metrics, result.config, result.bands
-    size = " × ".join(map(str, [result.depth] * (result.depth > 1) + [*result.shape]))
-    binned = f" after {config.input.bin} × {config.input.bin} binning" * (config.input.bin > 1)
+    size = " x ".join(map(str, [result.depth] * (result.depth > 1) + [*result.shape]))
+    binned = f" after {config.input.bin} x {config.input.bin} binning" * (config.input.bin > 1)
     version = metrics["version"]
     yield f"{_name(result, 'cube')} ({size} pixels{binned}) was analysed with somrpm {version}."
     if (peaks := metrics.get("peaks")) and peaks["picked"]:
@@ -138,7 +138,7 @@ def _som(result: Result) -> Iterator[str]:
     sample = f" on a sample of at most {som.max_pixels:,} pixels" if som.max_pixels else ""
     start = "given weights" if som.init_weights else f"a {som.init.replace('pca', 'PCA')} start"
     yield (
-        f"A toroidal self-organizing map (SOM; Kohonen 1982) of {som.size} × {som.size} neurons on "
+        f"A toroidal self-organizing map (SOM; Kohonen 1982) of {som.size} x {som.size} neurons on "
         f"a {som.topology} grid was trained{sample} for {som.epochs} {som.training} epochs from "
         f"{start}, with a {som.neighborhood.replace('gaussian', 'Gaussian')} neighbourhood whose "
         f"radius fell from {som.sigma_max * som.size:g} to {som.sigma_min * som.size:g} neurons "
@@ -177,9 +177,15 @@ def _som(result: Result) -> Iterator[str]:
 
 
 def _identification(result: Result) -> Iterator[str]:
+    metrics = result.metrics
+    continuum = ", after continuum removal" * metrics["continuum"]
+    chosen = ", a limit that somrpm set from the scene," * metrics["max_angle_chosen"]
     yield (
         "The neurons' mean measured spectra were matched by spectral angle against the library "
-        f"{_name(result, 'library')}, resampled to the cube's bands."
+        f"{_name(result, 'library')} ({metrics['library_spectra']:,} spectra), resampled to "
+        f"{metrics['compared_bands']:,} of the cube's bands{continuum}. Each pixel then took one of "
+        "those matches, by its own spectrum and a vote of its neighbours. A match beyond "
+        f"{metrics['max_angle']:.3g} degrees{chosen} counted as unknown."
     )
 
 
@@ -190,7 +196,7 @@ def _classifier(result: Result) -> Iterator[str]:
     rule = f"their {reduction.neighbors} nearest neighbours"
     if metrics["config"]["reduction"].get("classifier") == "kernel":
         rule = "kernel ridge regression"
-    smoothed = ", smoothed by an edge-keeping 9 × 9 filter," * reduction.smooth
+    smoothed = ", smoothed by an edge-keeping 9 x 9 filter," * reduction.smooth
     yield (
         f"The spectra were reduced to at most {reduction.features} features by "
         f"{REDUCTIONS.get(method, method.upper())}{smoothed} and classified by {rule} "

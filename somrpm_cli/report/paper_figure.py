@@ -5,7 +5,7 @@ Text has one size at any width. So each part is measured first, and the height f
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # It sets matplotlib up, so it comes first.
 from somrpm_cli.report import map_frame, plotting  # isort: split
@@ -23,7 +23,7 @@ from somrpm_cli.report.images import one_line
 from somrpm_cli.report.spectra_figures import SpectrumPlotter
 from somrpm_cli.result_folder import Entry, Result, Views, spread
 
-STYLE = {"font.size": 7, "axes.linewidth": 0.5, "axes.labelpad": 2} | {
+STYLE: dict[Any, Any] = {"font.size": 7, "axes.linewidth": 0.5, "axes.labelpad": 2} | {
     f"{axis}tick.major.{key}": value
     for axis in "xy"
     for key, value in (("size", 2), ("width", 0.5), ("pad", 1.5))
@@ -116,7 +116,7 @@ def _picture(
     def draw(left: float, top: float) -> None:
         axes = plotting.axes_at(figure, left + indent, top, wide, tall)
         dots = (np.array([tall, wide]) / plotting.MM_PER_INCH * plotting.DPI).astype(int) + 1
-        shown = top_view[np.ix_(*map(spread, top_view.shape, dots))]
+        shown = top_view[np.ix_(*map(spread, top_view.shape[:2], dots, strict=True))]
         plotting.show_image(axes, shown, location, shape=shape, most=max(shown.shape))
         if place:
             map_frame.coordinates(axes, place, shape, wide)
@@ -168,7 +168,7 @@ def _key(figure: Figure, result: Result, width: float) -> Part:
         legend = plotting.Legend(entries or [("no class", "white")], width)
         return Part(legend.width, HEAD + legend.height, partial(legend.draw, figure))
     if result.metrics["pixels"].get("marked"):
-        entries.append(("novel", "stripes"))
+        entries.append(("novel", plotting.STRIPES))
     grid = Grid.of(result.config.som)
     wide = min(GRID_SIDE + 4, width / 2)
     tall = wide * grid.row_spacing
@@ -189,7 +189,7 @@ def _key(figure: Figure, result: Result, width: float) -> Part:
             x, y = np.clip((x, y), (x0 + inset, y0 + inset), (x1 - inset, y1 - inset))
             axes.plot(x, y, "o", markersize=8.5, color="white", mec="black", mew=0.4)
             axes.text(x, y, entry.name, ha="center", va="center_baseline", size=6)
-        plotting.text_at(figure, left, top + tall + 1, f"SOM, {grid.size} × {grid.size} neurons")
+        plotting.text_at(figure, left, top + tall + 1, f"SOM, {grid.size} x {grid.size} neurons")
         legend.draw(figure, left + wide + 4, top)
 
     return Part(wide + 4 + legend.width, HEAD + max(tall + 4, legend.height), draw)
@@ -209,7 +209,7 @@ def _spectra(
     largest = max(float(np.nanmax(np.abs(each))) for each in spectra)
     digits = "00000" if largest >= 5000 else "0000" if largest > 0.5 else "0.0000"
     negative = any(np.nanmin(each) < 0 for each in spectra)
-    indent = 5 + plotting.text_width("−" * negative + digits)  # noqa: RUF001
+    indent = 5 + plotting.text_width("+" * negative + digits)
     wide = width - indent - 2
 
     def draw(left: float, top: float) -> None:

@@ -33,7 +33,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 from matplotlib.textpath import text_to_path
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 
 MM_PER_INCH, DPI = 25.4, 300
 MM_PER_POINT = MM_PER_INCH / 72
+STRIPES = "stripes"  # in a legend, the color of marked pixels
 SCREEN_DPI = 150  # of sheets that are not meant for print
 STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
@@ -102,15 +103,23 @@ def axes_at(figure: Figure, left: float, top: float, width: float, height: float
     return figure.add_axes((left / wide, 1 - (top + height) / tall, width / wide, height / tall))
 
 
-def text_at(figure: Figure, left: float, top: float, text: str, **style: Any) -> None:
+def text_at(
+    figure: Figure, left: float, top: float, text: str, va: str = "top", **style: Any
+) -> None:
     wide, tall = figure.get_size_inches() * MM_PER_INCH
-    figure.text(left / wide, 1 - top / tall, text, **{"va": "top"} | style)
+    figure.text(left / wide, 1 - top / tall, text, va=va, **style)
 
 
 def text_width(text: str) -> float:
     """Return the mm that one line takes in the current style."""
     width, _, _ = text_to_path.get_text_width_height_descent(text, FontProperties(), False)
     return width * MM_PER_POINT
+
+
+def missing_letters(text: str) -> str:
+    """Return those that the font lacks."""
+    known = get_font(findfont("DejaVu Sans")).get_charmap()
+    return "".join(dict.fromkeys(c for c in text if c.isprintable() and ord(c) not in known))
 
 
 def wrapped(text: str, mm: float) -> list[str]:
@@ -129,10 +138,7 @@ class Legend:
     def __init__(
         self, entries: Sequence[tuple[str, str]], most_width: float, columns: int = 0
     ) -> None:
-        """Take (name, color). The color "stripes" stands for marked pixels.
-
-        Without `columns`, there are as many as fit.
-        """
+        """Take (name, color). Without `columns`, there are as many as fit."""
         names = [one_line(name, 200) for name, _ in entries]
         margins = self.INDENT + self.GAP
         natural = max(map(text_width, names), default=0) + margins
@@ -158,7 +164,9 @@ class Legend:
         axes.set(xlim=(0, self.width), ylim=(self.height, 0))
         axes.set_axis_off()
         for x, y, lines, color in self._items:
-            fill = {"fc": "white", "hatch": "//////"} if color == "stripes" else {"fc": color}
+            fill: dict[str, Any] = (
+                {"fc": "w", "hatch": "/" * 8} if color == STRIPES else {"fc": color}
+            )
             size = self.SWATCH, self.SWATCH
             axes.add_artist(Rectangle((x, y), *size, ec="#444", lw=0.3, clip_on=False, **fill))
             for number, line in enumerate(lines):

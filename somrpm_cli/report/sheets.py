@@ -37,7 +37,9 @@ def _png(
     legend: tuple[int, int, plotting.Legend] | None = None,
 ) -> bytes:  # fmt: skip
     """Draw these on a sheet that just holds them."""
-    ends = [(x + plotting.text_width(text) / DOT, y + LINE) for x, y, text in texts]
+    ends: list[tuple[float, float]] = [
+        (x + plotting.text_width(text) / DOT, y + LINE) for x, y, text in texts
+    ]
     ends += [(x + pixels.shape[1], y + len(pixels)) for x, y, pixels in pictures]
     if legend:
         ends.append((legend[0] + legend[2].width / DOT, legend[1] + legend[2].height / DOT))
