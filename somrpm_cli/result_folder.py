@@ -16,7 +16,7 @@ from somrpm._typing import Array
 from somrpm.analysis.classes import group_neurons, most_classes
 from somrpm.config.schema import BandsConfig, Config
 from somrpm.cube import Cube, Location, SpectralAxis
-from somrpm.errors import ConfigError, InputError
+from somrpm.errors import ConfigError, InputError, SomrpmError
 from somrpm.io.readers import open_cube, open_plane
 from somrpm.io.writers.rasters import RASTER_SUFFIXES
 from somrpm.io.writers.tables import FORMULA
@@ -27,6 +27,7 @@ from somrpm_cli.outputs.folder import METRICS
 from somrpm_cli.outputs.scene import NEURON_COLUMNS
 
 Kind = Literal["similarity", "cluster", "identify", "classify"]
+Rgba = Callable[[int, int, int, Array], Array]  # of a slice, its rows from and to, and columns
 BLOCK_VALUES = 1 << 22
 ALIKE_DELTA_E = 2.0  # as the noise in grouping colors: nobody sees less
 REMEDY = "Give a folder that run, apply, cluster, identify or classify wrote."
@@ -61,7 +62,7 @@ class Result:
     neuron_colors: list[str]  # of a similarity picture
     raster: Cube
     depth: int
-    rgba: Callable[[int, int, int, Array], Array]  # of a slice, its rows from and to, and columns
+    rgba: Rgba
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -113,6 +114,8 @@ def read_result(folder: Path, groups: int) -> Result:
         if kind == "similarity":
             return _similarity(folder, metrics, config, groups)
         return _classes(folder, kind, metrics, config)
+    except SomrpmError:
+        raise
     except (ValueError, LookupError, TypeError, StopIteration, RecursionError, csv.Error) as error:
         raise InputError(
             f"the tables in {folder} were edited, or come from an earlier version "
@@ -125,7 +128,7 @@ def _kind(folder: Path, metrics: Facts) -> Kind:
         "som": "similarity", "k": "cluster", "materials": "identify", "classes": "classify",
     }  # fmt: skip
     for key, kind in marks.items():
-        if key in metrics and "samples" not in metrics:
+        if key in metrics and "cube" in metrics:  # `compare` has classes, but of several cubes
             return kind
     raise InputError(f"{folder} holds neither a similarity picture nor a class map. {REMEDY}")
 
@@ -159,9 +162,7 @@ def _bands(metrics: Facts, places: list[str]) -> BandChoice:
     return BandChoice(bands.reasons, axis, None)
 
 
-def _by_value(
-    plane: Cube, colors: dict[int, str]
-) -> Callable[[int, int, int, Array], Array]:  # fmt: skip
+def _by_value(plane: Cube, colors: dict[int, str]) -> Rgba:
     """A value without a color stays clear."""
     values = np.array(sorted(colors))
     table = np.array([[*bytes.fromhex(colors[value][1:]), 255] for value in values], np.uint8)
@@ -230,9 +231,7 @@ def _main_colors(table: Path, neurons: list[dict[str, Any]], bands: int, most: i
     ]
 
 
-def _picture(
-    folder: Path, metrics: Facts, colors: list[str]
-) -> tuple[Cube, int, Callable[[int, int, int, Array], Array]]:
+def _picture(folder: Path, metrics: Facts, colors: list[str]) -> tuple[Cube, int, Rgba]:
     if path := _raster(folder, "similarity"):
         cube = open_cube(path)
         depth = metrics["pixels"]["total"] // (cube.rows * cube.cols)

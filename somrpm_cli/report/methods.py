@@ -183,8 +183,8 @@ def _identification(result: Result) -> Iterator[str]:
     yield (
         "The neurons' mean measured spectra were matched by spectral angle against the library "
         f"{_name(result, 'library')} ({metrics['library_spectra']:,} spectra), resampled to "
-        f"{metrics['compared_bands']:,} of the cube's bands{continuum}. Each pixel then took one of "
-        "those matches, by its own spectrum and a vote of its neighbours. A match beyond "
+        f"{metrics['compared_bands']:,} of the cube's bands{continuum}. Each pixel then took one "
+        "of those matches, by its own spectrum and a vote of its neighbours. A match beyond "
         f"{metrics['max_angle']:.3g} degrees{chosen} counted as unknown."
     )
 

@@ -31,7 +31,7 @@ STYLE: dict[Any, Any] = {"font.size": 7, "axes.linewidth": 0.5, "axes.labelpad":
 TWO_COLUMNS = 130  # from this width, the key and the spectra stand beside the picture
 PICTURE_SHARE, WIDE_PICTURE, NARROWEST = 0.56, 1.9, 36
 MARGIN, GAP, HEAD = 1.5, 5.0, 4.5  # the last holds a part's letter
-TICKS, SCALE, SIDE_VIEW = 7.5, 7.5, 22.0
+TICKS, SCALE, SIDE_VIEW, AXIS_TITLE = 7.5, 7.5, 22.0, 18.0
 GRID_SIDE, CURVES_HEIGHT, STICKS_HEIGHT = 32.0, (44.0, 70.0), 12.0
 LABELLED_PEAKS = 3
 
@@ -112,8 +112,10 @@ def _picture(
     tall, ticks = wide * ratio, TICKS if place else 0
     side = 0 if views.side is None else SIDE_VIEW + 4
     width = max(indent + wide, NARROWEST)
+    overhang = max(0, AXIS_TITLE - tall) / 2 if place else 0
 
     def draw(left: float, top: float) -> None:
+        top += overhang
         axes = plotting.axes_at(figure, left + indent, top, wide, tall)
         dots = (np.array([tall, wide]) / plotting.MM_PER_INCH * plotting.DPI).astype(int) + 1
         shown = top_view[np.ix_(*map(spread, top_view.shape[:2], dots, strict=True))]
@@ -132,7 +134,7 @@ def _picture(
         axes = plotting.axes_at(figure, left + indent, top + tall + ticks + 4, wide, SIDE_VIEW)
         _side_view(axes, result, views._replace(side=views.side[:, :: -1 if mirror == 1 else 1]))
 
-    return Part(width, HEAD + tall + ticks + side + SCALE, draw)
+    return Part(width, HEAD + overhang + tall + ticks + side + SCALE, draw)
 
 
 def _mark(axes: Axes, y: float) -> None:

@@ -174,11 +174,14 @@ def test_ticks_stand_where_the_edges_have_their_coordinates(turn):
         ("run -o f.pdf --width nan", 2, "60 to 400"),
         ("run -o f.pdf --slice 1", 2, "from 0 to 0"),
         ("run -o f.pdf --memory 100M", 4, "too little"),
+        ("other -o f.pdf", 3, "Error: other holds neither"),
         (". -o f.pdf", 3, "no metrics.json"),
     ],
 )
 def test_refusals(somrpm, folders, monkeypatch, arguments, code, message):
     monkeypatch.chdir(folders)
+    Path("other").mkdir(exist_ok=True)
+    Path("other/metrics.json").write_text("{}")
     result = somrpm("figure", *arguments.split())
     assert (result.exit_code, message in result.stderr) == (code, True), result.stderr
     assert not list(folders.glob("f*"))
