@@ -228,4 +228,4 @@ def _settings(result: Result) -> Iterator[str]:
         and (value := value_of(result.config, key)) != value_of(default, key)
     ]
     others = f", except for {', '.join(changed)}" * bool(changed)
-    yield f"All settings had their default values{others}."
+    yield f"All other settings had their default values{others}."

@@ -1,7 +1,6 @@
 import json
 import math
 import re
-import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,6 +21,7 @@ from somrpm_cli.result_folder import read_result
 
 NAMES = ["=SUM(A1) $x^2$ <b>&", "_under score"]
 SOUTH_UP = Affine(30, 0, 500_000, 0, 30, 5_800_000)
+WAVELENGTHS = range(500, 560, 10)
 LEVELS = np.array([[1, 2, 3, 4, 5, 6], [6, 5, 3, 3, 2, 1]])
 
 
@@ -40,14 +40,21 @@ def folders(somrpm, tmp_path_factory):
     place = {"crs": "EPSG:32633", "transform": SOUTH_UP, "width": 16, "height": 12}
     with rasterio.open(home / "c.tif", "w", count=6, dtype="float32", **place) as file:
         file.write(np.moveaxis(cube, 2, 0))
+    table = zip(WAVELENGTHS, *LEVELS, strict=True)
+    (home / "axis.txt").write_text("\n".join(map(str, WAVELENGTHS)))
+    (home / "library.csv").write_text(
+        "".join(",".join(map(str, row)) + "\n" for row in [["wavelength (nm)", *NAMES], *table])
+    )
     with rasterio.open(home / "labels.tif", "w", count=1, dtype="uint8", **place) as file:
         file.write(truth + 1, 1)
     small = cubes.small({"bands.exclude": [3], "output.report": False, "output.figures": False})
+    axis = ["--set", f"input.wavelengths={home / 'axis.txt'}", "--set", "input.unit=nm"]
     for arguments in (
-        ["run", home / "c.tif", "-o", home / "run", *small],
+        ["run", home / "c.tif", "-o", home / "run", *small, *axis],
         ["apply", home / "run/model.npz", home / "c.tif", "-o", home / "apply",
-         "--set", "output.format=envi"],
+         "--set", "output.format=envi", *axis],
         ["cluster", home / "run", "-o", home / "cluster", "-k", 2],
+        ["identify", home / "run", "-o", home / "identify", "--library", home / "library.csv"],
         ["classify", home / "c.tif", "--labels", home / "labels.tif", "-o", home / "classify",
          "--method", "pca", "--features", 2, "--repeats", 1, "--set", "bands.exclude=[3]"],
     ):  # fmt: skip
@@ -61,7 +68,7 @@ def texts(svg):
     return ["".join(each.itertext()) for each in ElementTree.parse(svg).iterfind(".//{*}text")]
 
 
-@pytest.mark.parametrize("kind", ["run", "apply", "cluster", "classify"])
+@pytest.mark.parametrize("kind", ["run", "apply", "cluster", "identify", "classify"])
 def test_each_colour_has_the_mean_spectrum_of_its_pixels(folders, kind):
     result, (cube, truth) = read_result(folders / kind, 2), cube_of_two()
     top = result.views(None, 100).top
@@ -83,7 +90,9 @@ def test_each_format_has_the_width_asked_for(somrpm, folders, tmp_path):
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
     width = ElementTree.parse(tmp_path / "f.svg").getroot().get("width")
     assert float(width.removesuffix("pt")) == pytest.approx(points)
-    assert {"100 m", "N", "easting (m)", "band", "class 2 (33%)"} <= set(texts(tmp_path / "f.svg"))
+    assert {"100 m", "N", "easting (m)", "wavelength (nm)", "class 2 (33%)"} <= set(
+        texts(tmp_path / "f.svg")
+    )
     with Image.open(tmp_path / "f.png") as image:
         assert 25.4 * image.width / image.info["dpi"][0] == pytest.approx(85, abs=0.01)
         column = np.asarray(image.convert("RGB"))[:600, image.width // 2]
@@ -94,12 +103,14 @@ def test_each_format_has_the_width_asked_for(somrpm, folders, tmp_path):
 
 
 def test_names_stay_as_typed(somrpm, folders, tmp_path):
-    folder = shutil.copytree(folders / "classify", tmp_path / "named")
-    table = (folder / "classes.csv").read_text()
-    table = table.replace("\n1,,", f"\n1,'{NAMES[0]},").replace("\n2,,", f"\n2,{NAMES[1]},")
-    (folder / "classes.csv").write_text(table)
+    folder = folders / "identify"
     assert somrpm("figure", folder, "-o", tmp_path / "f.svg", "--y-label", "$R$").exit_code == 0
     assert {f"{NAMES[0]} (33%)", f"{NAMES[1]} (67%)", "$R$"} <= set(texts(tmp_path / "f.svg"))
+    assert "library.csv (2 spectra)" in (tmp_path / "f_methods.txt").read_text()
+
+
+def test_methods_tell_of_a_classifier(somrpm, folders, tmp_path):
+    assert somrpm("figure", folders / "classify", "-o", tmp_path / "f.svg").exit_code == 0
     methods = (tmp_path / "f_methods.txt").read_text()
     assert "2 features by PCA" in methods and "bands.exclude=[3]" in methods
     assert "Kohonen" not in methods
