@@ -68,7 +68,7 @@ class MainView:
         self._colors, self._step, self._middle, self._slice_rows = colors, step, depth // 2, rows
         self._side_top = rows + max(2, rows // 32)
         self._thickness = max(1, rows // 2 // depth)  # of a slice, in pixels
-        self._cut = _row_to_cut(labels, empty) if depth > 1 else 0
+        self._cut = row_to_cut(labels, empty) if depth > 1 else 0
         self.shape = self._side_top + depth * self._thickness if depth > 1 else rows, cols, 4
 
     def rows(self, start: int, stop: int) -> Array:
@@ -88,7 +88,7 @@ class MainView:
         return self.rows(0, self.shape[0])
 
 
-def _row_to_cut(labels: Array, empty: int) -> int:
+def row_to_cut(labels: Array, empty: int) -> int:
     """Return the row nearest the middle that has at least half as much data as any."""
     counts = np.zeros(labels.shape[1], np.int64)
     for z, rows in strips(labels.shape):

@@ -29,6 +29,7 @@ from somrpm_cli.outputs.folder import (
     METRICS,
     MODEL,
     OutputFolder,
+    band_metrics,
     is_as_written,
     provenance,
     total_seconds,
@@ -84,6 +85,9 @@ class FinishedRun:
 
     def commit(self, folder: OutputFolder, metrics: Facts) -> None:
         head = self.job.metrics() | {"run": str(self.folder.absolute())}
+        bands, denoiser = self.model.preparation.bands, self.model.preparation.denoiser
+        head |= {"bands": band_metrics(bands), "denoise": denoiser and denoiser.choices.summary()}
+        head["config"] = msgspec.to_builtins(self.job.config)  # for `somrpm figure`
         folder.commit(head | metrics | self.sources | total_seconds())
 
     @cached_property

@@ -15,6 +15,8 @@ from somrpm_cli.commands import (
     classify,
     cluster,
     config,
+    figure,
+    identify,
     image,
     info,
     recolor,
@@ -63,7 +65,8 @@ def cli(context: click.Context) -> None:
 
 
 for module in (
-    run, train, apply, recolor, roi, cluster, image, sweep, reduce, classify, info, config,
+    run, train, apply, recolor, roi, cluster, identify, image, figure, sweep, reduce, classify,
+    info, config,
 ):  # fmt: skip
     cli.add_command(module.command)
 

@@ -53,6 +53,10 @@ def output[F: Callable[..., Any]](metavar: str, meaning: str) -> Callable[[F], F
     return click.option("-o", "--output", required=True, type=PATH, metavar=metavar, help=meaning)
 
 
+messages = together(
+    click.option("-q", "--quiet", is_flag=True, help="Say nothing but warnings and errors."),
+    click.option("-v", "--verbose", is_flag=True, help="Say more."),
+)
 settings = together(
     click.option(
         "-c",
@@ -70,8 +74,7 @@ settings = together(
         metavar="KEY=VALUE",
         help="Change one setting, such as som.size=20. Repeatable; wins over the file.",
     ),
-    click.option("-q", "--quiet", is_flag=True, help="Say nothing but warnings and errors."),
-    click.option("-v", "--verbose", is_flag=True, help="Say more."),
+    messages,
 )
 limits = together(
     click.option(

@@ -21,10 +21,10 @@ from somrpm.reduction.scoring import Score
 from somrpm.reduction.training import TrainingSet
 from somrpm_cli.console import Facts
 from somrpm_cli.job import Job
+from somrpm_cli.outputs.class_spectra import SPECTRA, class_spectra
 from somrpm_cli.outputs.folder import OutputFolder, band_metrics, provenance, total_seconds
 from somrpm_cli.outputs.staging import with_sidecars
 from somrpm_cli.report.classification import (
-    class_picture,
     label_map,
     page_picture,
     render_classification,
@@ -48,11 +48,12 @@ class ClassFolder(OutputFolder):
             methods[0],
             job.config.output,
         )
+        self._dataset = dataset
         self._keeps_classifiers = output.model and not applying
         self._pictures: dict[MethodName, str] | None = (
             {} if output.report and not applying else None
         )
-        names = [REPORT] if self._pictures is not None else []
+        names = [SPECTRA, REPORT] if self._pictures is not None else [SPECTRA]
         for stem, archive in map(self._names, methods):
             check_raster(
                 Path(raster := stem + RASTER_SUFFIXES[output.format]), self._scene.location
@@ -90,7 +91,11 @@ class ClassFolder(OutputFolder):
             (each.id, each.name, each.hex, size) for each, size in zip(classes, sizes, strict=True)
         ]
         self.write(f"{stem}.csv", csv_text(("class", "name", "color", "pixels"), rows))
+        if classifier.method == self._main:
+            self.write(SPECTRA, class_spectra(self._dataset, classifier, class_map))
         if output.png:
+            from somrpm_cli.report.sheets import class_picture
+
             title = f"{scene.cube.path.name}: {classifier.method}"
             self.write(f"{stem}.png", class_picture(title, class_map, classes))
         if self._keeps_classifiers:
@@ -111,6 +116,7 @@ class ClassFolder(OutputFolder):
         metrics["pixels"] |= {"valid": valid, "marked": marked}
         if classifier.preparation.novelty:
             metrics["pixels"] |= {"novel": marked, "novel_share": marked / valid}
+        metrics["method"] = classifier.method
         return self._finish(metrics | {"model": source, "classes": classes})
 
     def finish_training(

@@ -24,7 +24,6 @@ from somrpm_cli.finished_run import FinishedRun
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.markers import marker_files, marker_table, write_marker_figures
 from somrpm_cli.outputs.regions import count_marked, spectrum_table
-from somrpm_cli.report.figures import class_plot
 
 POLYGONS = "classes.gpkg"
 
@@ -95,6 +94,8 @@ def _write_maps(
 def _write_class_spectra(
     folder: OutputFolder, bands: BandChoice, moments: list[Moments], colors: Array, names: list[str]
 ) -> None:
+    from somrpm_cli.report.spectra_figures import class_plot
+
     means = np.array([mean_and_spread(each)[0] for each in moments])
     columns = dict(zip(names, means, strict=True))
     folder.write("spectra.csv", spectrum_table(bands, columns))

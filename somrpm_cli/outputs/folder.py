@@ -163,6 +163,7 @@ def band_metrics(bands: BandChoice) -> dict[str, Any]:
         "total": bands.total,
         "used": len(bands.used),
         "unit": bands.axis and bands.axis.unit,
+        "quantity": bands.axis and bands.axis.quantity,
         "unit_assumed": bands.axis and bands.axis.assumed,
         "dropped": dropped,
     }

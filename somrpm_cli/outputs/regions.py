@@ -21,7 +21,7 @@ from somrpm_cli.console import Facts
 from somrpm_cli.finished_run import FinishedRun
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.markers import marker_files, marker_table, write_marker_figures
-from somrpm_cli.report.figures import REGION_COLOR, REST_COLOR, region_plot
+from somrpm_cli.report.figures import REGION_COLOR, REST_COLOR
 from somrpm_cli.report.images import Overlay
 from somrpm_cli.selection import REGION_MASK, Selection
 
@@ -113,6 +113,8 @@ def _write_overlay(
 def _write_region_spectra(
     folder: OutputFolder, run: FinishedRun, mask: Array, other: Array | None
 ) -> Facts:
+    from somrpm_cli.report.spectra_figures import region_plot
+
     def groups_at(where: Where) -> Array:
         outside = 1 if other is None else np.where(other[where], 1, 2)
         return np.where(run.bmu[where] >= MARKED, 2, np.where(mask[where], 0, outside))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from somrpm_cli.report import plotting  # isort: split
 
 import numpy as np
-from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -18,9 +17,9 @@ from somrpm.analysis.spectra import MAPPED_MARKERS, GroupMaps
 from somrpm.cube import Location
 from somrpm.preprocessing.bands import BandChoice
 from somrpm_cli.report.images import one_line
+from somrpm_cli.report.plotting import axes_at
 
 LABELLED = 5
-DPI = 150
 WIDTH, ROW, MARGIN = 290, 46, 8  # in mm
 REST = "#8a8a8a"
 
@@ -54,16 +53,9 @@ def _ink(color: str) -> Array:
     return rgb * min(1, 0.6 / max(float(rgb @ [0.3, 0.59, 0.11]), 0.6))
 
 
-def _axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
-    """Place axes in mm. A layout engine would take longer than all the drawing."""
-    wide, tall = figure.get_size_inches() * plotting.MM_PER_INCH
-    return figure.add_axes((left / wide, 1 - (top + height) / tall, width / wide, height / tall))
-
-
 def _png(figure: Figure) -> bytes:
     figure.set_layout_engine(None)
-    rcParams["savefig.dpi"] = DPI  # `new_figure` restores it
-    return plotting.figure_bytes(figure)
+    return plotting.figure_bytes(figure, dpi=plotting.SCREEN_DPI)
 
 
 def marker_sheet(
@@ -72,13 +64,13 @@ def marker_sheet(
     with plotting.new_figure(WIDTH, ROW * len(groups) + 3) as figure:
         for row, group in enumerate(groups):
             top = MARGIN + ROW * row
-            _spectrum(_axes(figure, 62, top, 104, 28), bands, group, quantity)
+            _spectrum(axes_at(figure, 62, top, 104, 28), bands, group, quantity)
             view = maps.clearest(group.number)
             shape = maps.shape[1:] if view is maps.above else None
             tint = LinearSegmentedColormap.from_list("", ["#202020", group.color])
             if sum(bytes.fromhex(group.color[1:])) < 300:
                 tint = LinearSegmentedColormap.from_list("", ["#e4e4e4", group.color])
-            axes = _axes(figure, 8, top, 35, 30)
+            axes = axes_at(figure, 8, top, 35, 30)
             _image(axes, view.shares[..., group.number], shape, location, cmap=tint, vmin=0)
             axes.set_title(f"{group.name}: {group.pixels:,} pixel{'s' * (group.pixels != 1)}")
             if shape:
@@ -87,7 +79,7 @@ def marker_sheet(
                 axes.set_xlabel("from the side")
             inside = view.pixels[..., group.number]
             for place, marker in enumerate(group.markers[:MAPPED_MARKERS]):
-                axes, means = _axes(figure, 172 + 39 * place, top, 35, 30), view.of(marker.band)
+                axes, means = axes_at(figure, 172 + 39 * place, top, 35, 30), view.of(marker.band)
                 low, high = _contrast(means, inside)
                 _image(axes, means, shape, location, cmap="viridis", vmin=low, vmax=high)
                 axes.set_title(_label(bands, marker) + _arrow(marker))
@@ -155,12 +147,12 @@ def depth_plot(
     profile = maps.by_depth
     x = np.arange(maps.shape[0]) if depths is None else depths
     with plotting.new_figure(180, 58 + 30 * len(groups)) as figure:
-        panels = [_axes(figure, 22, 5, 118, 36)]
+        panels = [axes_at(figure, 22, 5, 118, 36)]
         panels[0].set(ylabel="share of the slice (%)", ylim=(-4, 104))
         for row, group in enumerate(groups):
             shares, ink = 100 * profile.shares[:, 0, group.number], _ink(group.color)
             panels[0].plot(x, shares, ".-", color=ink, label=group.name, markersize=3)
-            panels.append(axes := _axes(figure, 22, 51 + 30 * row, 118, 20))
+            panels.append(axes := axes_at(figure, 22, 51 + 30 * row, 118, 20))
             axes.fill_between(
                 x, shares / 100, step="mid", color=ink, alpha=0.2, linewidth=0,
                 transform=axes.get_xaxis_transform(),

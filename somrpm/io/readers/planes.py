@@ -41,6 +41,7 @@ def bands_as_slices(cube: Cube) -> Cube:
     plane = make_cube(
         cube.path, cube.format, source, "yxz",
         files=cube.files, nodata=cube.nodata, georeference=cube.georeference,
+        pixel_size=cube.pixel_size,
     )  # fmt: skip
     if (read_mask := cube.read_mask) is None:
         return plane
