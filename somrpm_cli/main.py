@@ -16,6 +16,7 @@ from somrpm_cli.commands import (
     cluster,
     compare,
     config,
+    figure,
     identify,
     image,
     info,
