@@ -1,6 +1,7 @@
 """Hold the default `run` and `cluster` to their floors on MALDI sections and depth profiles."""
 
 import argparse
+import csv
 import sys
 
 import numpy as np
@@ -15,6 +16,7 @@ import known_scenes as known
 
 RUN, CLASSES = WORK / "section", WORK / "section-classes"
 DEPOSIT, LEAST_DELTA_E = 6, 10
+LEAST_MARKERS, FIRST_ROWS, MARKER_ERROR = 0.85, 6, 30e-6
 
 
 def classes_of(cube, count, *options):
@@ -24,15 +26,29 @@ def classes_of(cube, count, *options):
     return raster.read(0, raster.lines)
 
 
+def markers_found(classes, truth):
+    """Tell for each true marker whether the first rows of its region's class list it."""
+    with (CLASSES / "markers.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if int(row["rank"]) <= FIRST_ROWS]
+    found = []
+    for region, masses in enumerate(truth["markers"], 2):
+        own = np.bincount(classes.ravel()[truth["regions"].ravel() == region]).argmax()
+        listed = np.array([float(row["position"]) for row in rows if int(row["class"]) == own])
+        found += [(np.abs(listed / mass - 1) < MARKER_ERROR).any() for mass in masses]
+    return found
+
+
 def section(kind, ions, seed):
     """Print the row, and tell whether it reached its floors."""
     path, options = WORK / "section.imzML", ("--seed", seed, "--ions", ions, "--drift", 25)
     timed(sys.executable, HERE.parent / "examples" / "make_section.py", kind, path, *options)
-    truth = np.load(WORK / "section_truth.npz")["regions"]
-    index = adjusted_rand_score(truth.ravel(), classes_of(path, 6).ravel())
-    apart = known.least_delta_e(np.array(Image.open(RUN / "similarity.png")), truth, DEPOSIT)
-    print_row(f"{kind}, {ions} ions", str(seed), f"{index:.3f}", f"deposit {apart:.0f} deltaE away")
-    return index >= 0.9 and apart >= LEAST_DELTA_E
+    truth, classes = np.load(WORK / "section_truth.npz"), classes_of(path, 6)
+    regions, found = truth["regions"], markers_found(classes, truth)
+    index = adjusted_rand_score(regions.ravel(), classes.ravel())
+    apart = known.least_delta_e(np.array(Image.open(RUN / "similarity.png")), regions, DEPOSIT)
+    small = f"deposit {apart:.0f} deltaE away; {sum(found)} markers of {len(found)}"
+    print_row(f"{kind}, {ions} ions", str(seed), f"{index:.3f}", small)
+    return index >= 0.9 and apart >= LEAST_DELTA_E and np.mean(found) >= LEAST_MARKERS
 
 
 def depth_profile(seed):

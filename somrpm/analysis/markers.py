@@ -9,7 +9,8 @@
 (3, 1.0)
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.cube import SpectralAxis
 from somrpm.io.peaks.finding import PROFILE_WINDOW
+from somrpm.io.readers.mass_bins import Binning
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.isotopes import isotope_groups
 from somrpm.preprocessing.statistics import thinned
@@ -30,6 +32,10 @@ MOST_FOLD = 16  # log2, as for an ion that the other pixels lack
 LEAST_SMOOTH_BANDS = 16  # fewer are a multispectral sensor's, each of which stands alone
 FEW_VALUES = 1 << 20
 USUAL_RESOLUTION = 10_000  # of a table of peaks that gives no widths
+WINDOW_POINTS, BEYOND_EDGE = 81, 6  # searched in and around a marker's band, at 64 to its width
+BETTER_AUC = 0.04  # a peak that marks a group this much better than another is not its isotope
+OFF_CENTER = 0.9  # of its height, which a peak has a fifth of its width from its apex
+LEAST_EXCESS, NOISE_EXCESS = 0.1, 4  # times the band's height, and the median band's misfit
 
 
 class Marker(NamedTuple):
@@ -41,6 +47,7 @@ class Marker(NamedTuple):
     first: int  # the neighboring bands that show the same feature
     last: int
     isotopes: tuple[int, ...] = ()
+    position: float | None = None  # the ion's m/z, where that is off the center of its band
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,56 @@ def find_markers(
             markers = _folded(markers[:MOST_CANDIDATES], axis, excess, pixels, labels == group)
         found.markers[group] = markers[:MOST_MARKERS]
     return found
+
+
+def located(
+    found: Comparison, axis: SpectralAxis, spectra: Iterable[tuple[Array, Array]], sizes: Array
+) -> Comparison:
+    """Give markers among picked peaks their own m/z, from each group's aligned mean spectrum.
+
+    Ions under a peak width apart share a band, whose center is that of the tallest. The one that
+    marks a group is where its spectrum departs most from the rest's, scaled to fit most bands.
+    """
+    assert axis.widths is not None
+    bands = sorted({marker.band for own in found.markers for marker in own})
+    centers, widths = axis.values[bands, None], axis.widths[bands, None]
+    mz = centers + widths * np.linspace(-0.625, 0.625, WINDOW_POINTS)
+    around = mz[..., None] + widths[..., None] * np.linspace(-0.1, 0.1, 5)  # to average out noise
+    inside = Binning(axis.values, axis.widths).bins_of(mz) == np.array(bands, int)[:, None]
+    read = [
+        (np.interp(axis.values, *each, 0, 0), np.interp(around, *each, 0, 0).mean(axis=-1))
+        for each in spectra
+    ]
+    heights, curves = map(np.array, zip(*read, strict=True))
+    markers = [list(own) for own in found.markers]
+    for group, own in enumerate(markers):
+        others = sizes * (np.arange(len(sizes)) != group) / max(sizes.sum() - sizes[group], 1)
+        rest_heights, rest = others @ heights, np.tensordot(others, curves, 1)
+        if not (shown := rest_heights > 0).any():
+            continue
+        scale = np.median(heights[group, shown] / rest_heights[shown])
+        excess = curves[group] - scale * rest
+        # Less than this may be chance, as the means are those of samples.
+        least = np.maximum(
+            LEAST_EXCESS * (np.maximum(curves[group], rest) * inside).max(axis=1),
+            NOISE_EXCESS * np.median(np.abs(heights[group] - scale * rest_heights)),
+        )
+        for rank, marker in enumerate(own):
+            at = bands.index(marker.band)
+            apex = _apex(excess[at] * np.sign(marker.auc - 0.5), inside[at], least[at])
+            if apex is not None:
+                own[rank] = marker._replace(position=round(float(mz[at, apex]), 6))
+    return replace(found, markers=markers)
+
+
+def _apex(curve: Array, inside: Array, least: float) -> int | None:
+    """Give the point in a band nearest to the curve's highest peak, if that is off its center."""
+    own, inner = np.flatnonzero(inside), curve[1:-1]
+    tops = 1 + np.flatnonzero((inner > least) & (inner > curve[:-2]) & (inner >= curve[2:]))
+    tops = tops[np.abs(tops[:, None] - own).min(axis=1, initial=len(curve)) <= BEYOND_EDGE]
+    if not len(tops) or curve[len(curve) // 2] > OFF_CENTER * curve[tops].max():
+        return None
+    return int(tops[curve[tops].argmax()].clip(own[0], own[-1]))
 
 
 def _ranking(marker: Marker) -> tuple[float, float]:
@@ -202,6 +259,8 @@ def _folded(
     rows = np.concatenate([thinned(np.flatnonzero(side), 512) for side in (inside, ~inside)])
     with np.errstate(divide="ignore", invalid="ignore"):
         correlation = np.atleast_2d(np.corrcoef(pixels[np.ix_(rows, peaks)].T))
+    strengths = np.abs([marker.auc - 0.5 for marker in markers])
+    correlation[strengths[:, None] > strengths + BETTER_AUC] = 0
     first, place = isotope_groups(
         mz[peaks], np.maximum(widths, 4 * np.array(steps)), np.abs(excess[peaks]), correlation
     )

@@ -147,3 +147,20 @@ def test_files_that_give_no_peaks_are_refused(tmp_path, files, message):
     paths = [written(tmp_path, spectra, number) for number, spectra in enumerate(files)]
     with pytest.raises(InputError, match=message):
         open_cubes(paths, InputConfig())
+
+
+def test_a_marker_under_a_taller_neighbor_is_listed_at_its_own_mass(tmp_path, run, somrpm):
+    random, mz = np.random.default_rng(0), np.arange(500, 520, 0.01)
+    hidden, alone = 505.03, 510.0  # peaks are 0.05 wide, and the tallest lies at 505
+    ions = np.array([hidden, alone, 505, 502, 503.5, 507.5, 512.5, 515, 517.5])
+    shapes = np.exp(-0.5 * ((mz - ions[:, None]) / (0.05 / 2.355)) ** 2)
+    heights = np.array([100, 100, 900, *[600] * 6]) * random.lognormal(0, 0.05, (72, len(ions)))
+    heights[48:, :2] *= 5
+    path = written(tmp_path, [(mz, random.poisson(y) * 1.0) for y in heights @ shapes], "x")
+    out = run(path, {"peaks.pick": True, "preprocess": "[tic]"})
+    assert somrpm("roi", out, "--rect", "8,0,12,6", "-o", tmp_path / "roi").exit_code == 0
+    with (tmp_path / "roi" / "markers.csv").open() as file:
+        first, second = sorted(csv.DictReader(file), key=lambda row: float(row["position"]))
+    assert float(first["position"]) == pytest.approx(hidden, abs=0.006)
+    assert float(first["from"]) < hidden - 0.015
+    assert second["position"] == second["from"]

@@ -100,3 +100,11 @@ def test_whole_masses_need_both_heights_and_images(heights, alike, places):
 def test_material(usual, drawn, neurons):
     around = Neighborhoods(STEPS * np.array([[0.0], [1], [5], [9]]), np.array(usual))
     assert material(around, np.array(drawn)).tolist() == neurons
+
+
+def test_a_marker_is_no_isotope_of_a_peak_that_marks_less():
+    random, labels = np.random.default_rng(0), np.repeat([0, 1, 2], 100)
+    pixels = np.outer(labels > 0, [600, 100]) * random.lognormal(0, 0.05, (300, 2)) + 1
+    pixels[labels == 2, 1] *= 1.5
+    found = find_markers(pixels, labels, SpectralAxis(np.array([700, 701.00335]), "m/z"))
+    assert [marker.band for marker in found.markers[2]] == [1, 0]

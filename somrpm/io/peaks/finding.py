@@ -87,18 +87,24 @@ def _scan(
     placements: Array, run: tuple[int, int],
 ) -> tuple[list[Spectrum], Array]:  # fmt: skip
     """Give the aligned spectra for the mean, and each strong peak's mass, height and strength."""
-    spectra, strong = [], [np.empty((3, 0))]
+    spectra, found = [], []
     for number, (mz, y) in enumerate(file.tidy(*run), run[0]):
         shape.level(mz, y)
         marks = shape.landmarks(mz, y)
         scale, base, _ = placements[number] = placement(picking, marks)
-        if len(heights := marks.heights):
-            # The weakest landmark stands for the noise, unless it is tall itself.
-            clear = heights >= max(STRONG * base, min(5 * heights.min(), tall))
-            strong.append(np.array([marks.mz * scale, heights, heights / base])[:, clear])
+        if len(marks.mz):
+            found.append((marks.mz, marks.heights, len(marks.mz), scale, base))
             if averaged[number]:
                 spectra.append((mz * scale, y))
-    return spectra, np.concatenate(strong, axis=1)
+    if not found:
+        return spectra, np.empty((3, 0))
+    masses, each, counts, scales, bases = zip(*found, strict=True)
+    mz, heights = np.concatenate(masses), np.concatenate(each)
+    # The weakest landmark stands for the noise, unless it is tall itself.
+    noise = np.minimum(5 * np.minimum.reduceat(heights, np.cumsum(counts) - counts), tall)
+    scales, bases, noise = np.repeat([scales, bases, noise], counts, axis=1)
+    clear = heights >= np.maximum(STRONG * bases, noise)
+    return spectra, np.array([mz * scales, heights, heights / bases])[:, clear]
 
 
 def _by_stretch(values: Array, level: Callable[[Array], float], cells: Array) -> Array:

@@ -25,21 +25,21 @@ def subtract_baseline(mz: Array, y: Array, block: int, blocks: int) -> None:
     count = len(y) // length
     levels, means = np.zeros(count, np.float32), np.empty(blocks, np.float32)
     for stretch in range(count):
-        first, lowest, step = stretch * length, 0, np.inf
+        first, lowest, least, step = stretch * length, 0, np.float32(np.inf), np.inf
         for number in range(blocks):
             offset, total = np.uint64(first + number * block), np.float32(0)
             for k in range(np.uint64(block)):
                 total += y[offset + np.uint64(k)]
-            means[number] = total / block
-            lowest = number if means[number] < means[lowest] else lowest
+            means[number] = total / np.float32(block)
+            lowest, least = (number, total) if total < least else (lowest, least)
         for start in range(first, first + length - 1, length // 4):
             step = min(step, mz[start + 1] - mz[start])
         if mz[first + length - 1] - mz[first] > 1.5 * length * step:
             continue
         noise = 0.0
         for i in range(first + lowest * block, first + (lowest + 1) * block - 1):
-            noise += abs(y[i + 1] - y[i]) / (block - 1)
-        limit, level, quiet = means[lowest] + 4 * noise / np.sqrt(block), 0.0, 0
+            noise += abs(y[i + 1] - y[i])
+        limit, level, quiet = means[lowest] + 4 * noise / (block - 1) / np.sqrt(block), 0.0, 0
         for mean in means:
             level += mean * (mean <= limit)
             quiet += mean <= limit
@@ -76,8 +76,8 @@ def apexes(mz: Array, y: Array, maxima: Array, length: int, least: float) -> Arr
         if maxima[stretch] <= least:
             continue
         for top in range(max(stretch * length, 1), min((stretch + 1) * length, last)):
-            height = y[np.uint64(top)]
-            if height <= least or height <= y[top - 1] or height < y[top + 1]:
+            height, before, after = y[np.uint64(top)], y[np.uint64(top - 1)], y[np.uint64(top + 1)]
+            if (height <= least) | (height <= before) | (height < after):  # one branch, not three
                 continue
             step, half = min(mz[top] - mz[top - 1], mz[top + 1] - mz[top]), height / 2
             weight, moment, width, alone = half, 0.0, 0.0, True
@@ -106,7 +106,7 @@ def _mean_near(pairs: Array, center: float, tolerance: float) -> float:
     """Average the pairs' shifts by Tukey's biweight."""
     total, moment = 0.0, 0.0
     for k in range(len(pairs)):
-        weight = pairs[k, 1] * max(0.0, 1 - ((pairs[k, 0] - center) / tolerance) ** 2) ** 2
+        weight = pairs[k, 1] * max(0.0, tolerance**2 - (pairs[k, 0] - center) ** 2) ** 2
         total += weight
         moment += weight * pairs[k, 0]
     return moment / total

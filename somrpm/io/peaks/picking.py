@@ -50,13 +50,13 @@ class RawFile:
             self.shape.level(*spectrum)
         return sample
 
-    def mean_spectrum(self, picking: Picking) -> Spectrum:
-        """Give the mean of a sample of the spectra, leveled and aligned."""
-        aligned = [
-            (mz * scale_for(picking, self.shape.landmarks(mz, y)), y)
-            for mz, y in self.leveled_sample()
-        ]
-        return mean_of(aligned, self.shape)
+    def mean_spectrum(self, picking: Picking, among: Array | None) -> Spectrum:
+        """Give the mean of a sample of all spectra or of those `among`, leveled and aligned."""
+        aligned = []
+        for mz, y in sample_of(self.file, among):
+            self.shape.level(mz, y)
+            aligned.append((mz * scale_for(picking, self.shape.landmarks(mz, y)), y))
+        return mean_of(aligned, self.shape) if aligned else (np.zeros(1), np.zeros(1))
 
     @cached_property
     def placements(self) -> Array:

@@ -78,9 +78,9 @@ class Shape:
         return Landmarks(mz[tall], y[tall].astype(float), np.zeros(len(tall)))
 
 
-def sample_of(file: SpectrumFile) -> list[Spectrum]:
-    """Read pairs of neighboring spectra that are not empty, from all over the image."""
-    filled = np.flatnonzero(file.lengths)
+def sample_of(file: SpectrumFile, among: Array | None = None) -> list[Spectrum]:
+    """Read pairs of neighboring spectra that are not empty, from all over the image or `among`."""
+    filled = np.flatnonzero(file.lengths) if among is None else among
     pairs = int(np.clip(SAMPLE_POINTS // (2 * file.lengths.max()), 4, SAMPLE_PAIRS))
     parts = np.array_split(filled, max(1, min(pairs, len(filled) // 2)))
     random, sample = np.random.default_rng(0), list[Spectrum]()

@@ -7,7 +7,7 @@ import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -100,7 +100,7 @@ class _Spectra:
         """Give each spectrum with rising float64 m/z, and finite float32 intensities."""
         with np.errstate(over="ignore", invalid="ignore"):
             y = self.joined(self.index.intensity, start, stop).astype(np.float32, copy=False)
-            if not np.isfinite(y).all():
+            if not np.isfinite(y @ y):  # the quickest look at them all
                 y[~np.isfinite(y)] = 0
         if self.common_axis:
             order = _rising(mz := self.common_axis.values)
@@ -282,13 +282,18 @@ def _cube(
         table.get((which := acquired(start, stop)[0], slice(0, bands)))
         return signal[which]
 
+    def mean_spectrum(among: Array | None = None) -> tuple[Array, Array]:
+        assert raw and axis.picking
+        numbers = None if among is None else np.flatnonzero(np.isin(pixels, among))
+        return raw.mean_spectrum(axis.picking, numbers)
+
     files = (spectra.xml, spectra.binary)
     cube = Cube(request.path, kind, files, rows, cols, bands, table.dtype, read, depth, axis=axis)
     gaps = len(pixels) < cube.pixels
     cube = replace(cube, pixel_size=spectra.index.pixel_size)
     cube = replace(cube, read_signal=None if signal is None else read_signal)
     if raw and axis.picking:
-        cube = replace(cube, mean_spectrum=partial(raw.mean_spectrum, axis.picking))
+        cube = replace(cube, mean_spectrum=mean_spectrum)
     return replace(cube, decoded=table.decoded, read_mask=read_mask if gaps else None)
 
 

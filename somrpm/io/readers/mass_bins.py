@@ -95,10 +95,14 @@ class Binning:
     def holds(self, mz: Array) -> Array:
         return np.searchsorted(self.edges, mz, side="right") % 2 == 1
 
+    def bins_of(self, mz: Array) -> Array:
+        """Give each mass's bin, or the number of bins if it is in none."""
+        return self._columns[np.searchsorted(self.edges, mz, side="right")]
+
     def sums(self, mz: Array, intensity: Array, lengths: Array) -> Array:
         """Give (spectra, bins) from the joined peaks of spectra of these lengths."""
         width = len(self.edges) // 2 + 1
-        places = self._columns[np.searchsorted(self.edges, mz, side="right")]
+        places = self.bins_of(mz)
         places += np.repeat(np.arange(len(lengths)) * width, lengths)
         return np.bincount(places, intensity, len(lengths) * width).reshape(-1, width)[:, :-1]
 
