@@ -160,7 +160,8 @@ class Cube:
     # Where bands are sums over raw mass spectra, (spectra, 4) for those in some lines: the signal,
     # its part in the bands, the base peak's height, and its m/z if it is in no band, or else 0.
     read_signal: Callable[[int, int], Array] | None = None
-    mean_spectrum: Callable[[], tuple[Array, Array]] | None = None  # of which peaks were picked
+    # Where peaks were picked, the aligned mean of a sample of these flat pixel indices, or of all.
+    mean_spectrum: Callable[..., tuple[Array, Array]] | None = None
     pixel_size: PixelSize | None = None
     decoded: bool = False  # whether reading it whole takes its size in scratch space
     settings: InputConfig = field(default_factory=InputConfig)  # with which it was opened

@@ -1,7 +1,7 @@
 """Passes over a cube that measure groups of pixels: their spectra, markers and markers' images."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm._typing import Allocate, Array
-from somrpm.analysis.markers import Comparison, Marker, find_markers
+from somrpm.analysis.markers import Comparison, Marker, find_markers, located
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
@@ -178,7 +178,22 @@ class Groups:
         if normalization.has_peaks:
             for markers in comparison.markers:
                 markers.sort(key=lambda marker: marker.auc < 0.5)
+        if self.dataset.scene.cube.mean_spectrum and bands.used_axis:
+            comparison = located(comparison, bands.used_axis, self._mean_spectra(drawn), sizes)
         return totals, comparison
+
+    def _mean_spectra(
+        self, drawn: Callable[[Block, Array], Array]
+    ) -> Iterator[tuple[Array, Array]]:
+        """Return each group's raw mean spectrum. A binned pixel is stood for by its first."""
+        cube, size, parts = self.dataset.scene.cube, self.dataset.scene.config.bin, []
+        assert cube.mean_spectrum
+        for block in self.dataset.blocks:
+            rows, cols = np.nonzero(drawn(block, labels := self._labels(block)))
+            lines = block.z * cube.rows + (block.rows.start + rows) * size
+            parts.append([lines * cube.cols + cols * size, labels[rows, cols]])
+        pixels, groups = np.concatenate(parts, axis=1)
+        return (cube.mean_spectrum(pixels[groups == group]) for group in range(self.count))
 
     def maps(self, markers: Sequence[Sequence[Marker]]) -> GroupMaps:
         """Map the groups, and the best of each one's markers."""

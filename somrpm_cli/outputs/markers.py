@@ -38,7 +38,7 @@ def marker_table(bands: BandChoice, found: Comparison, classes: Sequence[int | s
     def cells(group: int, marker: Marker) -> list[Any]:
         band = marker.band
         return [
-            places[band], marker.auc, marker.log2_fold_change, numbers[band],
+            marker.position or places[band], marker.auc, marker.log2_fold_change, numbers[band],
             bands.names and bands.names[bands.used[band]],
             *sorted((places[marker.first], places[marker.last])),
             " ".join(f"{places[isotope]:.10g}" for isotope in marker.isotopes),

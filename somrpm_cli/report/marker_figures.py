@@ -40,7 +40,7 @@ def _label(bands: BandChoice, marker: Marker) -> str:
     if (axis := bands.used_axis) is None:
         return one_line(bands.label(bands.used[marker.band]), 18)
     if axis.unit == "m/z":
-        return f"m/z {round(float(axis.values[marker.band]), 3):.10g}"
+        return f"m/z {round(marker.position or float(axis.values[marker.band]), 3):.10g}"
     return one_line(f"{axis.values[marker.band]:.5g} {axis.unit}".strip(), 18)
 
 
