@@ -17,7 +17,7 @@ from somrpm.config import METHOD_NAMES
 from somrpm.config.schema import ReductionConfig
 from somrpm.reduction.methods import fit_projection
 from somrpm.reduction.neighbors import Neighbors
-from somrpm.reduction.scoring import random_split
+from somrpm.reduction.splits import random_split
 
 LABELS = SAMPLE.with_name("indian_pines_labels.tif")
 PAPER = {

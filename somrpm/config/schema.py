@@ -361,16 +361,25 @@ class ReductionConfig(Section, frozen=True):
         int, about("more labelled pixels are thinned to about this", ge=100, le=10**9)
     ] = 250_000
     train_fraction: Annotated[
-        float, about("share of each class to train on, when scoring", gt=0, lt=1)
-    ] = 0.1
-    split: Annotated[Literal["random", "blocks"], about("random is scored on blocks as well")] = (
-        "random"
-    )
-    repeats: Annotated[int, about("splits to average over", ge=1, le=1000)] = 5
+        Annotated[float, Meta(gt=0, lt=1)] | None,
+        about("share of each class to train on, when scoring; null is 0.1, or else folds"),
+    ] = None
+    split: Annotated[
+        Literal["auto", "random", "folds", "blocks"],
+        about("auto is folds for few labels, else random; both are scored on blocks as well"),
+    ] = "auto"
+    folds: Annotated[int, about("k of the k-fold score", ge=2, le=1000)] = 10
+    repeats: Annotated[
+        Annotated[int, Meta(ge=1, le=1000)] | None,
+        about("splits to average over; null is 5, and for folds 3, or 1 above 1,000 pixels"),
+    ] = None
     block_size: Annotated[
         Count | None, about("pixels a side; null cuts the labelled area 9 x 9, or into 16 pixels")
     ] = None
-    neighbors: Annotated[int, about("k of the classifier", ge=1, le=1000)] = 3
+    classifier: Annotated[
+        Literal["knn", "kernel"], about("nearest neighbours, or kernel ridge regression")
+    ] = "knn"
+    neighbors: Annotated[int, about("k of knn", ge=1, le=1000)] = 3
     ridge: Annotated[
         Annotated[float, Meta(ge=1e-9, le=1e6)] | None,
         about("shrinks the within-class covariance; null is 0.1 for svm-dica, else 0.03"),

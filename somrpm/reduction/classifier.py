@@ -13,9 +13,9 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.config import MethodName
-from somrpm.config.schema import Config
+from somrpm.config.schema import Config, ReductionConfig
 from somrpm.cube import Color
-from somrpm.io.archive import open_archive, write_archive
+from somrpm.io.archive import Archive, open_archive, write_archive
 from somrpm.preprocessing.preparation import (
     Preparation,
     PreparationText,
@@ -23,6 +23,8 @@ from somrpm.preprocessing.preparation import (
     unpack_preparation,
 )
 from somrpm.reduction.features import Projection
+from somrpm.reduction.kernel_ridge import KernelRidge
+from somrpm.reduction.neighbors import Neighbors
 
 MOST_CLASSES = 255  # so that a map takes a byte a pixel, with 0 for no data
 LARGEST_ID = 2**32 - 1
@@ -81,6 +83,17 @@ class Extractor:
     bandwidth: float | None  # of the filter, if the features are smoothed
 
 
+type Predictor = Neighbors | KernelRidge
+
+
+def fit_predictor(
+    features: Array, members: Array, unlabeled: Array, config: ReductionConfig
+) -> Predictor:
+    if config.classifier == "kernel":
+        return KernelRidge.fit(features, members, unlabeled)
+    return Neighbors.fit(features, members, config.neighbors)
+
+
 @dataclass(frozen=True)
 class Classifier:
     config: Config
@@ -89,6 +102,7 @@ class Classifier:
     classes: tuple[PixelClass, ...]  # by rising id
     features: Array  # of the training pixels
     members: Array  # the index of each one's class
+    predictor: Predictor
 
     @property
     def method(self) -> MethodName:
@@ -126,6 +140,8 @@ def write_classifier(path: Path, classifier: Classifier) -> None:
         "features": classifier.features,
         "members": classifier.members,
     }
+    if isinstance(kernel := classifier.predictor, KernelRidge):
+        arrays |= {f"kernel_{name}": values for name, values in vars(kernel).items()}
     write_archive(path, KIND, description, arrays)
 
 
@@ -145,11 +161,27 @@ def read_classifier(path: Path) -> Classifier:
         members = archive.array("members", (len(features),), "u")
         if not features.size or members.max() >= len(text.classes):
             raise ValueError("its training pixels and classes disagree")
+        config, members = msgspec.convert(text.config, Config), members.astype(np.uint8)
+        predictor: Predictor
+        if config.reduction.classifier == "kernel":
+            predictor = _read_kernel(archive, len(weights), len(text.classes))
+        else:
+            predictor = Neighbors.fit(features, members, config.reduction.neighbors)
         return Classifier(
-            msgspec.convert(text.config, Config),
+            config,
             preparation,
             Extractor(Projection(center, weights), text.bandwidth),
             tuple(PixelClass(*each) for each in text.classes),
             features,
-            members.astype(np.uint8),
+            members,
+            predictor,
         )
+
+
+def _read_kernel(archive: Archive, features: int, classes: int) -> KernelRidge:
+    metric = archive.array("kernel_metric", (features, features))
+    centers = archive.array("kernel_centers", (None, features))
+    coefficients = archive.array("kernel_coefficients", (classes, len(centers)))
+    if not coefficients.any():
+        raise ValueError("its kernel has no coefficients")
+    return KernelRidge(*(each.astype(float, order="C") for each in (metric, centers, coefficients)))

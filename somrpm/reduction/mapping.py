@@ -3,13 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.threads import map_in_order
-from somrpm._typing import Array
+from somrpm._typing import Allocate, Array
 from somrpm.adapting import adapt, check_gaps, warn_of_novel
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Dataset
@@ -20,7 +22,7 @@ from somrpm.preprocessing.masking import PixelCounts, log_invalid
 from somrpm.preprocessing.statistics import sample_size
 from somrpm.reduction.classifier import Classifier, Extractor
 from somrpm.reduction.features import RADIUS, Projection, mirrored, smooth
-from somrpm.reduction.neighbors import Neighbors
+from somrpm.reduction.kernel_ridge import FIT_BYTES
 
 Planes = Iterator[tuple[Block, Array]]
 
@@ -43,9 +45,9 @@ def places_in(places: Array, scene: Scene, block: Block, margin: int = 0) -> Arr
 
 def scan_features(
     dataset: Dataset, reader: BlockReader, extractor: Extractor,
-    finish: Callable[[Array], Array] = np.asarray, wanted: Array | None = None,
+    finish: Callable[[Array], Any] = np.asarray, wanted: Array | None = None,
     counts: ScanCounts | None = None,
-) -> Iterator[tuple[Block, Array, Array]]:  # fmt: skip
+) -> Iterator[tuple[Block, Array, Any]]:  # fmt: skip
     """Yield each block, the places of its valid pixels, and `finish` of their features.
 
     With `wanted`, only those pixels are given, and blocks far from all of them are not read.
@@ -61,13 +63,11 @@ def scan_features(
                 counts.marked += marked
             yield block, plane
 
-    def finish_block(item: tuple[Block, Array]) -> tuple[Block, Array, Array]:
+    def finish_block(item: tuple[Block, Array]) -> tuple[Block, Array, Any]:
         block, window = item
         own = (window[RADIUS:-RADIUS] if bandwidth else window).reshape(-1, window.shape[2])
-        if wanted is None:
-            places = np.flatnonzero(~np.isnan(own[:, 0]))
-        else:
-            places = places_in(wanted, scene, block)
+        places = np.arange(len(own)) if wanted is None else places_in(wanted, scene, block)
+        places = places[~np.isnan(own[places, 0])]
         features = smooth(window, places, bandwidth) if bandwidth else own[places]
         return block, places, finish(features)
 
@@ -107,25 +107,51 @@ def _with_margins(planes: Iterable[tuple[Block, Array]], rows: int) -> Planes:
             lines = {row: line for row, line in lines.items() if row >= own.stop - RADIUS}
 
 
+@dataclass(frozen=True)
+class ClassMap:
+    classes: Array  # (depth, rows, cols): 0 for no data and n for the nth class
+    confidence: Array  # likewise: from 0 to 1, or NaN
+    sizes: Array  # each class's pixels
+    spectra: Array  # (classes, used bands): the measured means, NaN for a class with no pixel
+
+
+MAP_BYTES = 5  # of a pixel
+
+
+def allocate_map(scene: Scene, allocate: Allocate) -> tuple[Array, Array]:
+    return allocate(scene.shape, np.uint8), allocate(scene.shape, np.float32)
+
+
 def map_classes(
-    classifier: Classifier,
-    dataset: Dataset,
-    reader: BlockReader,
-    class_map: Array,
+    classifier: Classifier, dataset: Dataset, reader: BlockReader, planes: tuple[Array, Array],
     counts: ScanCounts | None = None,
+) -> ClassMap:  # fmt: skip
+    """The result lies in `planes`, which come from `allocate_map` and can be used again."""
+    (class_map, confidence), count = planes, len(classifier.classes)
+    sizes, predict = np.zeros(count, int), classifier.predictor.with_confidence
+    blocks = scan_features(dataset, reader, classifier.extractor, predict, counts=counts)
+    for block, places, (members, sure) in blocks:
+        own, own_confidence = (plane[block.z, block.rows].reshape(-1) for plane in planes)
+        own[:], own_confidence[:] = 0, np.nan
+        own[places], own_confidence[places] = members + 1, sure
+        sizes += np.bincount(members, minlength=count)
+    summed = dataset.map(partial(_sum_spectra, reader, class_map, count), "Averaging spectra")
+    sums = reduce(add, (each for _, each in summed))
+    with np.errstate(invalid="ignore"):
+        return ClassMap(class_map, confidence, sizes, sums[:, :-1] / sums[:, -1:])
+
+
+def _sum_spectra(
+    reader: BlockReader, class_map: Array, count: int, scene: Scene, block: Block
 ) -> Array:
-    """Fill `class_map` with 0 for no data and n for the nth class. Return each class's pixels."""
-    vote = Neighbors.fit(
-        classifier.features, classifier.members, classifier.config.reduction.neighbors
-    )
-    sizes = np.zeros(len(classifier.classes), int)
-    blocks = scan_features(dataset, reader, classifier.extractor, vote, counts=counts)
-    for block, places, members in blocks:
-        own = class_map[block.z, block.rows].reshape(-1)
-        own[:] = 0
-        own[places] = members + 1
-        sizes += np.bincount(members, minlength=len(sizes))
-    return sizes
+    """Return each class's sum in every band, and last its pixels. Spikes are left out."""
+    found, spikes = reader.read(scene, block)
+    owners = class_map[block.z, block.rows][found.valid] * ~spikes
+    sums = np.zeros((count, found.values.shape[1] + 1))
+    for each in np.unique(owners[owners > 0]):
+        own = found.values[owners == each]
+        sums[each - 1] = np.append(own.sum(axis=0, dtype=float), len(own))
+    return sums
 
 
 PIXEL_COPIES = 3.5  # in float64, of the pixels that a method is fitted to
@@ -141,11 +167,14 @@ def plan_features(
 ) -> MemoryPlan:
     """Plan for `labelled` training pixels, and fits to `fitted` pixels on each thread."""
     bands, settings = scene.cube.bands, config.reduction
+    if fitted and "mnf" in settings.method:
+        fitted = scene.pixels
     features, fitted = min(settings.features, bands), min(fitted, sample_size(bands))
     shared = labelled * (LABEL_BYTES + 4 * features * FEATURE_COPIES)
     scoring = labelled * 4 * features * SCORED_COPIES if fitted else 0
     window = 4 * features * scene.shape[2] * (scene.block_rows + 2 * RADIUS * settings.smooth)
     fit = 8 * int(PIXEL_COPIES * fitted * bands + MATRIX_COPIES * min(fitted, bands) ** 2)
+    fit += FIT_BYTES if fitted and settings.classifier == "kernel" else 0
 
     def need(threads: int) -> int:
         unlimited = replace(resources, threads=threads, memory=1 << 62)
@@ -160,17 +189,17 @@ def plan_features(
     return MemoryPlan(need(1), threads, need(threads), memory - need(threads))
 
 
-def classify_scene(classifier: Classifier, dataset: Dataset) -> tuple[Array, Array, int]:
+def classify_scene(classifier: Classifier, dataset: Dataset) -> tuple[ClassMap, int]:
     """Map a dataset's one scene with a stored classifier.
 
-    Return the map, each class's size, and the count of marked pixels, which get no class.
+    Return the map, and the count of marked pixels, which get no class.
     """
     scene, (reader, sample) = dataset.scene, adapt(classifier.preparation, dataset)
-    class_map = dataset.allocator()(scene.shape, np.uint8)
+    planes = allocate_map(scene, dataset.allocator())
     counts = ScanCounts(PixelCounts.empty(scene.cube.bands))
-    sizes = map_classes(classifier, dataset, reader, class_map, counts)
+    mapped = map_classes(classifier, dataset, reader, planes, counts)
     check_gaps(reader, scene, counts.pixels, dataset.config)
     log_invalid(counts.pixels, reader.match.bands)
-    marked, valid = counts.marked, int(sizes.sum()) + counts.marked
+    marked, valid = counts.marked, int(mapped.sizes.sum()) + counts.marked
     warn_of_novel(classifier.preparation, scene, sample, valid, marked, marked, "left unclassified")
-    return class_map, sizes, marked
+    return mapped, marked

@@ -16,6 +16,7 @@ from somrpm._typing import Array
 LEAF = 128
 FARTHEST = 1e15  # in units of the training pixels' extent: float32 still holds the squares
 MOST_DEPTH = 64
+MIXED, NO_CLASS = -1, -2
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Neighbors:
     leaves: Array  # (leaves, features, slots)
     classes: Array  # (leaves, slots)
     boxes: Array  # (nodes, low and high, features)
+    sole: Array  # (nodes,): the class of all of a node's pixels, or MIXED
     count: int
 
     @staticmethod
@@ -39,31 +41,54 @@ class Neighbors:
         leaves = np.full((leaf_count, width, slots), np.inf, np.float32)
         owners = np.zeros((leaf_count, slots), np.uint8)
         boxes = np.zeros((2 * leaf_count, 2, width), np.float32)
+        sole = np.full(2 * leaf_count, MIXED, np.int16)
         members = {1: np.arange(pixels)}
         for node in range(1, 2 * leaf_count):
             own = members.pop(node)
             held = points.take(own, axis=1)
             boxes[node] = held.min(axis=1), held.max(axis=1)
+            if not np.ptp(classes[own]):
+                sole[node] = classes[own[0]]
             if node < leaf_count:
                 order = np.argsort(held[held.var(axis=1).argmax()], kind="stable")
                 members[2 * node], members[2 * node + 1] = np.array_split(own[order], 2)
             else:
                 leaves[node - leaf_count, :, : len(own)] = held
                 owners[node - leaf_count, : len(own)] = classes[own]
-        return Neighbors(scale, leaves, owners, boxes, min(count, pixels))
+        return Neighbors(scale, leaves, owners, boxes, sole, min(count, pixels))
 
     def __call__(self, features: Array) -> Array:
         """Return each pixel's class. Training pixels at distance 0 outvote all others."""
-        squares = np.full((len(features), self.count), np.inf, np.float32)
+        return _winners(*self._nearest(features, self.count, np.full(len(features), NO_CLASS)))
+
+    def with_confidence(self, features: Array) -> tuple[Array, Array]:
+        """Also return 1 - (distance to the class's nearest pixel) / (that to any other class's).
+
+        The share of a few votes would be 1 for most pixels, however far from all labels they lie.
+        """
+        squares, voters = self._nearest(features, self.count, np.full(len(features), NO_CLASS))
+        winners = _winners(squares, voters)
+        own = np.where(voters == winners[:, None], squares, np.inf).min(axis=1)
+        other = self._nearest(features, 1, winners.astype(int))[0][:, 0]
+        ratios = np.divide(own, other, out=np.ones_like(own), where=own < other)
+        return winners, 1 - np.sqrt(ratios)
+
+    def _nearest(self, features: Array, count: int, barred: Array) -> tuple[Array, Array]:
+        """Return squared distances and classes. Each pixel's search skips its `barred` class."""
+        squares = np.full((len(features), count), np.inf, np.float32)
         voters = np.zeros(squares.shape, np.uint8)
         _search(
-            _scaled(features, self.scale), self.leaves, self.classes, self.boxes, squares, voters,
-            np.empty(TILE, np.float32), np.empty(MOST_DEPTH, np.int64),
+            _scaled(features, self.scale), barred, self.leaves, self.classes, self.boxes, self.sole,
+            squares, voters, np.empty(TILE, np.float32), np.empty(MOST_DEPTH, np.int64),
             np.empty(MOST_DEPTH, np.float32),
         )  # fmt: skip
-        winners = np.empty(len(features), np.uint8)
-        _vote(squares, voters, np.zeros(256), winners)
-        return winners
+        return squares, voters
+
+
+def _winners(squares: Array, voters: Array) -> Array:
+    winners = np.empty(len(squares), np.uint8)
+    _vote(squares, voters, np.zeros(256), winners)
+    return winners
 
 
 def _scaled(features: Array, scale: float) -> Array:
@@ -73,8 +98,8 @@ def _scaled(features: Array, scale: float) -> Array:
 
 @bare_kernel
 def _search(
-    queries: Array, leaves: Array, classes: Array, boxes: Array, squares: Array, voters: Array,
-    scanned: Array, pending: Array, bounds: Array,
+    queries: Array, barred: Array, leaves: Array, classes: Array, boxes: Array, sole: Array,
+    squares: Array, voters: Array, scanned: Array, pending: Array, bounds: Array,
 ) -> None:  # fmt: skip
     """Fill each row of `squares` and `voters`, nearest first. The last three are work space.
 
@@ -87,7 +112,7 @@ def _search(
         while top:
             top -= 1
             node = pending[top]
-            if bounds[top] >= squares[query, last]:
+            if bounds[top] >= squares[query, last] or sole[node] == barred[query]:
                 continue
             if node < leaf_count:
                 left = _square_to_box(queries[query], boxes[2 * node])
@@ -110,9 +135,9 @@ def _search(
                 while candidates:
                     lane = lowest_lane(candidates)
                     candidates &= candidates - 1
-                    _insert(
-                        squares[query], voters[query], scanned[lane], classes[leaf, start + lane]
-                    )
+                    voter = classes[leaf, start + lane]
+                    if voter != barred[query]:
+                        _insert(squares[query], voters[query], scanned[lane], voter)
 
 
 @kernel_part

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,93 +15,24 @@ from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.config import MethodName
 from somrpm.errors import InputError
-from somrpm.reduction.classifier import Extractor, PixelClass
+from somrpm.reduction.classifier import Extractor, PixelClass, fit_predictor
 from somrpm.reduction.features import RADIUS
 from somrpm.reduction.labels import Labels
-from somrpm.reduction.neighbors import Neighbors
-from somrpm.reduction.training import TrainingSet, draw_by_class, named_classes
+from somrpm.reduction.splits import (
+    LEAST_BLOCKS,
+    LEAST_GAP,
+    LEAST_TEST_PIXELS,
+    Split,
+    block_split,
+    fold_splits,
+    group_classes,
+    random_split,
+)
+from somrpm.reduction.training import TrainingSet, named_classes
 
-LEAST_TRAINING = 3  # pixels of a class
-BLOCKS_A_SIDE = 9
-LEAST_BLOCK = 16  # pixels a side
-BLOCK_SHARE = 0.3  # of the labels, in the training blocks
-BLOCK_CLASS_PIXELS = 10
-GAP = 2 * RADIUS  # so that a training and a test pixel's filter windows never overlap
-LEAST_BLOCKS = 9  # with fewer, the test would be one corner of the scene
-LEAST_TEST_PIXELS = 50
-DRAWS = 20
+log = logging.getLogger(__name__)
 
-
-class Split(NamedTuple):
-    train: Array  # indices into the labelled pixels, rising
-    test: Array
-
-
-def training_sizes(classes: Array, fraction: float) -> Array:
-    sizes = np.bincount(classes)
-    wanted = np.maximum(np.rint(fraction * sizes), LEAST_TRAINING)
-    return np.minimum(wanted, np.maximum(sizes - 1, 0)).astype(int)
-
-
-def random_split(classes: Array, fraction: float, random: np.random.Generator) -> Split:
-    every = np.arange(len(classes))
-    train = draw_by_class(every, classes, training_sizes(classes, fraction), random)
-    return Split(train, np.delete(every, train))
-
-
-def block_split(
-    rows: Array, cols: Array, classes: Array, fraction: float, side: int | None,
-    random: np.random.Generator, gap: int = GAP,
-) -> Split | None:  # fmt: skip
-    """Train in some blocks, and test well away from them. None if that leaves too little."""
-    blocks = _block_numbers(rows, cols, side)
-    if blocks.max() + 1 < LEAST_BLOCKS:
-        return None
-    held = np.zeros((blocks.max() + 1, int(classes.max()) + 1), int)
-    np.add.at(held, (blocks, classes), 1)
-    for _ in range(DRAWS):
-        inside = _training_blocks(held, random)[blocks]
-        test = np.flatnonzero(~_near(rows, cols, inside, gap))
-        # As many pixels as a random split, in the blocks' own mix of classes: the whole scene's
-        # mix would tell the classifier what to expect in the test.
-        sizes = training_sizes(classes[inside], fraction * len(classes) / inside.sum())
-        train = draw_by_class(np.flatnonzero(inside), classes, sizes, random)
-        if len(test) >= LEAST_TEST_PIXELS and np.ptp(classes[test]) and (sizes > 0).sum() > 1:
-            return Split(train, test)
-    return None
-
-
-def _block_numbers(rows: Array, cols: Array, side: int | None) -> Array:
-    """Cut the labelled area evenly, and number the blocks that hold labels."""
-    height, width = np.ptp(rows) + 1, np.ptp(cols) + 1
-    size = side or max(LEAST_BLOCK, np.sqrt(height * width) / BLOCKS_A_SIDE)
-    down, across = (max(1, round(length / size)) for length in (height, width))
-    numbers = (rows - rows.min()) * down // height * across + (cols - cols.min()) * across // width
-    return np.unique(numbers, return_inverse=True)[1]
-
-
-def _training_blocks(held: Array, random: np.random.Generator) -> Array:
-    """`held` counts each class in each block. Serve each class, rarest first, then fill up."""
-    chosen = np.zeros(len(held), bool)
-    needs = [(held[:, c], BLOCK_CLASS_PIXELS) for c in np.argsort(held.sum(axis=0), kind="stable")]
-    for counts, wanted in [*needs, (held.sum(axis=1), BLOCK_SHARE * held.sum())]:
-        offered = random.permutation(np.flatnonzero(~chosen & (counts > 0)))
-        before = counts[chosen].sum() + np.cumsum(counts[offered]) - counts[offered]
-        chosen[offered[before < wanted]] = True
-    return chosen
-
-
-def _near(rows: Array, cols: Array, marked: Array, gap: int) -> Array:
-    """Tell which pixels lie within `gap` rows and columns of a marked one."""
-    width = cols.max() + gap + 1
-    keys = rows * width + cols
-    marks = np.append(np.sort(keys[marked]), np.iinfo(np.int64).max)
-    near = np.zeros(len(keys), bool)
-    for shift in range(-gap, gap + 1):
-        middle = keys + shift * width
-        near |= marks[np.searchsorted(marks, middle - gap)] <= middle + gap
-    return near
-
+Score = dict[str, Any]
 
 SCORES = ("oa", "aa", "kappa")
 
@@ -112,7 +44,7 @@ def confusion(truth: Array, predicted: Array, classes: int) -> Array:
 
 
 def recalls(matrix: Array) -> Array:
-    """NaN for a class that was not tested."""
+    """NaN for a class that was not tested. The transposed matrix gives the user's accuracies."""
     tested = matrix.sum(axis=1)
     return np.diag(matrix) / np.where(tested > 0, tested, np.nan)
 
@@ -126,7 +58,7 @@ def scores(matrix: Array) -> tuple[float, float, float]:
 
 
 def summarize(matrices: Sequence[Array], ids: Sequence[int]) -> dict[str, Any]:
-    """Give means and standard deviations over the repeats; recall and confusion pool them."""
+    """Give means and standard deviations over the repeats; what is by class pools them."""
     summary: dict[str, Any] = {}
     for name, values in zip(SCORES, np.transpose([scores(each) for each in matrices]), strict=True):
         spread = values.std(ddof=1) if len(values) > 1 else None
@@ -134,6 +66,7 @@ def summarize(matrices: Sequence[Array], ids: Sequence[int]) -> dict[str, Any]:
     pooled = np.sum(matrices, axis=0)
     return summary | {
         "recall": dict(zip(ids, recalls(pooled), strict=True)),
+        "users_accuracy": dict(zip(ids, recalls(pooled.T), strict=True)),
         "confusion": pooled,
         "test_pixels": pooled.sum() / len(matrices),
     }
@@ -145,95 +78,156 @@ def scores_by_split(methods: dict[str, Any], split: str) -> dict[str, dict[str, 
     return {split: methods} | ({"blocks": beside} if beside else {})
 
 
-log = logging.getLogger(__name__)
-
-Score = dict[str, Any]
-
 REASONS = {
     "random": "fewer than two classes have a pixel to train on and another to test on",
+    "folds": "no class has two labels",
     "blocks": f"the labelled area is too small: it takes {LEAST_BLOCKS} blocks with labels, and "
     f"{LEAST_TEST_PIXELS} test pixels of two classes more than {{}} pixels from training ones",
 }
+ONE_SHAPE = (
+    "each class is a single shape, which cannot both train and test. Draw more shapes, or split "
+    "those of several parts"
+)
+KINDS = ("random", "blocks", "folds")  # the place of each is part of its seed
+TRAIN_FRACTION = 0.1
+FEW_LABELS = 500  # a class, on average. A tenth of fewer would train a far worse classifier
+REPEATS = 5
+FOLD_REPEATS, FOLD_PIXELS = 3, 1000  # the folds of more pixels are dealt only once
 
 
 @dataclass(frozen=True)
 class _Trial:
     method: MethodName
     kind: str  # of split
+    repeat: int
     split: Split
     seed: int
 
 
+class _Outcome(NamedTuple):
+    matrix: Array
+    train_pixels: int
+    seconds: float
+
+
+def main_split(training: TrainingSet) -> str:
+    """Return the kind of split that gives the main score. A shape counts as one label."""
+    settings = training.config.reduction
+    if settings.split != "auto":
+        return settings.split
+    few = training.groups.max() + 1 < FEW_LABELS * len(training.classes)
+    return "folds" if few and settings.train_fraction is None else "random"
+
+
+def block_gap(training: TrainingSet) -> int:
+    """Return how many rows or columns lie between training and test pixels, at least.
+
+    Both reach out, so no pixel of the scene has a part in the features of both.
+    """
+    denoiser = training.reader.preparation.denoiser
+    reach = RADIUS * training.config.reduction.smooth
+    if denoiser and (radii := denoiser.smoother.window.radii):
+        reach += sum(radii) + 1  # spikes are not averaged, and a spike is told by its neighbors
+    return max(LEAST_GAP, 2 * reach)
+
+
 def score_splits(training: TrainingSet, methods: list[MethodName]) -> dict[MethodName, Score]:
     settings, members = training.config.reduction, training.members
-    kinds: list[str] = list(dict.fromkeys([settings.split, "blocks"]))
+    kinds = list(dict.fromkeys([main_split(training), "blocks"]))
 
     def fit(trial: _Trial) -> tuple[_Trial, Extractor, float]:
         started = time.perf_counter()
         extractor = training.fit(trial.method, trial.split.train, trial.seed)
         return trial, extractor, time.perf_counter() - started
 
-    def extract(fitted: tuple[_Trial, Extractor, float]) -> tuple[_Trial, Array, float]:
+    def extract(fitted: tuple[_Trial, Extractor, float]) -> tuple[_Trial, Array, Array, float]:
         (trial, extractor, seconds), started = fitted, time.perf_counter()
-        return trial, training.features(extractor), seconds + time.perf_counter() - started
+        features, unlabeled = training.features(extractor), training.unlabeled_features(extractor)
+        return trial, features, unlabeled, seconds + time.perf_counter() - started
 
-    def predict(extracted: tuple[_Trial, Array, float]) -> tuple[_Trial, Array, float]:
-        (trial, features, seconds), started = extracted, time.perf_counter()
+    def predict(extracted: tuple[_Trial, Array, Array, float]) -> tuple[_Trial, _Outcome]:
+        (trial, features, unlabeled, seconds), started = extracted, time.perf_counter()
         train, test = trial.split
-        vote = Neighbors.fit(features[train], members[train], settings.neighbors)
-        matrix = confusion(members[test], vote(features[test]), len(training.classes))
-        return trial, matrix, seconds + time.perf_counter() - started
+        predictor = fit_predictor(features[train], members[train], unlabeled, settings)
+        matrix = confusion(members[test], predictor(features[test]), len(training.classes))
+        return trial, _Outcome(matrix, len(train), seconds + time.perf_counter() - started)
 
+    trials = (
+        _Trial(method, kind, repeat, split, seed)
+        for kind in kinds
+        for repeat, split, seed in _splits(training, kind)
+        for method in methods
+    )
     # Smoothing uses the threads itself, so `extract` must run on this one.
-    fitted = map_in_order(fit, _trials(training, methods, kinds))
-    results = map_in_order(predict, map(extract, fitted))
-    outcomes = defaultdict(list)
-    for trial, matrix, seconds in track(
-        results, "Scoring", len(methods) * len(kinds) * settings.repeats
-    ):
-        outcomes[trial.method, trial.kind].append((matrix, len(trial.split.train), seconds))
-
-    reasons = {kind: REASONS[kind].format(_gap(training)) for kind in kinds}
+    results = map_in_order(predict, map(extract, map_in_order(fit, trials)))
+    fits = sum(_repeats(training, k) * (settings.folds if k == "folds" else 1) for k in kinds)
+    outcomes: dict[tuple[str, str], dict[int, list[_Outcome]]] = defaultdict(dict)
+    for trial, outcome in track(results, "Scoring", len(methods) * fits):
+        outcomes[trial.method, trial.kind].setdefault(trial.repeat, []).append(outcome)
 
     def summary(method: MethodName, kind: str) -> Score:
-        if not outcomes[method, kind]:
-            return dict.fromkeys(SCORES) | {"reason": reasons[kind]}
-        matrices, sizes, seconds = zip(*outcomes[method, kind], strict=True)
+        if not (repeats := list(outcomes[method, kind].values())):
+            return dict.fromkeys(SCORES) | {"reason": _reason(training, kind)}
+        matrices = [np.sum([each.matrix for each in folds], axis=0) for folds in repeats]
+        _, sizes, seconds = zip(*chain(*repeats), strict=True)
         extras = {"train_pixels": np.mean(sizes), "seconds": round(np.median(seconds), 4)}
+        extras |= {"folds": {"folds": len(repeats[0])}, "blocks": {"gap": gap}}.get(kind, {})
         return summarize(matrices, [each.id for each in training.classes]) | extras
 
+    gap = block_gap(training)
     for kind in kinds:
         if not outcomes[methods[0], kind]:
-            log.warning(
-                "there is no score on %s splits, as %s", kind.removesuffix("s"), reasons[kind]
-            )
-    return {
+            reason = _reason(training, kind)
+            log.warning("there is no score on %s splits, as %s", kind.removesuffix("s"), reason)
+    found = {
         method: summary(method, kinds[0]) | {kind: summary(method, kind) for kind in kinds[1:]}
         for method in methods
     }
+    _warn_of_untested(training, found[methods[0]])
+    return found
 
 
-def _gap(training: TrainingSet) -> int:
-    """Denoising widens the window that a pixel's features come from."""
-    denoiser, smooth = training.reader.preparation.denoiser, training.config.reduction.smooth
-    reach = sum(denoiser.smoother.window.radii) if denoiser else 0
-    return max(GAP, 2 * (reach + RADIUS * smooth))
+def _repeats(training: TrainingSet, kind: str) -> int:
+    of_folds = FOLD_REPEATS if len(training.members) <= FOLD_PIXELS else 1
+    return training.config.reduction.repeats or (of_folds if kind == "folds" else REPEATS)
 
 
-def _trials(training: TrainingSet, methods: list[MethodName], kinds: list[str]) -> Iterator[_Trial]:
-    settings, members = training.config.reduction, training.members
+def _splits(training: TrainingSet, kind: str) -> Iterator[tuple[int, Split, int]]:
+    """Yield each usable split with its repeat's number, and a seed to fit it with."""
+    settings, members, groups = training.config.reduction, training.members, training.groups
     _, rows, cols = np.unravel_index(training.places, training.dataset.scene.shape)
-    for kind in kinds:
-        for repeat in range(settings.repeats):
-            random = np.random.default_rng([training.config.seed, repeat, kind == "blocks"])
-            fraction, side = settings.train_fraction, settings.block_size
-            if kind == "blocks":
-                split = block_split(rows, cols, members, fraction, side, random, _gap(training))
-            else:
-                split = random_split(members, fraction, random)
-            if split is not None and len(np.unique(members[split.train])) > 1:
-                seed = int(random.integers(2**32))
-                yield from (_Trial(method, kind, split, seed) for method in methods)
+    # Beside folds, the training blocks give all that they have, as the map too learns from all.
+    fraction = settings.train_fraction or (1 if main_split(training) == "folds" else TRAIN_FRACTION)
+    side, gap = settings.block_size, block_gap(training)
+    for repeat in range(_repeats(training, kind)):
+        random = np.random.default_rng([training.config.seed, repeat, KINDS.index(kind)])
+        splits: Sequence[Split | None]
+        if kind == "folds":
+            splits = fold_splits(members, settings.folds, random, groups)
+        elif kind == "blocks":
+            splits = [block_split(rows, cols, members, fraction, side, random, gap, groups)]
+        else:
+            splits = [random_split(members, fraction, random, groups)]
+        for split in splits:
+            if split is not None and len(split.test) and len(np.unique(members[split.train])) > 1:
+                yield repeat, split, int(random.integers(2**32))
+
+
+def _reason(training: TrainingSet, kind: str) -> str:
+    if training.groups.max() + 1 == len(training.classes) < len(training.members):
+        return ONE_SHAPE
+    return REASONS[kind].format(block_gap(training))
+
+
+def _warn_of_untested(training: TrainingSet, score: Score) -> None:
+    if "confusion" not in score:
+        return
+    alone = np.bincount(group_classes(training.members, training.groups)) == 1
+    if len(untested := np.flatnonzero(alone & ~score["confusion"].any(axis=1))):
+        log.warning(
+            "the scores leave out the class %s: it takes two shapes or points to test a class",
+            ", ".join(training.classes[each].title for each in untested),
+        )
 
 
 def scored_classes(training: TrainingSet, test: Labels) -> tuple[PixelClass, ...]:

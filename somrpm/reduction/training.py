@@ -27,8 +27,10 @@ from somrpm.reduction.classifier import (
     Extractor,
     PixelClass,
     default_color,
+    fit_predictor,
 )
-from somrpm.reduction.features import fit_bandwidth
+from somrpm.reduction.features import Projection, fit_bandwidth
+from somrpm.reduction.kernel_ridge import UNLABELED
 from somrpm.reduction.labels import SPARED, Labels
 from somrpm.reduction.mapping import places_in, scan_features
 from somrpm.reduction.methods import fit_projection, load_libraries
@@ -38,14 +40,17 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """With no labels, `pixels` are a seeded sample of the scene, all of one class."""
+    """With no labels, `pixels` are the `sample`, all of one class."""
 
     dataset: Dataset
     reader: BlockReader
     differences: Array  # of a seeded sample of pixels that lie side by side
+    sample: Array  # of the scene's pixels, if a method is fitted to it
+    unlabeled: Array  # seeded places, valid or not, if the classifier self-trains
     pixels: Array
     members: Array  # the index of each one's class
     places: Array
+    groups: Array  # the shape of each, numbered from 0; a raster's pixel is a group of its own
     classes: tuple[PixelClass, ...]
 
     @property
@@ -58,15 +63,24 @@ class TrainingSet:
         extents = self.dataset.map(partial(_extent, self.reader), "Measuring the range")
         return self.reader.preparation.with_extent(reduce(or_, (each for _, each in extents)))
 
+    @cached_property
+    def _noise_fractions(self) -> Projection:
+        """MNF takes its signal, like its noise, from the whole scene: that carries further."""
+        one_class, settings = np.zeros(len(self.sample), np.uint8), self.config.reduction
+        return fit_projection("mnf", self.sample, one_class, self.differences, settings, 0)
+
     def fit(self, method: MethodName, train: Array, seed: int) -> Extractor:
         """Fit to the pixels with these indices. Of very many, a sample of each class will do."""
         if (share := sample_size(self.pixels.shape[1]) / len(train)) < 1:
             sizes = np.maximum(share * np.bincount(self.members[train]), SPARED).astype(int)
             train = draw_by_class(train, self.members, sizes, np.random.default_rng(seed))
         settings = self.config.reduction
-        projection = fit_projection(
-            method, self.pixels[train], self.members[train], self.differences, settings, seed
-        )
+        if method == "mnf":
+            projection = self._noise_fractions
+        else:
+            projection = fit_projection(
+                method, self.pixels[train], self.members[train], self.differences, settings, seed
+            )
         bandwidth = fit_bandwidth(projection, self.differences) if settings.smooth else None
         return Extractor(projection, bandwidth)
 
@@ -84,14 +98,23 @@ class TrainingSet:
         stored = Config(**{section: getattr(self.config, section) for section in STORED_SECTIONS})
         own = {"method": (method,), "label_field": None, "test_label_field": None}
         config = changed(stored, {f"reduction.{key}": value for key, value in own.items()})
-        features = self.features(extractor)
-        return Classifier(config, self.preparation, extractor, self.classes, features, self.members)
+        features, unlabeled = self.features(extractor), self.unlabeled_features(extractor)
+        predictor = fit_predictor(features, self.members, unlabeled, config.reduction)
+        return Classifier(
+            config, self.preparation, extractor, self.classes, features, self.members, predictor
+        )
 
     def features(self, extractor: Extractor) -> Array:
         """Return those of the labelled pixels. Smoothing needs their neighbors from the cube."""
         if extractor.bandwidth is None:
             return extractor.projection(self.pixels)
-        blocks = scan_features(self.dataset, self.reader, extractor, wanted=self.places)
+        return self._scanned(extractor, self.places)
+
+    def unlabeled_features(self, extractor: Extractor) -> Array:
+        return self._scanned(extractor, self.unlabeled) if len(self.unlabeled) else np.empty(0)
+
+    def _scanned(self, extractor: Extractor, places: Array) -> Array:
+        blocks = scan_features(self.dataset, self.reader, extractor, wanted=places)
         return np.concatenate([features for _, _, features in blocks])
 
 
@@ -111,10 +134,12 @@ def read_training_set(dataset: Dataset, labels: Labels | None, allocate: Allocat
         usable.append(kept)
         pairs.add(*drawn)
     (differences,) = pairs.columns()
+    needs_sample = labels is None or "mnf" in config.reduction.method
+    sample = reader.preparation.pixels(cleaned.sample) if needs_sample else np.empty((0, bands))
+    unlabeled = _unlabeled_places(dataset, cleaned.valid_pixels)
+    of_scene = dataset, reader, differences, sample, unlabeled
     if labels is None:
-        pixels = reader.preparation.pixels(cleaned.sample)
-        one_class = np.zeros(len(pixels), np.uint8)
-        return TrainingSet(dataset, reader, differences, pixels, one_class, wanted, ())
+        return TrainingSet(*of_scene, sample, np.zeros(len(sample), np.uint8), wanted, wanted, ())
     kept = np.concatenate(usable)
     if count < len(kept):
         log.warning(
@@ -128,10 +153,21 @@ def read_training_set(dataset: Dataset, labels: Labels | None, allocate: Allocat
             f"{labels.path} has {found} on valid pixels. Label at least two classes; "
             "0 and no-data count as unlabelled."
         )
+    shapes = labels.shapes[kept]
+    groups = np.unique(shapes, return_inverse=True)[1] if shapes.any() else np.arange(count)
     return TrainingSet(
-        dataset, reader, differences, pixels[:count], members.astype(np.uint8), wanted[kept],
-        named_classes(ids, labels),
+        *of_scene, pixels[:count], members.astype(np.uint8), wanted[kept],
+        groups, named_classes(ids, labels),
     )  # fmt: skip
+
+
+def _unlabeled_places(dataset: Dataset, valid_pixels: int) -> Array:
+    """Draw from the whole scene, blind to the labels, so that they are the same in every split."""
+    config, total = dataset.config, dataset.scene.pixels
+    if config.reduction.classifier != "kernel":
+        return np.empty(0, int)
+    count = min(total, UNLABELED * total // valid_pixels)
+    return np.sort(np.random.default_rng(config.seed).choice(total, count, replace=False))
 
 
 def named_classes(ids: Array, labels: Labels) -> tuple[PixelClass, ...]:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="A table of the cubes. Default, for several or a --list: summary.csv above their folders.",
 )
+@options.polygons
 @options.settings
 @options.limits
 @options.hardware
@@ -38,6 +39,7 @@ def command(
     list_file: Path | None,
     output: Path,
     summary: Path | None,
+    polygons: bool,
     dry_run: bool,
     **shared: Any,
 ) -> None:
@@ -64,8 +66,13 @@ def command(
         if call.device == "cuda":
             raise ConfigError("a classifier runs on the CPU; leave out --device cuda.")
         stored, scope = read_classifier(model_path), APPLYING_A_CLASSIFIER
-        work = partial(_classify_cube, stored)
+        work = partial(_classify_cube, stored, polygons)
     else:
+        if polygons:
+            raise ConfigError(
+                f"{model_path} gives colours, not classes, so there are no polygons. Leave out "
+                "--polygons, and then give the result to `somrpm cluster --polygons`."
+            )
         estimator, scope = load(model_path), APPLYING_A_SOM
         stored, work = estimator.model_, partial(_color_cube, estimator)
     job = call.job(call.config_over(stored.config, scope), list_file, model_path)
@@ -96,6 +103,7 @@ def _color_cube(
 
 def _classify_cube(
     classifier: Classifier,
+    polygons: bool,
     source: Facts,
     job: Job,
     backend: Backend,
@@ -110,8 +118,8 @@ def _classify_cube(
     plan = plan_features(scene, job.config, backend.resources, len(classifier.features), 0)
     with (
         backend.dataset([scene], job.config, plan) as dataset,
-        ClassFolder(output, job, dataset, [classifier.method], applying=True) as folder,
+        ClassFolder(output, job, dataset, [classifier.method], polygons, applying=True) as folder,
     ):
-        class_map, sizes, marked = classify_scene(classifier, dataset)
-        folder.write_map(classifier, class_map, sizes)
-        return folder.finish_applying(classifier, sizes, marked, source)
+        mapped, marked = classify_scene(classifier, dataset)
+        folder.write_map(classifier, mapped)
+        return folder.finish_applying(classifier, marked, source)

@@ -9,7 +9,7 @@ from somrpm_cli.console import print_facts, show
 
 log = logging.getLogger(__name__)
 
-SPLIT_KEYS = ("train_fraction", "split", "repeats", "block_size")
+SPLIT_KEYS = ("train_fraction", "split", "folds", "repeats", "block_size")
 
 
 @click.command("classify")
@@ -30,30 +30,39 @@ SPLIT_KEYS = ("train_fraction", "split", "repeats", "block_size")
 )
 @options.feature_options
 @click.option(
+    "--classifier",
+    type=click.Choice(["knn", "kernel"]),
+    help="Default: knn. kernel also learns from unlabelled pixels, and suits --method mnf.",
+)
+@click.option(
     "--train-fraction",
     type=float,
     metavar="SHARE",
-    help="Of each class, to train on when scoring. Default: 0.1.",
+    help="Of each class, to train on when scoring. Default: 0.1, unless labels are few.",
 )
 @click.option(
     "--split",
-    type=click.Choice(["random", "blocks"]),
-    help="Default: random, with the score on blocks beside it.",
+    type=click.Choice(["auto", "random", "folds", "blocks"]),
+    help="Default: folds for few labels, else random; the score on blocks goes beside it.",
 )
-@click.option("--repeats", type=int, metavar="N", help="Splits to average over. Default: 5.")
+@click.option(
+    "--repeats", type=int, metavar="N", help="Splits to average over. Default: 5; fewer of folds."
+)
 @click.option(
     "--test-labels",
     type=options.PATH,
     metavar="FILE",
     help="Score on these instead of splitting. Nothing is learnt from them.",
 )
+@options.polygons
 @options.settings
 @options.limits
 @options.dry_run
 def command(
-    cube: Path, labels: Path, output: Path, test_labels: Path | None, dry_run: bool, **given: Any
-) -> None:
-    """Reduce a labelled cube, classify it with kNN, score that, and map the whole scene.
+    cube: Path, labels: Path, output: Path, test_labels: Path | None, polygons: bool, dry_run: bool,
+    **given: Any,
+) -> None:  # fmt: skip
+    """Reduce a labelled cube, classify it, score that, and map the whole scene.
 
     \b
     Example:
@@ -63,7 +72,7 @@ def command(
     from somrpm.engine.dataset import Backend
     from somrpm.engine.scene import open_scenes
     from somrpm.reduction.labels import read_labels, read_test_labels
-    from somrpm.reduction.mapping import map_classes, plan_features
+    from somrpm.reduction.mapping import MAP_BYTES, allocate_map, map_classes, plan_features
     from somrpm.reduction.scoring import score_map, score_splits, scored_classes
     from somrpm.reduction.training import read_training_set
     from somrpm_cli.dry_run import plan_reduction
@@ -74,7 +83,8 @@ def command(
     job = call.job()
     config, methods = job.config, list(dict.fromkeys(job.config.reduction.method))
     unused = SPLIT_KEYS if test_labels else ["test_label_field"]
-    call.warn_of_unused(reducing(config.reduction, unused))
+    idle = ["neighbors"] if config.reduction.classifier == "kernel" else []
+    call.warn_of_unused(reducing(config.reduction, [*unused, *idle]))
 
     (scene,) = open_scenes([cube], config.input, config.peaks, job.resources)
     known = read_labels(labels, config.reduction.label_field, scene, config)
@@ -85,24 +95,22 @@ def command(
     )
     with Backend(job.resources).dataset([scene], config, plan) as dataset:
         if dry_run:
-            print_facts(plan_reduction(dataset, count, maps=1))
+            print_facts(plan_reduction(dataset, count, maps=MAP_BYTES))
             return
-        with ClassFolder(output, job, dataset, methods, inputs) as folder:
+        with ClassFolder(output, job, dataset, methods, polygons, inputs) as folder:
             allocate = dataset.allocator()
             training = read_training_set(dataset, known, allocate)
             classes = scored_classes(training, test) if test else training.classes
             scores = {} if test else score_splits(training, methods)
-            class_map, extractors = (
-                allocate(scene.shape, "u1"),
-                list(map_in_order(training.fit_all, methods)),
-            )
+            planes = allocate_map(scene, allocate)
+            extractors = list(map_in_order(training.fit_all, methods))
             for method, extractor in zip(methods, extractors, strict=True):
                 classifier = training.classifier(method, extractor)
-                sizes = map_classes(classifier, dataset, training.reader, class_map)
-                folder.write_map(classifier, class_map, sizes)
+                mapped = map_classes(classifier, dataset, training.reader, planes)
+                folder.write_map(classifier, mapped)
                 if test:
-                    scores[method] = score_map(training, class_map, test, classes)
-            metrics = folder.finish_training(training, sizes, scores, classes, known, test)
+                    scores[method] = score_map(training, mapped.classes, test, classes)
+            metrics = folder.finish_training(training, scores, classes, known, test)
     if not call.quiet:
         _print_scores(metrics)
 
@@ -116,8 +124,10 @@ def _print_scores(metrics: dict[str, Any]) -> None:
         for method, score in scores.items():
             cells = [_cell(score[name], score.get(f"{name}_std")) for name in SCORES]
             show(f"{kind:<13}{method:<10}{''.join(cells)}".rstrip())
-    if "random" in splits:
-        log.info("Random pixels flatter: only a score on blocks predicts accuracy on new ground.")
+    if "random" in splits or "folds" in splits:
+        log.info(
+            "Labels near the training ones flatter: only a score on blocks predicts accuracy on new ground."
+        )
 
 
 def _cell(mean: float | None, spread: float | None) -> str:

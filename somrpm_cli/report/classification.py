@@ -19,7 +19,7 @@ from somrpm.config import MethodName
 from somrpm.config.schema import Config
 from somrpm.config.text import render_config
 from somrpm.reduction.classifier import PixelClass, color_table
-from somrpm.reduction.scoring import GAP, scores_by_split
+from somrpm.reduction.scoring import scores_by_split
 from somrpm.scene_map import MainView
 from somrpm_cli.report.images import font, one_line, png_bytes
 
@@ -46,7 +46,6 @@ def render_classification(
         splits=scores_by_split(metrics["methods"], metrics["split"]),
         labels=labels,
         maps=maps,
-        gap=GAP,
         show_matrices=len(metrics["classes"]) <= MOST_MATRIX_CLASSES,
         config=render_config(config),
     )

@@ -13,7 +13,8 @@ from somrpm.config.schema import ReductionConfig
 from somrpm.reduction.methods import fit_projection
 from somrpm.reduction.neighbors import Neighbors
 from somrpm.reduction.scatter import Scatter
-from somrpm.reduction.scoring import block_split, confusion, random_split, scores
+from somrpm.reduction.scoring import confusion, scores
+from somrpm.reduction.splits import block_split, random_split
 from somrpm.reduction.svm_dica import Objective, ascend, svm_dica
 
 pytestmark = pytest.mark.filterwarnings("ignore:FastICA did not converge")
