@@ -1,4 +1,4 @@
-"""Print the tables of docs/classification.md: python benchmarks/reduction.py [accuracy|speed]"""
+"""Print the tables of docs/classification.md: python benchmarks/reduction.py [TABLE]"""
 
 import argparse
 import tempfile
@@ -26,13 +26,14 @@ PAPER = {
     "dica": "0.782 / 0.741 / 0.758",
     "svm-dica": "0.790 / 0.753 / 0.761",
 }
+KERNELS = ["svm-dica", "--classifier=kernel"], ["mnf", "--features=15", "--classifier=kernel"]
 RBF_GRID = {"C": [10, 100, 1000], "gamma": [0.001, 0.003, 0.01]}
 
 
-def classify(seed, *options):
+def classify(seed, *options, methods=METHOD_NAMES):
     with tempfile.TemporaryDirectory() as folder:
         call = ["classify", SAMPLE, "--labels", LABELS, "-o", folder, f"--set=seed={seed}", "-q"]
-        call += [*(f"--method={method}" for method in METHOD_NAMES), *options]
+        call += [*(f"--method={method}" for method in methods), *options]
         timed(SOMRPM, *call)
         return metrics(Path(folder))["methods"]
 
@@ -50,6 +51,16 @@ def accuracy(seed):
         scores = [plain[method], smooth[method], plain[method]["blocks"], smooth[method]["blocks"]]
         cells = ["{oa:.3f} ± {oa_std:.3f}".format(**score) for score in scores]
         print_row(f"`{method}`", *cells)
+
+
+def blocks(seed):
+    print_header("With `--smooth`", "OA", "AA", "OA of the first 5")
+    for method, *options in (["svm-dica"], ["mnf"], *KERNELS):
+        common = "--smooth", "--split=blocks", "--repeats=30"
+        score = classify(seed, *common, *options, methods=[method])[method]
+        cells = "{oa:.3f} ± {oa_std:.3f}".format(**score), f"{score['aa']:.3f}"
+        name = " ".join([f"--method {method}", *options])
+        print_row(f"`{name}`", *cells, f"{np.mean(score['oa_repeats'][:5]):.3f}")
 
 
 def svm_dica(pixels, classes, queries):
@@ -84,9 +95,9 @@ def speed(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Score and time the methods on the sample.")
-    parser.add_argument("only", nargs="?", choices=["accuracy", "speed"])
+    parser.add_argument("only", nargs="?", choices=["accuracy", "blocks", "speed"])
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    for table in (accuracy, speed):
+    for table in (accuracy, blocks, speed):
         if arguments.only in (None, table.__name__):
             table(arguments.seed)

@@ -19,7 +19,7 @@ from somrpm.engine.memory import MemoryPlan, plan_memory, too_little
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
 from somrpm.preprocessing.masking import PixelCounts, log_invalid
-from somrpm.preprocessing.statistics import sample_size
+from somrpm.preprocessing.statistics import group_sums, sample_size
 from somrpm.reduction.classifier import Classifier, Extractor
 from somrpm.reduction.features import RADIUS, Projection, mirrored, smooth
 from somrpm.reduction.kernel_ridge import FIT_BYTES
@@ -147,11 +147,8 @@ def _sum_spectra(
     """Return each class's sum in every band, and last its pixels. Spikes are left out."""
     found, spikes = reader.read(scene, block)
     owners = class_map[block.z, block.rows][found.valid] * ~spikes
-    sums = np.zeros((count, found.values.shape[1] + 1))
-    for each in np.unique(owners[owners > 0]):
-        own = found.values[owners == each]
-        sums[each - 1] = np.append(own.sum(axis=0, dtype=float), len(own))
-    return sums
+    sums = group_sums(found.values, owners, count + 1)
+    return np.column_stack([sums, np.bincount(owners, minlength=count + 1)])[1:]
 
 
 PIXEL_COPIES = 3.5  # in float64, of the pixels that a method is fitted to

@@ -15,6 +15,7 @@ from somrpm._typing import Array
 
 LEAF = 128
 FARTHEST = 1e15  # in units of the training pixels' extent: float32 still holds the squares
+TINY = 1e-30  # stands for a squared distance of 0
 MOST_DEPTH = 64
 MIXED, NO_CLASS = -1, -2
 
@@ -59,23 +60,25 @@ class Neighbors:
 
     def __call__(self, features: Array) -> Array:
         """Return each pixel's class. Training pixels at distance 0 outvote all others."""
-        return _winners(*self._nearest(features, self.count, np.full(len(features), NO_CLASS)))
+        return _winners(*self._nearest(features, np.full(len(features), NO_CLASS)))
 
     def with_confidence(self, features: Array) -> tuple[Array, Array]:
-        """Also return 1 - (distance to the class's nearest pixel) / (that to any other class's).
+        """Also return the winner's share of the votes, beside as many neighbors of other classes.
 
-        The share of a few votes would be 1 for most pixels, however far from all labels they lie.
+        Its share among the nearest alone would be 1 for most pixels, right or wrong.
         """
-        squares, voters = self._nearest(features, self.count, np.full(len(features), NO_CLASS))
+        squares, voters = self._nearest(features, np.full(len(features), NO_CLASS))
         winners = _winners(squares, voters)
-        own = np.where(voters == winners[:, None], squares, np.inf).min(axis=1)
-        other = self._nearest(features, 1, winners.astype(int))[0][:, 0]
-        ratios = np.divide(own, other, out=np.ones_like(own), where=own < other)
-        return winners, 1 - np.sqrt(ratios)
+        rivals, _ = self._nearest(features, winners.astype(int))
+        own, other = (
+            (1 / np.sqrt(each.clip(TINY))).sum(axis=1)
+            for each in (np.where(voters == winners[:, None], squares, np.inf), rivals)
+        )
+        return winners, own / (own + other)
 
-    def _nearest(self, features: Array, count: int, barred: Array) -> tuple[Array, Array]:
+    def _nearest(self, features: Array, barred: Array) -> tuple[Array, Array]:
         """Return squared distances and classes. Each pixel's search skips its `barred` class."""
-        squares = np.full((len(features), count), np.inf, np.float32)
+        squares = np.full((len(features), self.count), np.inf, np.float32)
         voters = np.zeros(squares.shape, np.uint8)
         _search(
             _scaled(features, self.scale), barred, self.leaves, self.classes, self.boxes, self.sole,

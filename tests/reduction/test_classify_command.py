@@ -233,6 +233,7 @@ def test_limits_and_inputs_are_respected(somrpm, tmp_path):
 def test_accuracy_on_the_sample(somrpm, sample, tmp_path):
     def score(*options):
         labels = sample.with_name("indian_pines_labels.tif")
+        options += ("--set=output.report=false", "--set=output.png=false")
         assert (
             somrpm("classify", sample, "--labels", labels, "-o", tmp_path, *options).exit_code == 0
         )
@@ -241,7 +242,12 @@ def test_accuracy_on_the_sample(somrpm, sample, tmp_path):
     plain, smoothed = score()["svm-dica"], score("--smooth")["svm-dica"]
     assert plain["oa"] >= 0.795 and plain["aa"] >= 0.72 and plain["kappa"] >= 0.765
     assert smoothed["oa"] >= 0.95 and smoothed["blocks"]["oa"] >= plain["blocks"]["oa"] + 0.05
-    most = score("--train-fraction=0.7", "--method=svm-dica", "--method=pca", "--method=ica")
+    kernel = "--method=mnf", "--features=15", "--classifier=kernel"
+    best = score("--smooth", *kernel, "--split=blocks", "--repeats=2")["mnf"]
+    assert best["oa"] >= np.mean(smoothed["blocks"]["oa_repeats"][:2]) + 0.03
+    # The paper has no blocks, and one as large as the scene leaves none to fit.
+    paper = "--train-fraction=0.7", "--set=reduction.block_size=145", "--repeats=3"
+    most = score(*paper, "--method=svm-dica", "--method=pca", "--method=ica")
     hybrid = most["svm-dica"]
     assert hybrid["oa"] >= 0.89 and hybrid["aa"] >= 0.88 and hybrid["kappa"] >= 0.87
     assert 0.74 <= most["pca"]["oa"] <= 0.77 and 0.72 <= most["ica"]["oa"] <= 0.75
