@@ -144,7 +144,8 @@ class ClassFolder(OutputFolder):
         classes: tuple[PixelClass, ...], labels: Labels, test: Labels | None,
     ) -> Facts:  # fmt: skip
         """Likewise, with the scores. `classes` are those of the confusion matrices."""
-        metrics = self._metrics(training.reader.preparation, classes) | {
+        metrics = self._metrics(training.reader.preparation, classes)
+        metrics |= {
             "labels": provenance(labels.path, labels.files),
             "test_labels": test and provenance(test.path, test.files),
             "split": "test_labels" if test else main_split(training),
@@ -158,7 +159,8 @@ class ClassFolder(OutputFolder):
             for name, part in ((method, score), (f"{method}_blocks", score.get("blocks", {}))):
                 if "confusion" in part:
                     self.write(f"confusion/{name}.csv", _confusion_table(part, classes))
-        self.write(ACCURACY, _accuracy_table(scores_by_split(scores, metrics["split"]), classes))
+        splits = scores_by_split(metrics["methods"], metrics["split"])
+        self.write(ACCURACY, _accuracy_table(splits, classes))
         if self._pictures is not None:
             name, shape = self._scene.cube.path.name, self._scene.shape
             truth = page_picture(
