@@ -21,6 +21,7 @@ from labelled_scenes import (
 from PIL import Image
 
 from somrpm.engine import scene
+from somrpm.reduction.training import TrainingSet
 
 pytestmark = pytest.mark.filterwarnings("ignore:FastICA did not", "ignore:Dataset has no geo")
 
@@ -230,10 +231,15 @@ def test_limits_and_inputs_are_respected(somrpm, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["c.tif", "classes.tif"]
 
 
-def test_accuracy_on_the_sample(somrpm, sample, tmp_path):
+def test_accuracy_on_the_sample(somrpm, sample, tmp_path, monkeypatch):
+    def fit_few(training, method):  # the map's fit is the slowest, and no score depends on it
+        return training.fit(method, np.arange(0, len(training.pixels), 50), 0)
+
+    monkeypatch.setattr(TrainingSet, "fit_all", fit_few)
+
     def score(*options):
         labels = sample.with_name("indian_pines_labels.tif")
-        options += ("--set=output.report=false", "--set=output.png=false")
+        options += ("--set=output.report=false", "--set=output.png=false", "--threads=1")
         assert (
             somrpm("classify", sample, "--labels", labels, "-o", tmp_path, *options).exit_code == 0
         )
