@@ -55,7 +55,10 @@ def _keys(section: str, names: str) -> tuple[str, ...]:
 
 SOM = ("som.", "rpm.", "color.")
 SOM_OUTPUTS = _keys("output", "similarity bmu distance neurons figures")
-SCORING = _keys("reduction", "test_label_field train_fraction split repeats block_size neighbors")
+SCORING = _keys(
+    "reduction",
+    "test_label_field train_fraction split folds repeats block_size classifier neighbors",
+)
 ALL_BUT_INPUT = (
     "seed",
     "bands.",
