@@ -16,7 +16,7 @@ from somrpm.config import MethodName
 from somrpm.config.schema import Config
 from somrpm.config.text import render_config
 from somrpm.reduction.classifier import PixelClass, color_table
-from somrpm.reduction.scoring import GAP, scores_by_split
+from somrpm.reduction.scoring import scores_by_split
 from somrpm_cli.report.images import png_bytes
 
 MOST_MATRIX_CLASSES = 40
@@ -42,7 +42,6 @@ def render_classification(
         splits=scores_by_split(metrics["methods"], metrics["split"]),
         labels=labels,
         maps=maps,
-        gap=GAP,
         show_matrices=len(metrics["classes"]) <= MOST_MATRIX_CLASSES,
         config=render_config(config),
     )
