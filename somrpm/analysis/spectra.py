@@ -194,7 +194,7 @@ class Groups:
         cube, size, parts = self.dataset.scene.cube, self.dataset.scene.config.bin, []
         assert cube.mean_spectrum
         for block in self.dataset.blocks:
-            rows, cols = np.nonzero(drawn(block, labels := self._labels(block)))
+            rows, cols = np.nonzero(drawn(block, labels := self.labels(block)))
             lines = block.z * cube.rows + (block.rows.start + rows) * size
             parts.append([lines * cube.cols + cols * size, labels[rows, cols]])
         pixels, groups = np.concatenate(parts, axis=1)
