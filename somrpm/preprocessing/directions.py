@@ -16,6 +16,7 @@ SUBSPACE, POWER_STEPS = 96, 4
 LEAST_PIXELS = 50  # fewer cannot tell noise from signal
 BEYOND_CHANCE = 1.35
 DOUBTFUL = 0.8  # once there is signal, such a direction costs little, and may hold a thin feature
+LEAST_FOR_PEAKS = 1.1  # chance reaches 1.07, and a small region among 900 ions may give only 1.2
 LEAST_RATIO = 1.5  # of a direction's variance to its noise
 LARGEST_JUMP = 4  # of the scores, for one count in a band that is nearly always empty
 EDGE_SHARE = 0.1  # of the pairs of neighbors: they lie across an edge, and tell nothing of noise
@@ -73,7 +74,7 @@ def find_signal(
     neighbors_alike = bool(related[:-1][:3].any()) if found else True
     peaks = noise.kind == "multiplicative"
     if counts or not found or (peaks and related[:-1].any()):
-        least = BEYOND_CHANCE if peaks else DOUBTFUL  # evening would lift a doubtful direction
+        least = LEAST_FOR_PEAKS if peaks else DOUBTFUL  # evening would lift a doubtful direction
         shared, agreeing = _shared_directions(least, *tile_halves())
         if agreeing:
             directions, found, neighbors_alike = shared, agreeing, True
