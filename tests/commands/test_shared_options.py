@@ -11,6 +11,7 @@ import sys
 import cubes
 import pytest
 
+from somrpm import open_cube
 from somrpm_cli.main import cli
 
 CALLS = {
@@ -47,9 +48,10 @@ def test_help_imports_nothing_heavy():
 def test_the_example_of_every_help_runs(somrpm, sample, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "flights").mkdir()
-    for name in ("scene", "flights/a", "flights/b"):
-        shutil.copy(sample, f"{name}.hdr")
-        (tmp_path / f"{name}.img").symlink_to(sample.with_suffix(".img"))
+    whole = open_cube(sample)
+    pixels, axis = whole.read(0, whole.lines)[..., ::8], whole.axis.values[::8]
+    for name, cube in ("scene", pixels), ("flights/a", pixels[:40]), ("flights/b", pixels[40:80]):
+        cubes.saved_envi(tmp_path, cube, name, wavelength=axis, wavelength_units="nm")
     shutil.copy(sample.with_name("indian_pines_labels.tif"), "fields.tif")
     squares = [
         {
