@@ -1,20 +1,26 @@
 // The picture, its tools, and what lies under the pointer.
 
+import { showBandChoice } from "./band_choice.js";
 import { MARKED, NO_VALUE, coarse, decodeDistance, fine, hits, picture } from "./data.js";
 import { byId, css, grouped, html, keyed, neuronColor, short } from "./dom.js";
+import { mapCoordinates } from "./ground.js";
+import { savePicture } from "./picture_file.js";
+import { listenToKeys } from "./picture_keys.js";
 import { VIEWS, veilSheet } from "./render.js";
 import { addSelection, pickNeurons, selectOnly } from "./selections_panel.js";
+import { SideView } from "./side_views.js";
 import { announce, currentPalette, currentSlice, hover, on, palettes, shownSelections, state } from "./state.js";
 import { Viewer } from "./viewer.js";
 
 const HINTS = {
-  pick: "Drag to pan, scroll or pinch to zoom, click to select a pixel's neuron.",
+  pick: "Drag to pan, scroll or pinch to zoom, click or tap to select a pixel's neuron.",
   rect: "Drag from corner to corner.",
   circle: "Drag out from the centre.",
-  polygon: "Click each corner, then the first one again. Esc cancels.",
+  polygon: "Click each corner, then the first one again. Esc or the Polygon button starts afresh.",
 };
 
 let viewSheets = [];
+let measured = false;
 const codeAt = ([row, col]) => picture.layers.neurons[fine.index(currentSlice(), row, col)];
 
 function neuronAt(pixel) {
@@ -25,6 +31,7 @@ function showReadout() {
   const { hovered: neuron, pixel } = state;
   const code = pixel && neuron !== null ? picture.layers.distance[coarse.index(currentSlice(), ...pixel)] : NO_VALUE;
   byId("at-place").textContent = pixel ? pixel.join(", ") : "–";
+  if (mapCoordinates) byId("at-map").textContent = pixel ? mapCoordinates.at(pixel) : "–";
   const lack = pixel ? (codeAt(pixel) === MARKED ? "novel" : "no data") : "–";
   byId("at-neuron").replaceChildren(
     neuron === null ? lack : keyed(css(neuronColor(currentPalette(), neuron)), neuron));
@@ -33,19 +40,46 @@ function showReadout() {
     code === NO_VALUE ? "–" : (coarse.step > 1 ? "up to " : "") + short(decodeDistance(code), 3);
 }
 
+function currentView() {
+  const name = byId("view").value;
+  return VIEWS[name === "similarity" && measured ? "measured" : name];
+}
+
+function showSides() {
+  for (const side of sides) side.show(currentView(), viewer.cursor);
+}
+
 function showVeil() {
   const [z, selections] = [currentSlice(), shownSelections()];
   viewer.sheets = [...viewSheets, ...(selections.length ? [veilSheet(z, selections, byId("tint").checked)] : [])];
   viewer.outlines = selections.filter((selection) => selection.shape && selection.z === z);
   viewer.draw();
+  showSides();
 }
 
 function showView() {
-  const view = VIEWS[byId("view").value];
+  const [name, view] = [byId("view").value, currentView()];
+  showBandChoice(name === "band");
+  byId("palette-choice").hidden = name === "band";
+  for (const button of byId("flip").children) button.ariaPressed = String(VIEWS[button.dataset.view] === view);
   viewSheets = view.sheets(currentSlice(), currentPalette());
   byId("legend").replaceChildren(...view.legend());
   byId("slice-number").textContent = currentSlice();
   showVeil();
+}
+
+function goToSlice(z) {
+  byId("slice").value = z;
+  byId("slice").dispatchEvent(new Event("input", { bubbles: true }));
+}
+
+function save() {
+  const view = byId("view").selectedOptions[0].text + (currentView() === VIEWS.measured ? ", as measured" : "");
+  const title = [document.querySelector("h1").textContent, view, ...(picture.depth > 1 ? [`slice ${currentSlice()}`] : [])];
+  const keys = shownSelections().map(({ name, rgb }) => keyed(css(rgb), name));
+  const legends = [html("p", {}, title.join(" · ")), byId("legend")];
+  if (keys.length) legends.push(html("p", {}, "Selections, with the rest dimmed:", ...keys));
+  savePicture(viewer, legends, `${title.join("-").replace(/[^\p{L}\p{N}]+/gu, "-").toLowerCase()}.png`);
 }
 
 function chooseTool(tool) {
@@ -57,17 +91,24 @@ function chooseTool(tool) {
 /** Go up to the picture, in some view and with only these neurons shown as selected. */
 export function jumpTo(view, neurons) {
   byId("view").value = view;
+  measured = false;
   byId("tint").checked ||= neurons.length > 1; // their own colors would not tell them apart
   showView();
   selectOnly(neurons);
   scrollTo(0, 0);
 }
 
-const viewer = new Viewer(byId("picture"), {
+const viewer = new Viewer(byId("picture"), byId("picture-marks"), {
   hover: (pixel) => hover(pixel && neuronAt(pixel), pixel),
   pick: (pixel, event) => neuronAt(pixel) !== null && pickNeurons([neuronAt(pixel)], event),
   drawn: (shape) => addSelection({ shape, z: currentSlice() }),
+  cursorMoved: showSides,
 });
+const sides = (picture.depth > 1 ? ["xz", "yz"] : []).map((name) => new SideView(name, viewer, goToSlice));
+
+if (mapCoordinates) {
+  byId("at-place").parentNode.after(html("div", {}, html("dt", {}, mapCoordinates.title), html("dd", { id: "at-map" })));
+}
 
 byId("palette").append(...palettes.map(({ name }) => html("option", {}, name)));
 byId("slice").value = Math.floor(picture.depth / 2);
@@ -80,12 +121,23 @@ byId("tools").onclick = ({ target }) => {
 byId("zoom-in").onclick = () => viewer.zoom(2);
 byId("zoom-out").onclick = () => viewer.zoom(0.5);
 byId("zoom-fit").onclick = () => viewer.fit();
-// A listener, as an `onkeydown` handler that returns false would cancel the key.
-document.addEventListener("keydown", ({ key }) => {
-  if (key === "Escape") viewer.setTool(viewer.tool);
-});
+byId("save-picture").onclick = save;
+byId("flip").hidden = !VIEWS.measured;
+byId("flip").onclick = ({ target }) => {
+  if (!target.dataset.view) return;
+  measured = target.dataset.view === "measured";
+  byId("view").value = "similarity";
+  showView();
+};
+byId("picture").addEventListener("keyup", () => { byId("picture-help").open = true; }, { once: true });
+listenToKeys(viewer, (steps) => goToSlice(currentSlice() + steps * picture.sliceStep));
 
 on("palette", showView);
+on("band", () => {
+  if (state.band !== null) byId("view").value = "band";
+  else if (byId("view").value === "band") byId("view").value = "similarity";
+  showView();
+});
 on("selections", showVeil);
 on("hover", showReadout);
 chooseTool("pick");
