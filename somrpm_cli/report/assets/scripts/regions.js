@@ -122,6 +122,18 @@ export class Selection {
     return this.mode === "selection";
   }
 
+  /** The page has only each neuron's mean spectrum, which some of its pixels can be far from. */
+  get isEstimate() {
+    return this.onlyDrawn;
+  }
+
+  /** The name, and which pixels the spectrum is the mean of. */
+  get label() {
+    if (this.isEstimate) return `${this.name}: drawn pixels, estimated`;
+    const source = this.mode === "material" ? "whole material" : `all of ${counted(this.neurons.length, "neuron")}`;
+    return `${this.name}: ${source}, ${counted(sum(this.counts), "pixel")}`;
+  }
+
   update() {
     if (this.mode === "similar") {
       this.neurons = grownOnRing(this.shape ? mostUsed(this.drawn, this.topP) : this.picked, this.distance);

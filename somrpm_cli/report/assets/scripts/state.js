@@ -6,9 +6,9 @@ import { byId } from "./dom.js";
 const [mainPalette] = data.palettes;
 const shadedPalettes = picture.layers.shaded ? [{ ...mainPalette, name: `${mainPalette.name}, shaded`, shaded: true }] : [];
 export const palettes = [...shadedPalettes, ...data.palettes];
-export const state = { selections: [], hovered: null, pixel: null };
+export const state = { selections: [], hovered: null, pixel: null, band: null };
 
-const listeners = { selections: [], hover: [], palette: [] };
+const listeners = { selections: [], hover: [], palette: [], band: [] };
 
 export function on(topic, listener) {
   listeners[topic].push(listener);
