@@ -17,8 +17,12 @@ function spectraCsv(selections) {
   const columns = [["band", spectra.numbers]];
   if (spectra.unit !== null) columns.push([spectra.unit || "position", spectra.positions]);
   if (spectra.names) columns.push(["name", spectra.names]);
-  for (const { name, spectrum } of selections) columns.push([name, figures(spectrum)]);
-  columns.push(["rest", figures(rest)]);
+  selections.forEach(({ label, letter, spectrum }, i) => {
+    const repeated = selections.some((other, j) => j !== i && other.label === label);
+    columns.push([`${label} (mean${repeated ? ` of ${letter}` : ""})`, figures(spectrum)]);
+  });
+  const estimated = selections.some((selection) => selection.isEstimate) ? ", estimated" : "";
+  columns.push([`rest: all other pixels${estimated} (mean)`, figures(rest)]);
   const rows = Array.from(spectra.numbers, (_, band) => columns.map(([, values]) => values[band]));
   return [columns.map(([title]) => title), ...rows].map((row) => `${row.map(csvCell).join(",")}\r\n`).join("");
 }

@@ -13,6 +13,8 @@ const CELL_TOP = map.hexagonal ? 1 / Math.sqrt(3) : 0.5;
 const GRID_WIDTH = map.size + (map.hexagonal ? 0.5 : 0);
 const GRID_HEIGHT = (map.size - 1) * ROW_SPACING + 2 * CELL_TOP;
 const LATTICE_PIXELS = 640;
+const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+const KEYS_HINT = "Grid of neurons. Arrow keys move, Enter selects, and Shift with Enter adds to the last selection.";
 
 function cellCenter(neuron) {
   const row = Math.floor(neuron / map.size);
@@ -55,6 +57,25 @@ const latticeCells = (() => {
   return { cells, rows, cols: LATTICE_PIXELS };
 })();
 
+function neuronAt(place) {
+  const { cells, rows, cols } = latticeCells;
+  const [col, row] = place.map(Math.floor);
+  const neuron = col >= 0 && col < cols && row >= 0 && row < rows ? cells[row * cols + col] : NO_VALUE;
+  return neuron === NO_VALUE ? null : neuron;
+}
+
+function neuronsAlong([x0, y0], [x1, y1]) {
+  const steps = Math.ceil(Math.hypot(x1 - x0, y1 - y0)) || 1;
+  const at = (_, step) => neuronAt([x0 + ((x1 - x0) * step) / steps, y0 + ((y1 - y0) * step) / steps]);
+  return Array.from({ length: steps + 1 }, at).filter((neuron) => neuron !== null);
+}
+
+/** The grid is a torus, so a step over an edge comes back at the opposite one. */
+function neighbor(neuron, [down, right]) {
+  const wrapped = (at) => (at + map.size) % map.size;
+  return wrapped(Math.floor(neuron / map.size) + down) * map.size + wrapped((neuron % map.size) + right);
+}
+
 export class Lattice {
   /** `listeners` has hoverNeuron(neuron or null) and pickNeurons(neurons, event). */
   constructor(listeners) {
@@ -62,40 +83,67 @@ export class Lattice {
     this.brush = svg("path", { stroke: "#fff", "stroke-width": 3 });
     this.pointer = svg("path", { style: "stroke:var(--ink)", "stroke-width": 2 });
     const overlay = svg("svg", { viewBox: `0 0 ${GRID_WIDTH} ${GRID_HEIGHT}` }, this.marks, this.brush, this.pointer);
-    this.element = html("div", { class: "lattice" }, html("canvas"), overlay);
+    this.element = html("div", { class: "lattice", tabindex: 0, role: "application", "aria-label": KEYS_HINT }, html("canvas"), overlay);
+    this.cursor = 0;
+    this.listenToPointer(listeners);
+    this.listenToKeys(listeners);
+  }
 
-    let brushed = null;
+  listenToPointer({ hoverNeuron, pickNeurons }) {
+    let stroke = null;
     const follow = (event) => {
-      const neuron = this.neuronAt(event);
-      if (brushed && neuron !== null) this.brush.setAttribute("d", borderPath(brushed.add(neuron)));
-      listeners.hoverNeuron(neuron);
+      if (stroke?.pointerId === event.pointerId) {
+        // A quick drag comes as few events, so all cells between them are brushed.
+        for (const each of [...(event.getCoalescedEvents?.() ?? []), event]) {
+          const place = this.placeOf(each);
+          for (const neuron of neuronsAlong(stroke.place, place)) stroke.neurons.add(neuron);
+          stroke.place = place;
+        }
+        this.brush.setAttribute("d", borderPath(stroke.neurons));
+      }
+      hoverNeuron(neuronAt(this.placeOf(event)));
     };
     const stop = () => {
-      brushed = null;
+      stroke = null;
       this.brush.removeAttribute("d");
     };
     this.element.onpointerdown = (event) => {
-      if (event.button) return;
+      if (event.button || !event.isPrimary) return;
       this.element.setPointerCapture(event.pointerId);
-      brushed = new Set();
+      stroke = { pointerId: event.pointerId, place: this.placeOf(event), neurons: new Set() };
       follow(event);
     };
     this.element.onpointermove = follow;
     this.element.onpointerup = (event) => {
-      if (brushed?.size) listeners.pickNeurons([...brushed], event);
+      if (stroke?.pointerId !== event.pointerId) return;
+      follow(event);
+      if (stroke.neurons.size) pickNeurons([...stroke.neurons], event);
       stop();
     };
     this.element.onpointercancel = stop;
     this.element.onpointerleave = (event) => {
-      if (event.pointerType === "mouse") listeners.hoverNeuron(null);
+      if (event.pointerType === "mouse") hoverNeuron(null);
     };
   }
 
-  neuronAt(event) {
-    const { cells, rows, cols } = latticeCells;
-    const [col, row] = pointIn(this.element, event).map((at) => Math.floor((at * cols) / this.element.clientWidth));
-    const neuron = col >= 0 && col < cols && row >= 0 && row < rows ? cells[row * cols + col] : NO_VALUE;
-    return neuron === NO_VALUE ? null : neuron;
+  listenToKeys({ hoverNeuron, pickNeurons }) {
+    this.element.onfocus = () => {
+      if (this.element.matches(":focus-visible")) hoverNeuron(this.cursor);
+    };
+    this.element.onkeydown = (event) => {
+      if (event.ctrlKey || event.metaKey || event.altKey) return;
+      const picks = event.key === "Enter" || event.key === " ";
+      if (!picks && !ARROWS[event.key]) return;
+      event.preventDefault();
+      hoverNeuron(picks ? this.cursor : neighbor(this.cursor, ARROWS[event.key]));
+      if (picks && !event.repeat) pickNeurons([this.cursor], event);
+    };
+  }
+
+  /** Where an event happened, in pixels of the canvas. */
+  placeOf(event) {
+    const { width } = this.element.getBoundingClientRect();
+    return pointIn(this.element, event).map((at) => (at * latticeCells.cols) / width);
   }
 
   /** `colorOf` gives a neuron's color as `word` does. */
@@ -111,6 +159,7 @@ export class Lattice {
   }
 
   point(neuron) {
+    this.cursor = neuron ?? this.cursor;
     this.pointer.setAttribute("d", neuron === null ? "" : borderPath([neuron]));
   }
 }

@@ -1,6 +1,6 @@
 // Selections, by the rules of `somrpm roi`. Whole coordinates are the centers of pixels.
 
-import { ALL_NEURONS, MARKED, NEURONS, data, extent, fine, hits, map, meanSpectrum, picture, sum } from "./data.js";
+import { ALL_NEURONS, MARKED, NEURONS, extent, fine, hits, map, meanSpectrum, picture, pixelCounts, sum } from "./data.js";
 import { counted } from "./dom.js";
 
 /** The columns at which a row crosses a polygon's edges, in order. */
@@ -81,6 +81,7 @@ function materialOf(drawn) {
   const { points, usual, reach, enrichment, majority, leastKept } = map.materials;
   const dimensions = points.length / NEURONS;
   const touched = ALL_NEURONS.filter((neuron) => drawn[neuron]);
+  if (!touched.length) return [];
   const total = sum(drawn);
   const near = (a, b) => {
     let squares = 0;
@@ -104,11 +105,19 @@ const SELECTION_COLORS = [
   [148, 103, 235], [201, 162, 0], [0, 170, 190], [166, 97, 66],
 ];
 
+export const LONGEST_NAME = 60;
+export const SETTING_FITS = {
+  topP: (value) => Number.isFinite(value) && value > 0 && value <= 1,
+  distance: (value) => Number.isFinite(value) && value >= 0 && value <= 1,
+};
+
 /** A drawn shape (`shape` and its slice `z`), or else `picked` neurons. */
 export class Selection {
-  constructor(number, { shape = null, z = 0, picked = [] }) {
-    Object.assign(this, { shape, z, picked, mode: shape ? "material" : "similar", topP: 1, distance: 0, shown: true });
-    this.name = String.fromCharCode(65 + (number % 26)) + (Math.floor(number / 26) || "");
+  constructor(number, {
+    shape = null, z = 0, picked = [], mode = shape ? "material" : "similar", topP = 1, distance = 0, givenName = "", shown = true,
+  }) {
+    Object.assign(this, { number, shape, z, picked, mode, topP, distance, givenName, shown });
+    this.letter = String.fromCharCode(65 + (number % 26)) + (Math.floor(number / 26) || "");
     this.rgb = SELECTION_COLORS[number % SELECTION_COLORS.length];
     if (shape) {
       this.drawn = new Float64Array(NEURONS);
@@ -116,6 +125,22 @@ export class Selection {
       eachPixelOf(shape, (at) => { if (slice[at] < MARKED) this.drawn[slice[at]] += fine.step ** 2; });
     }
     this.update();
+  }
+
+  /** All that it takes to make this selection again. */
+  get record() {
+    const { number, shape, z, picked, mode, topP, distance, givenName, shown } = this;
+    return { number, shape, z, picked, mode, topP, distance, givenName, shown };
+  }
+
+  change(settings) {
+    const before = this.record;
+    Object.assign(this, settings);
+    if (["picked", "mode", "topP", "distance"].some((setting) => this[setting] !== before[setting])) this.update();
+  }
+
+  get name() {
+    return this.givenName || this.letter;
   }
 
   get onlyDrawn() {
@@ -127,13 +152,7 @@ export class Selection {
     return this.onlyDrawn;
   }
 
-  /** The name, and which pixels the spectrum is the mean of. */
-  get label() {
-    if (this.isEstimate) return `${this.name}: drawn pixels, estimated`;
-    const source = this.mode === "material" ? "whole material" : `all of ${counted(this.neurons.length, "neuron")}`;
-    return `${this.name}: ${source}, ${counted(sum(this.counts), "pixel")}`;
-  }
-
+  /** `pixels` counts spikes, as the command does. `counts` weighs each neuron in the spectrum. */
   update() {
     if (this.mode === "similar") {
       this.neurons = grownOnRing(this.shape ? mostUsed(this.drawn, this.topP) : this.picked, this.distance);
@@ -142,26 +161,22 @@ export class Selection {
     }
     this.counts = new Float64Array(NEURONS);
     for (const neuron of this.neurons) this.counts[neuron] = (this.onlyDrawn ? this.drawn : hits)[neuron];
+    this.pixels = sum(this.neurons.map((neuron) => (this.onlyDrawn ? this.drawn : pixelCounts)[neuron]));
     this.spectrum = meanSpectrum(this.neurons, this.counts);
   }
 
-  get summary() {
-    const roughly = this.shape && fine.step > 1 ? "about " : "";
-    const text = `${roughly}${counted(sum(this.counts), "pixel")} of ${counted(this.neurons.length, "neuron")}`;
-    return this.onlyDrawn ? `${text}; the spectrum is from their neurons' means, the command's is exact` : text;
+  get size() {
+    return (this.shape && fine.step > 1 ? "about " : "") + counted(this.pixels, "pixel");
   }
 
-  get command() {
-    const words = ["somrpm roi", data.runFolder, "-o", `${data.runFolder}/region-${this.name}`];
-    if (this.shape) {
-      words.push(`--${this.shape.kind}`, this.shape.values.flat().join(","));
-      if (picture.depth > 1) words.push(`--slice z=${this.z}`);
-      words.push("--mode", this.mode);
-    } else {
-      words.push("--neurons", this.picked.toSorted((a, b) => a - b).join(","));
-    }
-    if (this.mode === "similar" && this.topP < 1) words.push("--top-p", this.topP);
-    if (this.mode === "similar" && this.distance) words.push("--distance", this.distance);
-    return words.join(" ");
+  /** The name, and which pixels the spectrum is the mean of. */
+  get label() {
+    if (this.isEstimate) return `${this.name}: drawn pixels, estimated`;
+    const neurons = this.neurons.length === 1 ? `neuron ${this.neurons}` : counted(this.neurons.length, "neuron");
+    return `${this.name}: ${this.mode === "material" ? "whole material" : `all of ${neurons}`}, ${this.size}`;
+  }
+
+  get summary() {
+    return `${this.size} of ${counted(this.neurons.length, "neuron")}${this.isEstimate ? "; spectrum estimated" : ""}`;
   }
 }
