@@ -10,11 +10,12 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4
 
-lint: .venv/.installed-dev
+lint: .venv/.installed-dev node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 # Every "name>=version" of the product's own dependencies becomes "name==version".
 oldest:
@@ -57,5 +58,9 @@ $(BIN)/pip:
 	$(BIN)/python -m compileall -q somrpm somrpm_cli
 	touch $@ .venv/.installed
 
+node_modules/.installed: package.json
+	npm install --no-package-lock --no-audit --no-fund --loglevel=error
+	touch $@
+
 clean:
-	rm -rf .venv .venv-peers .venv-oldest build dist out
+	rm -rf .venv .venv-peers .venv-oldest node_modules build dist out

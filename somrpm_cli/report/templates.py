@@ -30,9 +30,14 @@ def script(entry: str) -> str:
             if needed not in joined:
                 add(needed)
         exported = ", ".join(several or one for _, several, one in EXPORT.findall(source))
-        body = IMPORT.sub(lambda at: f"const {at[1]} = ${at[2]};" if at[1] else "", source)
+        body = IMPORT.sub(_binding, source)
         body = EXPORT.sub(r"\1", body) + f"return {{ {exported} }};"
         joined[name] = f"const ${name} = await (async () => {{\n{body}\n}})();"
 
     add(entry)
     return "\n".join(joined.values())
+
+
+def _binding(statement: re.Match[str]) -> str:
+    names, module = statement.groups()
+    return f"const {names.replace(' as ', ': ')} = ${module};" if names else ""
