@@ -64,7 +64,11 @@ def test_the_example_of_every_help_runs(somrpm, sample, tmp_path, monkeypatch):
     ]
     collection = {"type": "FeatureCollection", "features": squares}
     (tmp_path / "fields.geojson").write_text(json.dumps(collection))
+    (tmp_path / "groups.csv").write_text("sample,group\na,wild\nb,mutant\n")
     for name in cli.commands:
+        if name == "identify":
+            for suffix in (".sli", ".hdr"):
+                shutil.copy(f"classes/spectra{suffix}", f"minerals{suffix}")
         example = somrpm(name, "--help").stdout.partition("Example:\n")[2].splitlines()[0]
         program, *words = shlex.split(example.partition(" > ")[0])
         assert (program, words[0]) == ("somrpm", name)
