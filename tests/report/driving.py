@@ -86,11 +86,13 @@ class Report:
         words = self.command()
         return [float(number) for number in words[words.index(name) + 1].split(",")]
 
-    def download(self, selector=".card .download"):
+    def download(self, selector=".card .download", *, whole_titles=False):
+        """A selection's column goes by its name alone, unless `whole_titles`."""
         with self.page.expect_download() as waiting:
             self.page.locator(selector).first.click()
         text = waiting.value.path().read_text(encoding="utf-8-sig")
         header, *rows = csv.reader(io.StringIO(text, newline=""))
+        header = [title if whole_titles else title.partition(": ")[0] for title in header]
         return dict(zip(header, zip(*rows, strict=True), strict=True))
 
     def series(self, name):

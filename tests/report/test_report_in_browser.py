@@ -273,7 +273,8 @@ def test_hostile_names_stay_text_on_a_phone(open_report, tmp_path, unit):
     assert HOSTILE in report.text("#maps")
     report.page.select_option("#view", "falseColor")
     report.draw("rect", (1, 1), (9, 9))
-    assert report.command()[2:5] == [str(folder), "-o", f"{folder}/region-A"]
+    assert report.command()[2:4] == [str(folder), "-o"]
+    assert re.fullmatch(re.escape(f"{folder}/region-") + "[0-9a-f]{12}", report.command()[4])
     table = report.download()
     assert set(table["name"]) == {"'=" + HOSTILE}
     assert not any(title.startswith("=") for title in table)

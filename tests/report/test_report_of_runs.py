@@ -111,7 +111,7 @@ def test_the_command_of_a_region_selects_what_the_page_shows(run, open_report, s
             report.page.select_option(".card .mode", mode)
             result = somrpm(*report.command()[1:])
             assert result.exit_code == 0, result.stderr
-            mask = tifffile.imread(folder / "region-A" / "mask.tif")
+            mask = tifffile.imread(folder / report.command()[4] / "mask.tif")
             assert f": {mask.sum():,} pixels of" in report.text(".card .summary")
             # The shape's outline covers a few pixels.
             shown = (report.colors() == plain).all(2)

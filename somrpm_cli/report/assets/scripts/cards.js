@@ -23,12 +23,11 @@ export class Card {
       const [{ setting }, value] = [field.dataset, valueOf(field)];
       const fits = SETTING_FITS[setting]?.(value) ?? true;
       field.ariaInvalid = String(!fits);
-      const amend = this.edited === field && this.amending;
-      [this.edited, this.amending] = [field, amend];
+      this.edited = field;
       if (!fits || value === selection[setting]) return;
-      this.amending = true;
       selection.change({ [setting]: value });
-      changed(amend);
+      changed(this.amending);
+      this.amending = true;
     };
     this.element.oninput = ({ target }) => edit(target);
     this.element.onchange = () => this.endEdit();
@@ -53,6 +52,7 @@ export class Card {
   /** A field that was left with no fit value goes back to the one in force. */
   endEdit() {
     this.edited = null;
+    this.amending = false;
     this.showSettings();
   }
 
