@@ -14,7 +14,7 @@ function isShape({ kind, values }) {
 }
 
 function isSound({ number, shape, z, picked, givenName, mode, topP, distance, shown }) {
-  const origin = shape === null
+  const origin = !shape
     ? mode === "similar" && topP === 1
     : isShape(shape) && !picked.length && ["material", "similar", "selection"].includes(mode);
   return origin && isIndex(number, 1e6) && isIndex(z, picture.depth) && z % picture.sliceStep === 0
