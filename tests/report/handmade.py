@@ -1,5 +1,7 @@
 """A model and a scene made by hand, for testing what is written about them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from somrpm.color import Evidence
@@ -14,13 +16,14 @@ from somrpm.som.grid import Grid
 from somrpm_cli.report.page import render_report
 
 
+@dataclass
 class BandsOnly:
     """What outputs look at in a preparation that does not denoise."""
 
+    bands: BandChoice
+    earlier_steps: tuple = ()
     denoiser = features = None
-
-    def __init__(self, bands):
-        self.bands = bands
+    steps = step_names = ()
 
 
 def make_model(size=6, bands=12, *, hexagonal=True, rigidities=(0.0,), unit="nm", names=None):

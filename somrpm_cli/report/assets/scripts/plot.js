@@ -1,115 +1,152 @@
-// Lines or sticks over one axis. Dragging along it zooms in, and a double click out.
+// A plot on the page: pointing, choosing, zooming and saving, by pointer, touch and key.
 
 import { clamp, extent } from "./data.js";
-import { filled, pointIn, short, svg } from "./dom.js";
-import { CLICK_SLACK } from "./viewer.js";
+import { filled, html, pointIn, svg } from "./dom.js";
+import { download } from "./download.js";
+import { Drawing, padded } from "./plot_drawing.js";
 
-const MARGIN = { right: 14, top: 8, bottom: 34 };
-
-function ticks([low, high], wanted, whole) {
-  const rough = Math.max((high - low) / wanted, whole ? 1 : 0);
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-  const first = Math.ceil(low / step);
-  const count = Math.floor(high / step + 1e-9) - first + 1;
-  return Array.from({ length: count }, (_, i) => (first + i) * step);
-}
-
-function padded([low, high], share) {
-  if (low > high) return [0, 1];
-  const flat = high - low <= 1e-9 * Math.abs(high);
-  const room = flat ? Math.abs(high) / 20 || 1 : (high - low) * share;
-  return [low - room, high + room];
-}
+const DRAG_PIXELS = 8;
+const DOUBLE_CLICK_MS = 300;
+const SAVED_SIZE = [720, 360];
+const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageDown: -10, PageUp: 10, Home: -Infinity, End: Infinity };
+const ZOOMS = { "+": 0.5, "=": 0.5, "-": 2, 0: Infinity };
 
 export class Plot {
-  /** `axis` has sorted positions `x`, a `label`, and perhaps `runs`, `sticks` and `whole`. */
-  constructor(element, axis, onPoint = () => {}) {
-    Object.assign(this, { element, axis, series: [], zoomed: null });
-    this.sweep = svg("rect", { class: "sweep", height: "100%" });
-    new ResizeObserver(() => this.draw()).observe(element);
+  series = [];
+  labels = [];
+  yLabel = "";
+  zoomed = null;
+  pointed = null;
+  chosen = null;
 
+  /**
+   * `axis` has sorted positions `x`, a `label`, and perhaps `runs`, `sticks`, `whole` and `fromZero`.
+   * `onPoint` and `onChoose` are told an index of `x`; the first is told null when nothing is pointed at.
+   */
+  constructor(element, axis, { title = "", onPoint = () => {}, onChoose = () => {} } = {}) {
+    Object.assign(this, { element, axis, title, onPoint, onChoose });
+    this.marks = svg("g");
+    this.sweep = svg("rect", { class: "sweep", height: "100%" });
+    this.surface = svg("svg", {
+      tabindex: 0, role: "application",
+      "aria-label": `${title || "Plot"}. Arrow keys move, Enter chooses, plus and minus zoom.`,
+    });
+    this.zoomOut = html("button", { class: "zoom-out", hidden: "" }, "Zoom out");
+    this.zoomOut.onclick = () => {
+      this.zoomTo(null);
+      this.surface.focus();
+    };
+    const save = html("button", { class: "save-plot" }, "Save SVG");
+    save.onclick = () => this.save();
+    element.append(this.surface, this.zoomOut, save);
+    this.followPointer();
+    this.surface.addEventListener("keydown", (event) => this.press(event));
+    this.surface.onblur = () => this.point(null);
+    new ResizeObserver(() => this.draw()).observe(element);
+  }
+
+  followPointer() {
+    const { surface } = this;
     let from = null;
-    const across = (event) => pointIn(element, event)[0];
+    let waiting;
     const stop = () => {
       from = null;
       this.sweep.removeAttribute("width");
     };
-    element.onpointerdown = (event) => {
-      element.setPointerCapture(event.pointerId);
-      from = across(event);
+    surface.onpointerdown = (event) => {
+      if (event.button) return;
+      surface.setPointerCapture(event.pointerId);
+      [from] = pointIn(surface, event);
     };
-    element.onpointermove = (event) => {
-      const at = across(event);
-      if (from !== null) filled(this.sweep, { x: Math.min(from, at), width: Math.abs(at - from) }, []);
-      const gap = (i) => Math.abs(axis.x[i] - this.position(at));
-      onPoint(axis.x.reduce((best, _, i) => (gap(i) < gap(best) ? i : best), 0));
+    surface.onpointermove = (event) => {
+      const at = pointIn(surface, event);
+      if (from !== null) filled(this.sweep, { x: Math.min(from, at[0]), width: Math.abs(at[0] - from) }, []);
+      this.point(this.drawing.indexAt(at));
     };
-    element.onpointerup = (event) => {
-      if (from !== null && Math.abs(across(event) - from) > CLICK_SLACK) {
-        this.zoomed = padded(extent([from, across(event)].map((at) => this.position(at))), 0);
-        this.draw();
+    surface.onpointerup = (event) => {
+      if (from === null) return;
+      const at = pointIn(surface, event);
+      const index = this.drawing.indexAt(at);
+      if (Math.abs(at[0] - from) > DRAG_PIXELS) {
+        this.zoomTo(padded(extent([from, at[0]].map((across) => this.drawing.position(across))), 0));
+      } else if (index !== null && this.zoomed) {
+        clearTimeout(waiting); // a double click zooms out, and chooses nothing
+        waiting = setTimeout(() => this.onChoose(index), DOUBLE_CLICK_MS);
+      } else if (index !== null) {
+        this.onChoose(index);
       }
       stop();
     };
-    element.onpointercancel = stop;
-    element.onpointerleave = () => onPoint(null);
-    element.ondblclick = () => {
-      this.zoomed = null;
-      this.draw();
+    surface.onpointercancel = stop;
+    surface.onpointerleave = () => this.point(null);
+    surface.ondblclick = () => {
+      clearTimeout(waiting);
+      this.zoomTo(null);
     };
   }
 
-  /** Each series has a `name`, a CSS `color` and values `y`. */
-  show(series) {
-    this.series = series;
+  press(event) {
+    const { key } = event;
+    const { x } = this.axis;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const current = this.pointed ?? this.chosen;
+    const index = clamp((current ?? -1) + (STEPS[key] ?? 0), 0, x.length - 1);
+    const [low, high] = this.drawing.xRange;
+    if (key === "Enter" || key === " ") {
+      this.onChoose(index);
+    } else if (key in ZOOMS || key in STEPS) {
+      const half = ((high - low) / 2) * (ZOOMS[key] ?? 1);
+      const whole = 2 * half >= x.at(-1) - x[0];
+      if (key in ZOOMS || x[index] < low || x[index] > high) this.zoomTo(whole ? null : padded([x[index] - half, x[index] + half], 0));
+      this.point(index);
+    } else {
+      return;
+    }
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
+  /**
+   * Each series has a `name`, a CSS `color`, values `y`, and perhaps a fuller `label` and `dashed`.
+   * Each of `labels` puts `words` at an `index` of the first series.
+   */
+  show(series, yLabel = "", labels = []) {
+    Object.assign(this, { series, yLabel, labels });
     this.draw();
   }
 
-  path(values, toX, toY, shift) {
-    const { x, runs, sticks } = this.axis;
-    const base = toY(0).toFixed(1);
-    let d = "";
-    let joined = false;
-    values.forEach((value, i) => {
-      const [across, up] = [toX(x[i]) + shift, toY(value)].map((at) => clamp(at, -1e6, 1e6).toFixed(1));
-      const continues = joined && runs?.[i] === runs?.[i - 1];
-      joined = Number.isFinite(value);
-      if (!joined) return;
-      if (sticks) d += `M${across},${base}V${up}`;
-      else d += continues ? `L${across},${up}` : `M${across},${up}h0`;
-    });
-    return d;
+  zoomTo(range) {
+    this.zoomed = range;
+    this.zoomOut.hidden = !range;
+    this.draw();
+  }
+
+  point(index) {
+    this.pointed = index;
+    this.drawMarks();
+    this.onPoint(index);
+  }
+
+  choose(index) {
+    this.chosen = index;
+    this.drawMarks();
+  }
+
+  drawMarks() {
+    this.marks.replaceChildren(...this.drawing.mark(this.chosen, "chosen"), ...this.drawing.mark(this.pointed, "pointed"));
   }
 
   draw() {
-    const { x, label, sticks, whole } = this.axis;
     const { clientWidth: width, clientHeight: height } = this.element;
-    const xRange = this.zoomed ?? padded(extent(x), sticks ? 0.02 : 0);
-    const inSight = (_, i) => x[i] >= xRange[0] && x[i] <= xRange[1];
-    const yRange = padded(extent([sticks ? 0 : NaN, ...this.series.flatMap(({ y }) => extent(y.filter(inSight)))]), 0.04);
-    const yTicks = ticks(yRange, Math.max(3, height / 45), false);
-    const left = 10 + 7 * Math.max(5, ...yTicks.map((tick) => short(tick, 10).length));
-    const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
-    if (right <= left || bottom <= MARGIN.top) return;
-    const toX = (value) => left + ((value - xRange[0]) / (xRange[1] - xRange[0])) * (right - left);
-    const toY = (value) => bottom - ((value - yRange[0]) / (yRange[1] - yRange[0])) * (bottom - MARGIN.top);
-    this.position = (at) => xRange[0] + ((at - left) / (right - left)) * (xRange[1] - xRange[0]);
+    this.drawing = new Drawing(this, width, height);
+    this.surface.setAttribute("viewBox", `0 0 ${width} ${height}`);
+    this.surface.replaceChildren(...this.drawing.elements(), this.marks, this.sweep);
+    this.drawMarks();
+  }
 
-    const text = (x, y, anchor, words) => svg("text", { x, y, "text-anchor": anchor }, words);
-    const rule = (d) => svg("path", { class: "rule", d });
-    const area = { x: left - 2, y: 0, width: right - left + 4, height: bottom };
-    // Sticks of several series stand side by side, or the tallest would hide the rest.
-    const lines = this.series.map(({ name, color, y }, i) =>
-      svg("path", { class: "series", "data-name": name, style: `stroke:${color}`, d: this.path(y, toX, toY, sticks ? 1.6 * i : 0) }));
-    this.element.replaceChildren(svg(
-      "svg", {},
-      ...yTicks.flatMap((tick) => [rule(`M${left},${toY(tick)}H${right}`), text(left - 6, toY(tick) + 4, "end", short(tick, 10))]),
-      ...ticks(xRange, Math.max(3, width / 80), whole).flatMap((tick) =>
-        [rule(`M${toX(tick)},${MARGIN.top}V${bottom}`), text(toX(tick), bottom + 14, "middle", short(tick, 10))]),
-      text((left + right) / 2, height - 4, "middle", label),
-      svg("svg", { ...area, viewBox: Object.values(area).join(" ") }, ...lines),
-      this.sweep,
-    ));
+  save() {
+    const title = this.title || this.series[0].name;
+    const name = `${title.toLowerCase().replaceAll(/\W+/g, "-")}.svg`;
+    download(new Blob([new Drawing(this, ...SAVED_SIZE).file(title)], { type: "image/svg+xml" }), name);
   }
 }

@@ -1,0 +1,41 @@
+// Plots over the bands, on which a band can be read and chosen.
+
+import { spectra } from "./data.js";
+import { short } from "./dom.js";
+import { Plot } from "./plot.js";
+import { Readout } from "./readout.js";
+import { announce, on, state } from "./state.js";
+
+/** As short as tells a band from its neighbors, and without its unit. */
+export function bandLabel(band) {
+  if (spectra.unit === null) return spectra.names?.[band] || String(spectra.numbers[band]);
+  return short(spectra.positions[band], spectra.sticks ? 7 : 5);
+}
+
+function bandTitle(band) {
+  const position = spectra.unit === null ? "" : `${short(spectra.positions[band], 8)} ${spectra.unit}`;
+  return [`Band ${spectra.numbers[band]}`, position, spectra.names?.[band]].filter(Boolean).join(", ");
+}
+
+const longestTitle = Array.from(spectra.numbers, (_, band) => bandTitle(band)).reduce((a, b) => (b.length > a.length ? b : a));
+
+export function chooseBand(band) {
+  state.band = band;
+  announce("band");
+}
+
+/** Return a function that shows series, as `Plot.show` does, and their legend. */
+export function bandPlot(element, readoutElement, title) {
+  const readout = new Readout(readoutElement, bandTitle, longestTitle);
+  const axis = { x: spectra.positions, label: spectra.axisTitle, runs: spectra.runs, sticks: spectra.sticks, whole: spectra.unit === null };
+  const plot = new Plot(element, axis, { title, onPoint: (band) => readout.read(band ?? state.band), onChoose: chooseBand });
+  on("band", () => {
+    plot.choose(state.band);
+    readout.read(state.band);
+  });
+  plot.draw();
+  return (series, ...more) => {
+    readout.show(series);
+    plot.show(series.filter(({ y }) => y.length), ...more);
+  };
+}
