@@ -139,7 +139,7 @@ def test_touch_on_a_phone(browser, path, model):
 
 def test_spikes_count_as_in_the_command(run, somrpm, open_report):
     cube = cubes.materials()
-    cube[[5, 20], [6, 30], [3, 9]] = 1e5
+    cube[[5, 20], [6, 30], [3, 9]] = 1e8
     folder = run(cube, cubes.DEFAULT | {"output.report": True})
     assert cubes.metrics(folder)["pixels"]["spikes"]
     report = open_report(folder / "report.html")
