@@ -14,7 +14,9 @@ from somrpm_cli.commands import (
     apply,
     classify,
     cluster,
+    compare,
     config,
+    figure,
     identify,
     image,
     info,
@@ -64,8 +66,8 @@ def cli(context: click.Context) -> None:
 
 
 for module in (
-    run, train, apply, recolor, roi, cluster, identify, image, sweep, reduce, classify, info,
-    config,
+    run, train, apply, recolor, roi, cluster, identify, compare, image, figure, sweep, reduce,
+    classify, info, config,
 ):  # fmt: skip
     cli.add_command(module.command)
 

@@ -39,9 +39,9 @@ def command(
     An output that ends in .imzML gets the measured peaks of mass spectra instead.
 
     \b
-    Examples:
-      somrpm reduce section.imzML -o peaks.imzML
+    Example:
       somrpm reduce scene.hdr -o features.tif --method svm-dica --labels fields.geojson
+      somrpm reduce section.imzML -o peaks.imzML
     """
     from somrpm.engine.dataset import Backend
     from somrpm.engine.scene import open_scenes

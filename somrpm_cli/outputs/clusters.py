@@ -23,7 +23,6 @@ from somrpm_cli.naming import Naming, match_columns
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.markers import marker_files, marker_table, write_marker_figures
 from somrpm_cli.outputs.regions import count_marked, spectrum_table
-from somrpm_cli.report.figures import class_plot
 
 POLYGONS = "classes.gpkg"
 
@@ -40,6 +39,8 @@ def write_classes(
     folder: OutputFolder, run: FinishedRun, classes: Classes, naming: Naming | None, polygons: bool
 ) -> tuple[list[Facts], Facts]:
     """Return each class's row of classes.csv, and what else the metrics say."""
+    from somrpm_cli.report.spectra_figures import class_plot
+
     value_of = np.zeros(NO_NEURON + 1, np.uint8)  # by neuron; 0 is no data
     value_of[: len(classes.of_neuron)] = classes.of_neuron + 1
     colors = distinct_colors(run.model.palettes[0].rgb[classes.typical])
