@@ -19,7 +19,7 @@ const HINTS = {
   polygon: "Click each corner, then the first one again. Esc or the Polygon button starts afresh.",
 };
 
-let viewSheets = [];
+let sliceSheets = [];
 let measured = false;
 const codeAt = ([row, col]) => picture.layers.neurons[fine.index(currentSlice(), row, col)];
 
@@ -45,14 +45,17 @@ function currentView() {
   return VIEWS[name === "similarity" && measured ? "measured" : name];
 }
 
+const viewSheets = (cut) => currentView().sheets(cut, currentPalette());
+const veilSheets = (cut) => (shownSelections().length ? [veilSheet(cut, shownSelections(), byId("tint").checked)] : []);
+
 function showSides() {
-  for (const side of sides) side.show(currentView(), viewer.cursor);
+  for (const side of sides) side.show();
 }
 
 function showVeil() {
-  const [z, selections] = [currentSlice(), shownSelections()];
-  viewer.sheets = [...viewSheets, ...(selections.length ? [veilSheet(z, selections, byId("tint").checked)] : [])];
-  viewer.outlines = selections.filter((selection) => selection.shape && selection.z === z);
+  const z = currentSlice();
+  viewer.sheets = [...sliceSheets, ...veilSheets(z)];
+  viewer.outlines = shownSelections().filter((selection) => selection.shape && selection.z === z);
   viewer.draw();
   showSides();
 }
@@ -62,13 +65,14 @@ function showView() {
   showBandChoice(name === "band");
   byId("palette-choice").hidden = name === "band";
   for (const button of byId("flip").children) button.ariaPressed = String(VIEWS[button.dataset.view] === view);
-  viewSheets = view.sheets(currentSlice(), currentPalette());
+  sliceSheets = viewSheets(currentSlice());
   byId("legend").replaceChildren(...view.legend());
   byId("slice-number").textContent = currentSlice();
   showVeil();
 }
 
 function goToSlice(z) {
+  if (z === currentSlice()) return;
   byId("slice").value = z;
   byId("slice").dispatchEvent(new Event("input", { bubbles: true }));
 }
@@ -104,10 +108,12 @@ const viewer = new Viewer(byId("picture"), byId("picture-marks"), {
   drawn: (shape) => addSelection({ shape, z: currentSlice() }),
   cursorMoved: showSides,
 });
-const sides = (picture.depth > 1 ? ["xz", "yz"] : []).map((name) => new SideView(name, viewer, goToSlice));
+const sides = (picture.depth > 1 ? ["xz", "yz"] : []).map((name) =>
+  new SideView(name, viewer, (cut) => [...viewSheets(cut), ...veilSheets(cut)], goToSlice));
 
 if (mapCoordinates) {
   byId("at-place").parentNode.after(html("div", {}, html("dt", {}, mapCoordinates.title), html("dd", { id: "at-map" })));
+  if (mapCoordinates.system) byId("readout").after(html("p", { class: "caption" }, mapCoordinates.system));
 }
 
 byId("palette").append(...palettes.map(({ name }) => html("option", {}, name)));
@@ -130,7 +136,7 @@ byId("flip").onclick = ({ target }) => {
   showView();
 };
 byId("picture").addEventListener("keyup", () => { byId("picture-help").open = true; }, { once: true });
-listenToKeys(viewer, (steps) => goToSlice(currentSlice() + steps * picture.sliceStep));
+listenToKeys(viewer, (steps) => goToSlice(currentSlice() + steps));
 
 on("palette", showView);
 on("band", () => {
