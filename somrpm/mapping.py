@@ -1,6 +1,7 @@
 """The last pass over a cube: each pixel's BMU, the per-pixel results, and what they add up to."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -31,7 +32,8 @@ from somrpm.preprocessing.statistics import (
     sums_of_present,
     telling_columns,
 )
-from somrpm.scene_map import MARKED, NO_NEURON, SceneMap, strips
+from somrpm.previews import Previewer
+from somrpm.scene_map import MARKED, NO_NEURON, Previews, SceneMap, strips
 from somrpm.som.grid import Grid
 from somrpm.som.quality import LargestDistances, Quality
 from somrpm.som.search.bmu import BmuSearch
@@ -107,6 +109,7 @@ class RenderedBlock(NamedTuple):
     valid: Array
     layers: dict[str, Array]  # of the valid pixels
     sample: tuple[Array, Array, Array]  # keys for the reservoir, pixels, and places in the block
+    previews: Previews | None
 
 
 @dataclass(frozen=True)
@@ -117,10 +120,11 @@ class BlockRenderer:
     centers: Array  # of the shading, in the coordinates of `Preparation.pixels`
     shading: Shading | None
     false_color_bands: Array
+    previewer: Previewer | None
 
     def render(
         self, block: Block, found: ValidPixels, spikes: Array, marked: Array, pixels: Array,
-        bmus: Bmus,
+        bmus: Bmus, own_bmus: Callable[[Array], Array],
     ) -> RenderedBlock:  # fmt: skip
         neurons = np.where(marked, np.uint16(MARKED), bmus.bmu)
         layers = {"bmu": neurons, "distance": np.minimum(bmus.distance, LARGEST)}
@@ -132,7 +136,10 @@ class BlockRenderer:
         kept = ~(spikes[drawn] | marked[drawn])
         drawn, keys = drawn[kept], keys[kept]
         sample = keys, pixels[drawn], np.flatnonzero(found.valid)[drawn]
-        return RenderedBlock(found.valid, layers, sample)
+        previews = None
+        if self.previewer:
+            previews = self.previewer.block(block.rows.start, found.valid, found.values, own_bmus)
+        return RenderedBlock(found.valid, layers, sample, previews)
 
 
 class Renderer:
@@ -142,12 +149,14 @@ class Renderer:
         self, dataset: Dataset, preparation: Preparation, weights: Array, spectra: Array,
         shading: Shading | None, allocate: Allocate,
     ) -> None:  # fmt: skip
-        """The false colors are the bands that vary most among `spectra`."""
+        """The report shows the bands that vary most among `spectra`."""
         self._scene, output = dataset.scene, dataset.config.output
         self._sample = Reservoir(sample_size(weights.shape[1]), dataset.config.seed)
         shown = _false_color_bands(preparation, spectra) if output.report else np.empty(0, int)
+        previewer = Previewer.of(self._scene.shape, preparation, spectra) if output.report else None
+        self._previews = previewer.empty(self._scene.shape, allocate) if previewer else None
         self.blocks = BlockRenderer(
-            self._sample.reservoir_keys, weights - preparation.origin, shading, shown
+            self._sample.reservoir_keys, weights - preparation.origin, shading, shown, previewer
         )
         optional = {"shaded": shading is not None, "false_color": output.report}
         self._layers = {
@@ -171,6 +180,10 @@ class Renderer:
             else:
                 target[...] = LAYERS[name].invalid
                 target[rendered.valid] = values
+        if self.blocks.previewer and rendered.previews and self._previews:
+            self.blocks.previewer.place(
+                rendered.previews, block.z, block.rows.start, self._previews
+            )
         _, rows, cols = self._scene.shape
         keys, pixels, places = rendered.sample
         self._sample.add(keys, pixels, places + (block.z * rows + block.rows.start) * cols)
@@ -181,7 +194,7 @@ class Renderer:
         return MappedScene(
             self._scene.cube.path.name, self._scene.location, layers["bmu"], layers["distance"],
             layers.get("shaded"), layers.get("false_color"), self.blocks.false_color_bands,
-            hits, spectra, statistics, *self._sample.columns(),
+            hits, spectra, statistics, *self._sample.columns(), previews=self._previews,
         )  # fmt: skip
 
 
@@ -248,6 +261,11 @@ class Mapper:
         if statistics.spikes:
             log.info("Spikes, coloured but left out of every statistic: %d", statistics.spikes)
 
+    def _own_bmus(self, values: Array) -> Array:
+        """Return the neurons of pixels in physical units, with no neighbor averaged in."""
+        preparation = self.reader.preparation
+        return self.search.find(preparation.pixels(preparation.without_neighbors(values))).bmu
+
     def _map_block(
         self, renderer: BlockRenderer | None, scene: Scene, block: Block
     ) -> _MappedBlock:
@@ -262,7 +280,9 @@ class Mapper:
             usual = Bmus(*(without(part, left_out) for part in bmus))
             rendered = None
             if renderer:
-                rendered = renderer.render(block, found, spikes, marked, pixels, bmus)
+                rendered = renderer.render(
+                    block, found, spikes, marked, pixels, bmus, self._own_bmus
+                )
         sums = sums_of_present(without(pixels, spikes), usual.bmu) if self.training else None
         measured = adjacency = None
         if self.pulling is not None:

@@ -1,8 +1,9 @@
 """The per-pixel results for one scene. They may be far larger than memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,14 @@ def strips(shape: tuple[int, ...]) -> Iterator[Where]:
             yield z, slice(start, min(start + step, rows))
 
 
+class Previews(NamedTuple):
+    """For the report. They hold the rows and columns that `preview_steps` keeps."""
+
+    bands: Array  # counted among the used ones
+    images: Array  # (depth, rows, cols, those bands) float32 in the cube's units; NaN where invalid
+    unaveraged_bmu: Array | None  # of each pixel by itself, if `bmu` is of averaged pixels
+
+
 @dataclass(frozen=True)
 class SceneMap:
     name: str
@@ -36,6 +45,7 @@ class SceneMap:
     false_color_bands: Array  # those three, counted among the used bands
     hits: Array  # each neuron's pixels in this cube, but for spikes and marked ones
     spectra: Array  # (neurons, used bands): their mean in the cube's own units; NaN with no hits
+    previews: Previews | None = field(default=None, kw_only=True)
 
     def picture(self, palette: Palette, where: tuple[int | slice, ...], *, shade: bool) -> Array:
         """Return RGBA of part of the scene. `shade` is for the main palette only."""

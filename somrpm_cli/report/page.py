@@ -1,5 +1,6 @@
 """report.html: one page that holds its data, style and script, and makes no request."""
 
+import hashlib
 import json
 import math
 import shlex
@@ -16,7 +17,16 @@ from somrpm.model import Model
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import SceneMap
 from somrpm_cli.report.neuron_maps import ALIKE_DELTA_E, far_pixels, look_alikes, yardstick
-from somrpm_cli.report.page_data import all_palettes, model_data, pack, picture_layers, spectra_data
+from somrpm_cli.report.page_data import (
+    all_palettes,
+    count_data,
+    model_data,
+    pack,
+    picture_layers,
+    preview_data,
+    spectra_data,
+)
+from somrpm_cli.report.place import place_data
 from somrpm_cli.report.templates import script, template
 
 DATA_CHARACTERS = 24_300_000  # so that the page stays under 25 MB
@@ -31,13 +41,22 @@ def _palette_data(model: Model, scene: SceneMap, palette: Palette) -> dict[str, 
     return {"name": name, "rgb": pack(palette.rgb), "alike": neurons, "pairs": alike["pairs"]}
 
 
+def _run_id(scene: SceneMap, picture: dict[str, Any]) -> str:
+    """Tell apart all pages on which the same shapes or neurons would select other pixels."""
+    described = json.dumps([scene.name, scene.bmu.shape, picture["layers"]["neurons"]])
+    return hashlib.sha256(described.encode()).hexdigest()[:12]
+
+
 def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str) -> str:
     """`run_folder` is what the page's `somrpm roi` commands name."""
     bands = model.preparation.bands
     picture = picture_layers(scene, model.som.quantization_error)
     data: dict[str, Any] = {
         "runFolder": shlex.quote(run_folder),
+        "runId": _run_id(scene, picture),
+        "place": place_data(scene.location, *scene.bmu.shape[1:]),
         "picture": picture,
+        **count_data(scene),
         "map": model_data(model),
         "hits": pack(scene.hits.astype(np.float64)),
         "palettes": [_palette_data(model, scene, palette) for palette in all_palettes(model)],
@@ -46,6 +65,11 @@ def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_fo
         "farPixels": pack(far_pixels(model, scene).astype(np.float64)),
     }
     data["spectra"] = spectra_data(model, scene, DATA_CHARACTERS - len(json.dumps(data)))
+    measured, data["bandImages"] = preview_data(
+        model, scene, DATA_CHARACTERS - len(json.dumps(data))
+    )
+    if measured:
+        picture["layers"]["measured"] = measured
     return template("page.html").render(
         script=script("main"),
         name=scene.name,
@@ -132,18 +156,17 @@ def _novelty_notice(pixels: dict[str, Any]) -> list[str]:
 
 def notices(picture: dict[str, Any], spectra: dict[str, Any]) -> list[str]:
     """Say where the page holds less than the other outputs do."""
-    step, coarse, slice_step = picture["step"], picture["coarseStep"], picture["sliceStep"]
+    step, coarse = picture["step"], picture["coarseStep"]
     lines = []
-    if step > 1 or slice_step > 1:
-        kept = [f"one pixel of each {step} \N{MULTIPLICATION SIGN} {step}"] * (step > 1)
-        kept += [f"one slice in {slice_step}"] * (slice_step > 1)
+    if step > 1:
         lines.append(
-            f"This page shows a reduced picture: {' and '.join(kept)}. "
+            f"This page shows a reduced picture: one pixel of each {step} \N{MULTIPLICATION SIGN} "
+            f"{step}{', in every slice' * (picture['depth'] > 1)}. "
             "Coordinates and commands are those of the full-size picture."
         )
     if coarse > step:
         lines.append(
-            "Distance, false colour and shading are reduced to "
+            "Distance, false colour, band images and shading are reduced to "
             f"one value for each {coarse} \N{MULTIPLICATION SIGN} {coarse} pixels."
         )
     if spectra["shownBands"] < spectra["usedBands"]:

@@ -1,8 +1,8 @@
 """The data that report.html carries, packed as text and thinned until the page would fit."""
 
 import base64
+import json
 import zlib
-from itertools import count
 from typing import Any, get_args
 
 import numpy as np
@@ -14,8 +14,9 @@ from somrpm.color import Palette
 from somrpm.color.palette import FROM_RING, RING_PALETTES, fit_palette
 from somrpm.config.schema import PaletteName
 from somrpm.model import Model, evidence
+from somrpm.previews import preview_steps
 from somrpm.rpm.layout import ring_points
-from somrpm.scene_map import SceneMap, stripe_width
+from somrpm.scene_map import MARKED, SceneMap, stripe_width, strips
 from somrpm_cli.report.neuron_maps import band_variances, for_last_model, telling_bands, u_matrix
 
 PIECE_BYTES = 1 << 20
@@ -35,18 +36,10 @@ def pack(array: Array) -> Packed:
     return {"packed": flat.dtype.name, "pieces": list(map_in_order(_encode, pieces))}
 
 
-NEURON_PIXELS = 2048**2  # of 2 bytes
-OTHER_PIXELS = 1024**2  # of up to 8 bytes: distance, false color and shading
-LONGEST_SIDE = 16384  # of a canvas, in every browser
-FEWEST_SLICES = 64
 CODES_PER_DOUBLING = 1024
 NO_DISTANCE = 65535
 BLOCK_PIXELS = 1 << 20
-
-
-def _step(slices: int, rows: int, cols: int, most_pixels: int) -> int:
-    first = -(-max(rows, cols) // LONGEST_SIDE)
-    return next(s for s in count(first) if slices * -(-rows // s) * -(-cols // s) <= most_pixels)
+MOST_SLICE_COUNTS = 1 << 19
 
 
 def _largest_distances(distance: Array, step: int) -> Array:
@@ -74,32 +67,67 @@ def _percentiles(values: Array, levels: list[float]) -> list[float]:
     return np.percentile(finite[:: 1 + finite.size // 100_000].astype(float), levels).tolist()
 
 
-def _stretched(band: Array) -> Array:
-    low, high = _percentiles(band, [2, 98])
-    if low == high:  # as in the image of a rare ion
-        low, high = _percentiles(band, [0, 100])
-    shares = np.nan_to_num((band.astype(np.float64) - low) / (high - low or 1))
-    return np.rint(255 * shares.clip(0, 1)).astype(np.uint8)
+def _stretched(band: Array, clipped: float) -> tuple[Array, float, float]:
+    """Return bytes, and the values of 0 and 255. Beyond each lie `clipped` percent of all."""
+    band = band.astype(np.float64)
+    low, high = _percentiles(band, [clipped, 100 - clipped])
+    if low == high and np.isfinite(band).any():  # as in the image of a rare ion
+        low, high = float(np.nanmin(band)), float(np.nanmax(band))
+    shares = np.nan_to_num((band - low) / (high - low or 1))
+    return np.rint(255 * shares.clip(0, 1)).astype(np.uint8), low, high
+
+
+def count_data(scene: SceneMap) -> dict[str, Any]:
+    """Count each neuron's pixels, spikes too; by slice if the page cannot do that by itself."""
+    depth, neurons = len(scene.bmu), len(scene.hits)
+    reduced = preview_steps(scene.bmu.shape)[0] > 1
+    by_slice = reduced and depth > 1 and depth * neurons <= MOST_SLICE_COUNTS
+    counts = np.zeros((depth if by_slice else 1, neurons))
+    for z, rows in strips(scene.bmu.shape):
+        bmu = scene.bmu[z, rows]
+        counts[z if by_slice else 0] += np.bincount(bmu[bmu < MARKED], minlength=neurons)
+    return {
+        "pixelCounts": pack(counts.sum(axis=0)),
+        "sliceCounts": pack(counts) if by_slice else None,
+    }
+
+
+def preview_data(
+    model: Model, scene: SceneMap, room: int
+) -> tuple[Packed | None, list[dict[str, Any]]]:
+    """Return the neurons without averaging, and then band images, as far as `room` lasts."""
+    if scene.previews is None:
+        return None, []
+    bands, images, unaveraged = scene.previews
+    measured = None if unaveraged is None else pack(unaveraged)
+    if len(json.dumps(measured)) > room:
+        measured = None
+    room -= len(json.dumps(measured))
+    carried = []
+    for at, band in enumerate(model.preparation.bands.used[bands].tolist()):
+        codes, low, high = _stretched(images[..., at], 0.1)
+        image = {"number": band + 1, "low": low, "high": high, "codes": pack(codes)}
+        if (room := room - len(json.dumps(image))) < 0:
+            break
+        carried.append(image)
+    return measured, carried
 
 
 def picture_layers(scene: SceneMap, typical_distance: float) -> dict[str, Any]:
     """Color layers hold all red, then all green, then all blue."""
     depth, rows, cols = scene.bmu.shape
-    step = _step(min(depth, FEWEST_SLICES), rows, cols, NEURON_PIXELS)
-    most_slices = NEURON_PIXELS // (-(-rows // step) * -(-cols // step))
-    slices = slice(0, depth, -(-depth // min(most_slices, OTHER_PIXELS)))
-    coarse = _step(len(range(depth)[slices]), rows, cols, OTHER_PIXELS)
-    thinned = np.s_[slices, ::coarse, ::coarse]
+    step, coarse = preview_steps(scene.bmu.shape)
+    thinned = np.s_[:, ::coarse, ::coarse]
 
-    distance = np.stack([_largest_distances(plane, coarse) for plane in scene.distance[slices]])
+    distance = np.stack([_largest_distances(plane, coarse) for plane in scene.distance])
     unit = typical_distance or 1.0
     layers = {
-        "neurons": scene.bmu[slices, ::step, ::step],
+        "neurons": scene.bmu[:, ::step, ::step],
         "distance": _distance_codes(distance, unit),
     }
     if scene.false_color is not None:
         bands = np.moveaxis(scene.false_color[thinned], 3, 0)
-        layers["falseColor"] = np.stack([_stretched(band) for band in bands])
+        layers["falseColor"] = np.stack([_stretched(band, 2)[0] for band in bands])
     if scene.shaded is not None:
         layers["shaded"] = np.moveaxis(scene.shaded[thinned], 3, 0)
     return {
@@ -109,7 +137,7 @@ def picture_layers(scene: SceneMap, typical_distance: float) -> dict[str, Any]:
         "step": step,
         "coarseStep": coarse,
         "stripeWidth": -(-stripe_width(scene.bmu.shape) // step),
-        "sliceStep": slices.step,
+        "sliceStep": 1,
         "distanceUnit": unit,
         "codesPerDoubling": CODES_PER_DOUBLING,
         "distanceTop": _percentiles(distance, [99.5])[0] or unit,

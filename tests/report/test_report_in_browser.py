@@ -6,9 +6,9 @@ import pytest
 from matplotlib.path import Path as Polygon
 from report.handmade import make_model, make_scene, write_report
 
+from somrpm import previews
 from somrpm.color.palette import fit_palette
 from somrpm.rpm.layout import ring_points
-from somrpm_cli.report import page_data as layers
 from somrpm_cli.report import page_data as spectra
 
 HOSTILE = "</script><img src=x onerror=alert(1)>'\"&amp;{{7*7}}$(id)<!--"
@@ -221,16 +221,15 @@ def test_a_shaded_volume_of_mass_spectra(open_report, tmp_path):
 
 
 def test_a_reduced_page_says_so_and_keeps_full_coordinates(open_report, tmp_path, monkeypatch):
-    monkeypatch.setattr(layers, "NEURON_PIXELS", 3 * 16 * 21)
-    monkeypatch.setattr(layers, "OTHER_PIXELS", 300)
-    monkeypatch.setattr(layers, "FEWEST_SLICES", 3)
+    monkeypatch.setattr(previews, "NEURON_PIXELS", 7 * 16 * 21)
+    monkeypatch.setattr(previews, "OTHER_PIXELS", 700)
     monkeypatch.setattr(spectra, "MOST_VALUES", 250)
     model = make_model()
     scene = make_scene(model, (7, 31, 41))
     scene.distance[3, 11, 23] = 500
     report = open_report(write_report(tmp_path, model, scene))
     assert re.search(
-        "reduced picture.* 2 . 2 and one slice in 3.* 5 of the 12", report.text("#notices")
+        "reduced picture.* 2 . 2, in every slice.* 5 of the 12", report.text("#notices")
     )
     report.page.mouse.move(*report.point(11, 23))
     assert report.text("#at-place") == "10, 22"

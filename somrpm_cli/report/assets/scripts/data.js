@@ -17,7 +17,7 @@ async function inflate(piece) {
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-/** Undo `pack` of packing.py. */
+/** Undo `pack` of page_data.py. */
 async function unpackArray({ packed, pieces }) {
   const Type = ARRAY_TYPES[packed];
   const width = Type.BYTES_PER_ELEMENT;
@@ -60,14 +60,19 @@ export function extent(values) {
 
 export const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
+/**
+ * `data.place` has `pixelSize` ([across, down]) and `sliceSpacing` in meters, and a `transform`
+ * [a, b, c, d, e, f] with its `crs`, `unit` and `geographic`: x = a col + b row + c and
+ * y = d col + e row + f, from the first pixel's outer corner. What is unknown is null.
+ */
 export const data = await unpack(JSON.parse(document.getElementById("data").textContent));
-export const { picture, map, spectra, hits } = data;
+export const { picture, map, spectra, hits, pixelCounts } = data; // unlike `hits`, the last counts spikes
 export const NEURONS = map.size ** 2;
 export const NO_VALUE = 65535;
 export const MARKED = 65534; // in place of a neuron: far beyond all training pixels
 export const ALL_NEURONS = [...hits.keys()];
 
-/** A layer holds one value for each `step` x `step` pixels of some of the slices. */
+/** A layer holds one value for each `step` x `step` pixels of every slice. */
 class Sampling {
   constructor(step) {
     this.step = step;
@@ -77,7 +82,7 @@ class Sampling {
   }
 
   start(z) {
-    return (z / picture.sliceStep) * this.size;
+    return z * this.size;
   }
 
   index(z, row, col) {
@@ -87,9 +92,28 @@ class Sampling {
 export const fine = new Sampling(picture.step);
 export const coarse = new Sampling(picture.coarseStep);
 
+/** Whether `countsInSlice` is exact. Otherwise it is scaled up from the reduced picture. */
+export const EXACT_SLICE_COUNTS = fine.step === 1 || data.sliceCounts !== null;
+
+/** Each neuron's pixels in one slice, spikes included. */
+export function countsInSlice(z) {
+  if (data.sliceCounts) return data.sliceCounts.subarray(z * NEURONS, (z + 1) * NEURONS);
+  const counts = new Float64Array(NEURONS);
+  for (const neuron of picture.layers.neurons.subarray(fine.start(z), fine.start(z + 1))) {
+    if (neuron < MARKED) counts[neuron] += fine.step ** 2;
+  }
+  return counts;
+}
+
+/** The true image of a shown band, if the page has it: `codes` run from 0 at `low` to 255 at `high`. */
+export const bandImage = (band) => data.bandImages.find(({ number }) => number === spectra.numbers[band]);
+
 export const decodeDistance = (code) => picture.distanceUnit * (2 ** (code / picture.codesPerDoubling) - 1);
 
 const spectrumRows = new Map(ALL_NEURONS.filter((neuron) => hits[neuron]).map((neuron, row) => [neuron, row]));
+
+/** Each neuron's mean in a shown band; NaN if it has no pixels. */
+export const bandMeans = (band) => ALL_NEURONS.map((neuron) => spectra.values[spectrumRows.get(neuron) * spectra.shownBands + band] ?? NaN);
 
 /** The mean of the neurons' spectra, each counted so often; null if none has pixels. */
 export function meanSpectrum(neurons, counts = hits) {
