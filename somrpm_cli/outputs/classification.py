@@ -27,11 +27,7 @@ from somrpm_cli.job import Job
 from somrpm_cli.outputs.folder import OutputFolder, band_metrics, provenance, total_seconds
 from somrpm_cli.outputs.regions import spectrum_table
 from somrpm_cli.outputs.staging import with_sidecars
-from somrpm_cli.report.classification import (
-    label_map,
-    page_picture,
-    render_classification,
-)
+from somrpm_cli.report.classification import PageMap, page_map, render_classification
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +45,7 @@ class ClassFolder(OutputFolder):
         self._polygons, output = polygons, job.config.output
         self._raster = RASTER_SUFFIXES[output.format]
         self._keeps_classifiers = output.model and not applying
-        self._pictures: dict[MethodName, str] | None = (
+        self._pictures: dict[MethodName, PageMap] | None = (
             {} if output.report and not applying else None
         )
         self._extents: dict[int, Facts] = {}  # the pixels and area of each id in the main map
@@ -80,7 +76,7 @@ class ClassFolder(OutputFolder):
         if self._keeps_classifiers:
             write_classifier(self.stage(f"classifier{end}.npz"), classifier)
         if self._pictures is not None:
-            self._pictures[classifier.method] = page_picture(mapped.classes, classes)
+            self._pictures[classifier.method] = page_map(mapped.classes, classes)
 
     def _write_layers(self, classes: tuple[PixelClass, ...], mapped: ClassMap, end: str) -> None:
         scene, location = self._scene, self.with_lonlat(self._scene.location)
@@ -164,10 +160,8 @@ class ClassFolder(OutputFolder):
         self.write(ACCURACY, _accuracy_table(splits, classes))
         if self._pictures is not None:
             name, shape = self._scene.cube.path.name, self._scene.shape
-            truth = page_picture(
-                label_map(shape, training.places, training.members), training.classes
-            )
-            self.write(REPORT, render_classification(name, shape, metrics, truth, self._pictures))
+            page = render_classification(name, shape, metrics, training, self._pictures)
+            self.write(REPORT, page)
         return self._finish(metrics)
 
     def _metrics(self, preparation: Preparation, classes: tuple[PixelClass, ...]) -> Facts:

@@ -1,4 +1,8 @@
-"""A real browser, and a page that must stay quiet and offline."""
+"""Real browsers, and a page that must stay quiet and offline.
+
+Every test runs in Chromium. In Firefox, those marked `firefox` run with the rest of the suite
+and the others under `make stress`.
+"""
 
 import os
 import shutil
@@ -7,23 +11,41 @@ import pytest
 from playwright.sync_api import sync_playwright
 from report.driving import Report
 
+PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
+CHANNELS = {"firefox": "moz-firefox"}  # the stock Firefox, driven over WebDriver BiDi
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "firefox: `make test` runs it in Firefox too")
+
+
+def pytest_generate_tests(metafunc):
+    if "browser" in metafunc.fixturenames:
+        marks = [] if metafunc.definition.get_closest_marker("firefox") else [pytest.mark.stress]
+        browsers = ["chromium", pytest.param("firefox", marks=marks)]
+        metafunc.parametrize("browser", browsers, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def browser(request):
+    name = request.param
+    path = next(filter(None, map(shutil.which, PROGRAMS[name])), None)
     if path is None:
-        reason = "no chromium on PATH, so the report is not tested in a browser"
+        reason = f"no {name} on PATH, so the report is not tested in it"
         (pytest.fail if os.environ.get("SOMRPM_REQUIRE_BROWSER") == "1" else pytest.skip)(reason)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        launched = playwright[name].launch(executable_path=path, channel=CHANNELS.get(name))
+        yield launched
+        launched.close()
 
 
 @pytest.fixture
 def open_report(browser):
     reports = []
 
-    def open_(path, width=1366, height=800):
-        reports.append(Report(browser.new_page(viewport={"width": width, "height": height}), path))
+    def open_(path, width=1366, height=800, **options):
+        page = browser.new_page(viewport={"width": width, "height": height}, **options)
+        reports.append(Report(page, path))
         return reports[-1]
 
     yield open_

@@ -70,6 +70,11 @@ class Report:
         self.page.keyboard.press("ControlOrMeta+a")
         self.page.keyboard.type(text)
 
+    def tap(self, selector):
+        """Playwright cannot touch in the stock Firefox, so there it clicks."""
+        target = self.page.locator(selector).first
+        (target.click if self.page.context.browser.browser_type.name == "firefox" else target.tap)()
+
     def canvas(self, selector):
         url = self.page.locator(selector).first.evaluate("canvas => canvas.toDataURL()")
         return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))))

@@ -4,7 +4,6 @@ import cubes
 import numpy as np
 import pytest
 import region_oracle as oracle
-from report.conftest import browser, open_report  # noqa: F401
 
 SHAPES = {
     "rect": [(2, 3), (13, 18)],
@@ -16,7 +15,7 @@ SHAPES = {
 @pytest.mark.parametrize(
     ("pipeline", "depth"), [(cubes.PUBLISHED, 1), (cubes.DEFAULT, 3)], ids=["published", "default"]
 )
-def test_the_reports_command(somrpm, run, open_report, pipeline, depth):  # noqa: F811
+def test_the_reports_command(somrpm, run, open_report, pipeline, depth):
     cube = np.stack([cubes.materials(seed=z) * (1 + z / 4) for z in range(depth)], axis=2)
     cube[:4, :6] = np.nan
     folder = run(cube.squeeze(), pipeline | {"output.report": True})
@@ -37,8 +36,8 @@ def test_the_reports_command(somrpm, run, open_report, pipeline, depth):  # noqa
         _, shown, _ = report.download().values()
         np.testing.assert_allclose(replayed(), oracle.numbers(shown), 1e-4)
         report.page.select_option(".card .mode", "similar")
-        report.page.fill(".card .top-p", "0.4")
-        report.page.fill(".card .distance", "0.15")
+        report.type(".card .top-p", "0.4")
+        report.type(".card .distance", "0.15")
         _, shown, _ = report.download().values()
         np.testing.assert_allclose(replayed(), oracle.numbers(shown), 1e-4)
         report.page.select_option(".card .mode", "selection")
