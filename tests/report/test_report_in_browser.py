@@ -64,7 +64,8 @@ def test_hovering_shows_place_neuron_and_spectrum(report, model, scene):
 
     report.page.locator("#spectra").hover(position={"x": 2, "y": 50})
     mean = np.nansum(scene.spectra[:, 0] * scene.hits) / scene.hits.sum()
-    assert report.text("#plot-readout") == f"Band 1, 400 nm: scene {mean:.4g}"
+    assert report.text("#plot-readout .place") == "Band 1, 400 nm"
+    assert report.text("#plot-readout .number") == f"{mean:.4g}"
     report.page.mouse.move(*report.point(0, 0))
     assert report.text("#at-neuron") == "no data"
 
