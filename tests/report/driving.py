@@ -10,8 +10,9 @@ from PIL import Image
 
 
 class Report:
-    def __init__(self, page, path):
-        self.page, self.complaints = page, []
+    def __init__(self, page, path, downloads=None):
+        self.page, self.complaints, self._downloads = page, [], downloads
+        self._in_firefox = page.context.browser.browser_type.name == "firefox"
         url = path.as_uri()
         page.on("console", lambda message: self.complaints.append(message.text))
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
@@ -73,7 +74,7 @@ class Report:
     def tap(self, selector):
         """Playwright cannot touch in the stock Firefox, so there it clicks."""
         target = self.page.locator(selector).first
-        (target.click if self.page.context.browser.browser_type.name == "firefox" else target.tap)()
+        (target.click if self._in_firefox else target.tap)()
 
     def canvas(self, selector):
         url = self.page.locator(selector).first.evaluate("canvas => canvas.toDataURL()")
@@ -91,11 +92,25 @@ class Report:
         words = self.command()
         return [float(number) for number in words[words.index(name) + 1].split(",")]
 
+    def saved(self, selector):
+        """Click, and return the bytes of the file that this saves."""
+        if not self._in_firefox:
+            with self.page.expect_download() as waiting:
+                self.page.locator(selector).first.click()
+            return waiting.value.path().read_bytes()
+        # Playwright does not hear of Firefox's downloads. The file is empty until it is whole.
+        earlier = set(self._downloads.iterdir())
+        self.page.locator(selector).first.click()
+        for _ in range(400):
+            self.page.wait_for_timeout(50)
+            for path in set(self._downloads.iterdir()) - earlier:
+                if path.suffix != ".part" and (content := path.read_bytes()):
+                    return content
+        raise TimeoutError(f"{selector} saved nothing")
+
     def download(self, selector=".card .download", *, whole_titles=False):
         """A selection's column goes by its name alone, unless `whole_titles`."""
-        with self.page.expect_download() as waiting:
-            self.page.locator(selector).first.click()
-        text = waiting.value.path().read_text(encoding="utf-8-sig")
+        text = self.saved(selector).decode("utf-8-sig")
         header, *rows = csv.reader(io.StringIO(text, newline=""))
         header = [title if whole_titles else title.partition(": ")[0] for title in header]
         return dict(zip(header, zip(*rows, strict=True), strict=True))
