@@ -9,7 +9,7 @@ import { LONGEST_NAME, SETTING_FITS } from "./regions.js";
 const KINDS = { rect: "Rectangle", circle: "Circle", polygon: "Polygon" };
 const COPIED_MILLISECONDS = 2500;
 
-const valueOf = (field) => ({ checkbox: field.checked, number: field.valueAsNumber })[field.type] ?? field.value.trim();
+const fieldValue = (field) => ({ checkbox: field.checked, number: field.valueAsNumber })[field.type] ?? field.value.trim();
 
 export class Card {
   /** `changed(amend)` follows each edit; `amend` says that it goes on with the one before. */
@@ -20,7 +20,7 @@ export class Card {
     Object.assign(this.part(".name"), { placeholder: selection.letter, maxLength: LONGEST_NAME });
 
     const edit = (field) => {
-      const [{ setting }, value] = [field.dataset, valueOf(field)];
+      const [{ setting }, value] = [field.dataset, fieldValue(field)];
       const fits = SETTING_FITS[setting]?.(value) ?? true;
       field.ariaInvalid = String(!fits);
       this.edited = field;
@@ -69,7 +69,7 @@ export class Card {
     for (const field of this.element.querySelectorAll("[data-setting]")) {
       if (field === this.edited) continue;
       const value = this.selection[field.dataset.setting];
-      if (valueOf(field) !== value) field[field.type === "checkbox" ? "checked" : "value"] = value;
+      if (fieldValue(field) !== value) field[field.type === "checkbox" ? "checked" : "value"] = value;
       field.ariaInvalid = "false";
     }
   }

@@ -1,7 +1,7 @@
 // Selections' spectra as a table to download.
 
 import { ALL_NEURONS, hits, meanSpectrum, spectra } from "./data.js";
-import { html } from "./dom.js";
+import { download } from "./download.js";
 
 /** As tables.py does, keep a spreadsheet from taking text for a formula. */
 function csvCell(value) {
@@ -29,7 +29,5 @@ function spectraCsv(selections) {
 
 export function downloadSpectra(selections, name) {
   // The byte order mark tells Excel that the text is UTF-8.
-  const url = URL.createObjectURL(new Blob(["\ufeff", spectraCsv(selections)], { type: "text/csv" }));
-  html("a", { href: url, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  download(new Blob(["\ufeff", spectraCsv(selections)], { type: "text/csv" }), name);
 }
