@@ -17,7 +17,7 @@ function isSound({ number, shape, z, picked, givenName, mode, topP, distance, sh
   const origin = !shape
     ? mode === "similar" && topP === 1
     : isShape(shape) && !picked.length && ["material", "similar", "selection"].includes(mode);
-  return origin && isIndex(number, 1e6) && isIndex(z, picture.depth) && z % picture.sliceStep === 0
+  return origin && isIndex(number, 1e6) && isIndex(z, picture.depth)
     && picked.every((neuron) => isIndex(neuron, NEURONS))
     && typeof givenName === "string" && givenName.length <= LONGEST_NAME && typeof shown === "boolean"
     && SETTING_FITS.topP(topP) && SETTING_FITS.distance(distance);
