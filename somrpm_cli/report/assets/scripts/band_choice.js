@@ -1,16 +1,16 @@
 // The list from which a band's image is chosen.
 
+import { bandLabel } from "./band_plot.js";
 import { bandImage, spectra } from "./data.js";
-import { byId, html, short } from "./dom.js";
+import { byId, html } from "./dom.js";
 import { announce, state } from "./state.js";
 
 const list = byId("band");
 
 function bandOption(band) {
-  const [position, name] = [short(spectra.positions[band], 7), spectra.names?.[band]];
-  const place = spectra.sticks ? `m/z ${position}` : `${position} ${spectra.unit}`.trim();
-  const words = spectra.unit === null ? name || `Band ${spectra.numbers[band]}` : place + (name ? `, ${name}` : "");
-  return html("option", { value: band }, words);
+  // The number comes first, so that typing it finds the band.
+  const more = spectra.unit === null ? [] : [spectra.unit, spectra.names?.[band]];
+  return html("option", { value: band }, [bandLabel(band), ...more].join(" ").trim());
 }
 
 function fillList() {

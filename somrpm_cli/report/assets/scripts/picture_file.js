@@ -2,6 +2,7 @@
 
 import { picture } from "./data.js";
 import { html } from "./dom.js";
+import { download } from "./download.js";
 import { blankContext, paintOutlines, paintScaleBar, paintSheets } from "./painting.js";
 
 const RATIO = 2; // pixels of the file for each unit of the layout
@@ -75,5 +76,5 @@ export function savePicture(viewer, legends, name) {
   paintScaleBar(context, frame.scale, frame.size[0], [MARGIN, barBottom]);
   context.translate(MARGIN, barBottom);
   for (const piece of pieces) paintPiece(context, piece);
-  html("a", { href: canvas.toDataURL(), download: name }).click();
+  canvas.toBlob((blob) => download(blob, name));
 }
