@@ -12,9 +12,8 @@ from somrpm._typing import Array
 from somrpm.color import Palette
 from somrpm.model import Model
 from somrpm.preprocessing.statistics import telling_columns
+from somrpm.previews import CANDIDATE_BANDS
 from somrpm.scene_map import SceneMap, strips
-
-CANDIDATE_BANDS = 512
 
 
 def for_last_model[R](function: Callable[[Model], R]) -> Callable[[Model], R]:

@@ -54,7 +54,7 @@ def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_fo
     data: dict[str, Any] = {
         "runFolder": shlex.quote(run_folder),
         "runId": _run_id(scene, picture),
-        "place": place_data(scene.location, *scene.bmu.shape[1:]),
+        "place": place_data(scene.location, scene.bmu.shape[1:]),
         "picture": picture,
         **count_data(scene),
         "map": model_data(model),

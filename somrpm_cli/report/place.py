@@ -1,49 +1,77 @@
-"""Where a scene lies and how large its pixels are, for a page's coordinates and scale bar."""
+"""Where a scene lies and how large its pixels are, for coordinates and scale bars."""
 
-from typing import Any
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
+from somrpm.cube import Georeference, Location
 
-from somrpm.cube import Georeference, Location, PixelSize
-from somrpm.io.ground import MOST_DISTORTION
-from somrpm.io.regrid import applied
-
-
-def _size_on_ground(place: Georeference, crs: Any, rows: int, cols: int) -> PixelSize | None:
-    """Measure the middle pixel. Degrees are no lengths, and a map's own meters may be far off."""
-    from pyproj import Transformer
-    from pyproj.exceptions import ProjError
-
-    middle = np.array([cols, rows]) / 2
-    points = applied(place.transform, middle + np.array([(0, 0), (1, 0), (0, 1)]))
-    factor = crs.axis_info[0].unit_conversion_factor
-    on_map = np.linalg.norm(points[1:] - points[0], axis=1) * factor
-    if crs.geodetic_crs is None:
-        return None if crs.axis_info[0].unit_name == "unknown" else PixelSize(*on_map.tolist())
-    try:
-        angles = Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True).transform(*points.T)
-    except ProjError:  # a few projections have no inverse
-        return None
-    lon, lat = np.degrees(angles) * crs.geodetic_crs.axis_info[0].unit_conversion_factor
-    true = crs.get_geod().inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2]
-    if not crs.is_geographic and np.allclose(true, on_map, MOST_DISTORTION, 0):
-        true = on_map
-    return PixelSize(*true.tolist()) if (true > 0).all() else None
+if TYPE_CHECKING:
+    from rasterio.crs import CRS
 
 
-def place_data(location: Location, rows: int, cols: int) -> dict[str, Any]:
-    """Sizes are in meters. The transform counts from the first pixel's outer corner."""
-    place, size, crs = location.georeference, location.pixel_size, None
-    if place and place.crs:
-        from pyproj import CRS
+class Spacing(NamedTuple):
+    """A pixel's width, in "m", "map units" or "pixels", and its height over its width."""
 
-        crs = CRS.from_wkt(place.crs).to_2d()
-        size = _size_on_ground(place, crs, rows, cols)
-    return {
-        "pixelSize": size and [size.x, size.y],
+    across: float = 1.0
+    unit: str = "pixels"
+    aspect: float = 1.0
+
+
+def pixel_spacing(location: Location | None, shape: tuple[int, ...]) -> Spacing:
+    """Return the spacing at the middle of an image of (rows, cols, ...)."""
+    if location and location.georeference:
+        return _map_spacing(location.georeference, shape[0] / 2, shape[1] / 2)
+    if location and (size := location.pixel_size):
+        return Spacing(size.x, "m", size.y / size.x)
+    return Spacing()
+
+
+def on_globe_of(crs: CRS, projection: str) -> CRS:
+    """Return another system on the same ellipsoid, which need not be the Earth's."""
+    terms = crs.to_dict()
+    globe = {key: terms[key] for key in ("datum", "ellps", "R", "a", "b", "rf") if key in terms}
+    return crs.from_dict(proj=projection, **globe)
+
+
+def _map_spacing(georeference: Georeference, row: float, col: float) -> Spacing:
+    from rasterio.crs import CRS
+    from rasterio.warp import transform
+
+    a, b, c, d, e, f = georeference.transform
+    across, down = math.hypot(a, d), math.hypot(b, e)
+    crs = CRS.from_wkt(georeference.crs) if georeference.crs else CRS()
+    x, y, terms = a * col + b * row + c, d * col + e * row + f, crs.to_dict()
+    # Degrees, and the meters of these two projections, shrink on the ground towards the poles.
+    if (crs.is_geographic and abs(y) + down < 90) or terms.get("proj") in ("merc", "eqc"):
+        corners = [x, x + a, x + b], [y, y + d, y + e], [0.0] * 3
+        middle, right, below = zip(
+            *transform(crs, on_globe_of(crs, "geocent"), *corners), strict=True
+        )
+        across, down = math.dist(middle, right), math.dist(middle, below)
+        return Spacing(across, "m", down / across)
+    if crs.is_projected:
+        return Spacing(across * crs.linear_units_factor[1], "m", down / across)
+    return Spacing(across, "map units", down / across)
+
+
+def place_data(location: Location, shape: tuple[int, ...]) -> dict[str, Any]:
+    """For a page. Sizes are in meters; the transform counts from the first pixel's outer corner."""
+    place, (across, unit, aspect) = location.georeference, pixel_spacing(location, shape)
+    data = {
+        "pixelSize": [across, across * aspect] if unit == "m" and 0 < across < math.inf else None,
         "sliceSpacing": location.pixel_size and location.pixel_size.z,
-        "transform": place and place.transform[:6],
-        "crs": crs and crs.name,
-        "unit": crs and crs.axis_info[0].unit_name,
-        "geographic": bool(crs and crs.is_geographic),
+        "transform": place and place.transform,
+        "crs": None,
+        "unit": None,
+        "geographic": False,
     }
+    if place and place.crs:
+        from rasterio.crs import CRS
+
+        crs = CRS.from_wkt(place.crs)
+        data |= {
+            "crs": place.crs_name,
+            "unit": crs.units_factor[0],
+            "geographic": crs.is_geographic,
+        }
+    return data
