@@ -5,7 +5,6 @@ import json
 import cubes
 import numpy as np
 import pytest
-from report.driving import Report
 from report.handmade import make_model, make_scene, write_report
 
 NAME = "=1+1 <b>'é\" $(id) ../x"
@@ -40,7 +39,7 @@ def test_names_undo_and_reload(open_report, path, model):
     page.keyboard.press("Enter")
     [named] = commands(report)
     assert report.command()[4].startswith(f"{path.parent}/region-1-1-b-é-id-x-")
-    assert NAME in report.text("#plot-legend")
+    assert NAME in report.text("#plot-readout")
     page.keyboard.press("Control+z")
     assert commands(report) == [unnamed]
     assert page.input_value(".card .name") == ""
@@ -122,19 +121,17 @@ def test_the_grid_by_quick_drag_and_by_keys(open_report, path, model):
     assert page.locator(".card .distance").first.input_value() == "0.06"
 
 
-def test_touch_on_a_phone(browser, path, model):
-    with browser.new_context(viewport={"width": 320, "height": 700}, has_touch=True) as context:
-        report = Report(context.new_page(), path)
-        page = report.page
-        page.touchscreen.tap(*report.cell(model.som.grid, 3))
-        page.tap("#add-to-last")
-        page.touchscreen.tap(*report.cell(model.som.grid, 20))
-        assert report.option("--neurons") == [3, 20]
-        page.tap("[aria-label='Grow more']")
-        assert report.option("--distance") == [0.02]
-        report.type(".card .name", "W" * 60)
-        assert page.evaluate("document.documentElement.scrollWidth") == 320
-        assert report.complaints == []
+def test_touch_on_a_phone(open_report, path, model):
+    report = open_report(path, 320, 700, has_touch=True)
+    page = report.page
+    page.touchscreen.tap(*report.cell(model.som.grid, 3))
+    page.tap("#add-to-last")
+    page.touchscreen.tap(*report.cell(model.som.grid, 20))
+    assert report.option("--neurons") == [3, 20]
+    page.tap("[aria-label='Grow more']")
+    assert report.option("--distance") == [0.02]
+    report.type(".card .name", "W" * 60)
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
 def test_spikes_count_as_in_the_command(run, somrpm, open_report):
