@@ -1,5 +1,7 @@
 """The picture by keyboard and by touch, its side views, its map coordinates and its PNG."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -32,6 +34,7 @@ def press(report, keys):
         report.page.keyboard.press(key)
 
 
+@pytest.mark.firefox
 def test_keys_read_pick_and_draw(open_report, path, scene):
     report = open_report(path)
     report.page.focus("[data-tool=polygon]")
@@ -47,14 +50,14 @@ def test_keys_read_pick_and_draw(open_report, path, scene):
     press(report, "Shift+Tab Shift+Tab Enter Tab Tab + d Enter ArrowLeft ArrowLeft Enter 0")
     assert report.option("--circle") == [15, 22, 2]
     press(report, "Shift+Tab Enter Tab Enter Shift+ArrowDown Enter Shift+ArrowLeft Enter Enter")
-    assert report.option("--polygon") == pytest.approx([15.5, 20.5, 25.5, 20.5, 25.5, 10.5], abs=0.1)
+    assert report.option("--polygon") == pytest.approx(
+        [15.5, 20.5, 25.5, 20.5, 25.5, 10.5], abs=0.1
+    )
 
 
 def test_margin_band_and_file(open_report, path, model, scene):
     report = open_report(path, height=1100)
-    with report.page.expect_download() as waiting:
-        report.page.click("#save-picture")
-    saved = np.asarray(Image.open(waiting.value.path()))[..., :3]
+    saved = np.asarray(Image.open(io.BytesIO(report.saved("#save-picture"))))[..., :3]
     side = saved.shape[1] // 40
     expected = model.palettes[0].rgb[scene.bmu[0, 1:]].repeat(side, 0).repeat(side, 1)
     assert np.array_equal(saved[side : 30 * side], expected)
@@ -73,9 +76,8 @@ def test_margin_band_and_file(open_report, path, model, scene):
     assert "450 nm" in report.text("#legend")
 
 
-def test_touch_scrolls_picks_draws_and_pinches(browser, open_report, path, scene):
-    if browser.browser_type.name != "chromium":
-        pytest.skip("only Chromium can be sent a moving finger")
+@pytest.mark.touch
+def test_touch_scrolls_picks_draws_and_pinches(open_report, path, scene):
     report = open_report(path, 390, 700, has_touch=True)
     session = report.page.context.new_cdp_session(report.page)
 
@@ -83,7 +85,9 @@ def test_touch_scrolls_picks_draws_and_pinches(browser, open_report, path, scene
         for kind, share in (("Start", 0), ("Move", 0.3), ("Move", 0.6), ("Move", 1)):
             points = [np.add(a, share * np.subtract(b, a)).tolist() for a, b in fingers]
             touches = [{"x": x, "y": y} for x, y in points]
-            session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
+            session.send(
+                "Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches}
+            )
         session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
     report.page.touchscreen.tap(*report.point(9, 9))

@@ -121,6 +121,7 @@ def test_the_grid_by_quick_drag_and_by_keys(open_report, path, model):
     assert page.locator(".card .distance").first.input_value() == "0.06"
 
 
+@pytest.mark.touch
 def test_touch_on_a_phone(open_report, path, model):
     report = open_report(path, 320, 700, has_touch=True)
     page = report.page
