@@ -215,7 +215,8 @@ def test_class_names_stay_text(somrpm, tmp_path):
         "classify", write_tiff(tmp_path / "c.tif", cube), "--labels", shapes, "-o", tmp_path / "o"
     )
     page = (tmp_path / "o" / "report.html").read_text()
-    assert "<script>x" not in page and page.count("<script") == 2 and "&lt;script&gt;x" in page and "Forêt" in page
+    assert "<script>x" not in page and page.count("<script") == 2
+    assert "&lt;script&gt;x" in page and "Forêt" in page
     assert ",'=1+1," in (tmp_path / "o" / "classes.csv").read_text()
 
 

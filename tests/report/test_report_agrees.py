@@ -3,7 +3,7 @@
 import cubes
 import numpy as np
 import pytest
-import region_oracle as oracle
+from regions import region_oracle as oracle
 
 SHAPES = {
     "rect": [(2, 3), (13, 18)],
