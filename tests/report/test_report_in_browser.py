@@ -6,9 +6,9 @@ import pytest
 from matplotlib.path import Path as Polygon
 from report.handmade import make_model, make_scene, write_report
 
+from somrpm import previews
 from somrpm.color.palette import fit_palette
 from somrpm.rpm.layout import ring_points
-from somrpm_cli.report import page_data as layers
 from somrpm_cli.report import page_data as spectra
 
 HOSTILE = "</script><img src=x onerror=alert(1)>'\"&amp;{{7*7}}$(id)<!--"
@@ -64,7 +64,8 @@ def test_hovering_shows_place_neuron_and_spectrum(report, model, scene):
 
     report.page.locator("#spectra").hover(position={"x": 2, "y": 50})
     mean = np.nansum(scene.spectra[:, 0] * scene.hits) / scene.hits.sum()
-    assert report.text("#plot-readout") == f"Band 1, 400 nm: scene {mean:.4g}"
+    assert report.text("#plot-readout .place") == "Band 1, 400 nm"
+    assert report.text("#plot-readout .number") == f"{mean:.4g}"
     report.page.mouse.move(*report.point(0, 0))
     assert report.text("#at-neuron") == "no data"
 
@@ -221,16 +222,15 @@ def test_a_shaded_volume_of_mass_spectra(open_report, tmp_path):
 
 
 def test_a_reduced_page_says_so_and_keeps_full_coordinates(open_report, tmp_path, monkeypatch):
-    monkeypatch.setattr(layers, "NEURON_PIXELS", 3 * 16 * 21)
-    monkeypatch.setattr(layers, "OTHER_PIXELS", 300)
-    monkeypatch.setattr(layers, "FEWEST_SLICES", 3)
+    monkeypatch.setattr(previews, "NEURON_PIXELS", 7 * 16 * 21)
+    monkeypatch.setattr(previews, "OTHER_PIXELS", 700)
     monkeypatch.setattr(spectra, "MOST_VALUES", 250)
     model = make_model()
     scene = make_scene(model, (7, 31, 41))
     scene.distance[3, 11, 23] = 500
     report = open_report(write_report(tmp_path, model, scene))
     assert re.search(
-        "reduced picture.* 2 . 2 and one slice in 3.* 5 of the 12", report.text("#notices")
+        "reduced picture.* 2 . 2, in every slice.* 5 of the 12", report.text("#notices")
     )
     report.page.mouse.move(*report.point(11, 23))
     assert report.text("#at-place") == "10, 22"
@@ -273,7 +273,8 @@ def test_hostile_names_stay_text_on_a_phone(open_report, tmp_path, unit):
     assert HOSTILE in report.text("#maps")
     report.page.select_option("#view", "falseColor")
     report.draw("rect", (1, 1), (9, 9))
-    assert report.command()[2:5] == [str(folder), "-o", f"{folder}/region-A"]
+    assert report.command()[2:4] == [str(folder), "-o"]
+    assert re.fullmatch(re.escape(f"{folder}/region-") + "[0-9a-f]{12}", report.command()[4])
     table = report.download()
     assert set(table["name"]) == {"'=" + HOSTILE}
     assert not any(title.startswith("=") for title in table)

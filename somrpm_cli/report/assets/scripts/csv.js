@@ -1,7 +1,7 @@
 // Selections' spectra as a table to download.
 
 import { ALL_NEURONS, hits, meanSpectrum, spectra } from "./data.js";
-import { html } from "./dom.js";
+import { download } from "./download.js";
 
 /** As tables.py does, keep a spreadsheet from taking text for a formula. */
 function csvCell(value) {
@@ -17,15 +17,17 @@ function spectraCsv(selections) {
   const columns = [["band", spectra.numbers]];
   if (spectra.unit !== null) columns.push([spectra.unit || "position", spectra.positions]);
   if (spectra.names) columns.push(["name", spectra.names]);
-  for (const { name, spectrum } of selections) columns.push([name, figures(spectrum)]);
-  columns.push(["rest", figures(rest)]);
+  selections.forEach(({ label, letter, spectrum }, i) => {
+    const repeated = selections.some((other, j) => j !== i && other.label === label);
+    columns.push([`${label} (mean${repeated ? ` of ${letter}` : ""})`, figures(spectrum)]);
+  });
+  const estimated = selections.some((selection) => selection.isEstimate) ? ", estimated" : "";
+  columns.push([`rest: all other pixels${estimated} (mean)`, figures(rest)]);
   const rows = Array.from(spectra.numbers, (_, band) => columns.map(([, values]) => values[band]));
   return [columns.map(([title]) => title), ...rows].map((row) => `${row.map(csvCell).join(",")}\r\n`).join("");
 }
 
 export function downloadSpectra(selections, name) {
   // The byte order mark tells Excel that the text is UTF-8.
-  const url = URL.createObjectURL(new Blob(["\ufeff", spectraCsv(selections)], { type: "text/csv" }));
-  html("a", { href: url, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  download(new Blob(["\ufeff", spectraCsv(selections)], { type: "text/csv" }), name);
 }
