@@ -43,6 +43,7 @@ def seconds_to_open(page_path: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=4000, help="rows and columns of the scene")
+    parser.add_argument("--depth", type=int, default=1, help="slices of the scene")
     parser.add_argument("--size", type=int, default=16, help="neurons a side")
     parser.add_argument("--bands", type=int, default=200)
     parser.add_argument("--shading", action="store_true", help="noise in every colour channel")
@@ -50,7 +51,8 @@ def main() -> None:
     parser.add_argument("--outputs", nargs="+", choices=OUTPUTS, default=OUTPUTS)
     options = parser.parse_args()
     model = make_model(options.size, options.bands)
-    scene = make_scene(model, (1, options.side, options.side), shaded=options.shading)
+    shape = options.depth, options.side, options.side
+    scene = make_scene(model, shape, shaded=options.shading, previews=True)
     metrics = make_metrics(model, scene)
 
     with tempfile.TemporaryDirectory() as root:

@@ -10,8 +10,9 @@ from somrpm.config.schema import ColorConfig, Config, RpmConfig, SomConfig
 from somrpm.cube import Location, SpectralAxis
 from somrpm.model import Model, TrainedSom
 from somrpm.preprocessing.bands import BandChoice
+from somrpm.previews import preview_steps
 from somrpm.rpm.layout import Layout
-from somrpm.scene_map import NO_NEURON, SceneMap
+from somrpm.scene_map import NO_NEURON, Previews, SceneMap
 from somrpm.som.grid import Grid
 from somrpm_cli.report.page import render_report
 
@@ -50,7 +51,15 @@ def make_model(size=6, bands=12, *, hexagonal=True, rigidities=(0.0,), unit="nm"
     return Model(config, BandsOnly(choice), som, layouts, palettes)
 
 
-def make_scene(model, shape=(1, 30, 40), *, name="scene", georeference=None, shaded=False):
+def _noisy_previews(bmu, bands):
+    fine, coarse = (bmu[:, ::step, ::step] for step in preview_steps(bmu.shape))
+    images = np.random.default_rng(3).random((*coarse.shape, min(bands, 6)), np.float32)
+    return Previews(np.arange(images.shape[-1]), images, fine[:, ::-1])
+
+
+def make_scene(
+    model, shape=(1, 30, 40), *, name="scene", georeference=None, shaded=False, previews=False
+):
     """Noise in every layer. The top left pixel is invalid, and the last neuron has no pixel."""
     random = np.random.default_rng(2)
     neurons, bands = model.som.weights.shape
@@ -63,7 +72,16 @@ def make_scene(model, shape=(1, 30, 40), *, name="scene", georeference=None, sha
     shades = random.integers(0, 256, (*shape, 3), np.uint8) if shaded else None
     chosen = np.array([bands - 1, bands // 2, 0])
     return SceneMap(
-        name, Location(georeference), bmu, distance, shades, false_color, chosen, hits, spectra
+        name,
+        Location(georeference),
+        bmu,
+        distance,
+        shades,
+        false_color,
+        chosen,
+        hits,
+        spectra,
+        previews=_noisy_previews(bmu, bands) if previews else None,
     )
 
 

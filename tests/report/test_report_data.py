@@ -107,5 +107,5 @@ def test_a_curve_goes_through_its_points_and_not_through_its_gaps():
 @pytest.mark.parametrize(("size", "bands", "side"), [(64, 8399, 4000), (128, 100, 2048)])
 def test_pure_noise_stays_under_25_megabytes(tmp_path, size, bands, side):
     model = make_model(size, bands, unit="m/z")
-    scene = make_scene(model, (1, side, side), shaded=True)
+    scene = make_scene(model, (1, side, side), shaded=True, previews=True)
     assert write_report(tmp_path, model, scene).stat().st_size < 25e6
