@@ -47,7 +47,9 @@ def test_keys_read_pick_and_draw(open_report, path, scene):
     press(report, "Shift+Tab Shift+Tab Enter Tab Tab + d Enter ArrowLeft ArrowLeft Enter 0")
     assert report.option("--circle") == [15, 22, 2]
     press(report, "Shift+Tab Enter Tab Enter Shift+ArrowDown Enter Shift+ArrowLeft Enter Enter")
-    assert report.option("--polygon") == pytest.approx([15.5, 20.5, 25.5, 20.5, 25.5, 10.5], abs=0.1)
+    assert report.option("--polygon") == pytest.approx(
+        [15.5, 20.5, 25.5, 20.5, 25.5, 10.5], abs=0.1
+    )
 
 
 def test_margin_band_and_file(open_report, path, model, scene):
@@ -83,7 +85,9 @@ def test_touch_scrolls_picks_draws_and_pinches(browser, open_report, path, scene
         for kind, share in (("Start", 0), ("Move", 0.3), ("Move", 0.6), ("Move", 1)):
             points = [np.add(a, share * np.subtract(b, a)).tolist() for a, b in fingers]
             touches = [{"x": x, "y": y} for x, y in points]
-            session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
+            session.send(
+                "Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches}
+            )
         session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
     report.page.touchscreen.tap(*report.point(9, 9))
