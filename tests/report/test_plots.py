@@ -12,7 +12,7 @@ ION, ISOTOPE, LAYER_ION, LAYER = 40, 41, 80, 5
 
 
 @pytest.fixture(scope="module")
-def shared(browser, somrpm, tmp_path_factory):
+def shared(browser, downloads, somrpm, tmp_path_factory):
     """The left third is brighter and has an ion of its own, and so has one whole slice."""
     random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("plots")
     usual = random.uniform(20, 60, len(MZ))
@@ -21,12 +21,14 @@ def shared(browser, somrpm, tmp_path_factory):
     rates[:, :, :6, [ION, ISOTOPE]] *= 4
     rates[:, :, :6] *= 2
     rates[LAYER, ..., LAYER_ION] *= 12
-    np.savez(folder / "cube.npz", cube=random.poisson(rates).astype(np.float32), mz=MZ)
+    cube = np.moveaxis(random.poisson(rates), 0, 2).astype(np.float32)
+    np.savez(folder / "cube.npz", cube=cube, mz=MZ)
     settings = ["--set", "som.size=6", "--set", "output.figures=false"]
     result = somrpm("run", folder / "cube.npz", "-o", folder / "out", *settings)
     assert result.exit_code == 0, result.stderr
-    page = browser.new_page(viewport={"width": 1366, "height": 800}, has_touch=True)
-    yield Report(page, folder / "out" / "report.html")
+    touch = browser.browser_type.name == "chromium"
+    page = browser.new_page(viewport={"width": 1366, "height": 800}, has_touch=touch)
+    yield Report(page, folder / "out" / "report.html", downloads)
     page.context.close()
 
 
@@ -49,7 +51,7 @@ def points(report, plot, name):
 
 def test_the_marker_comes_first_with_its_isotope_and_brightness_is_none(report):
     (row,) = report.page.locator("#markers .higher").all_text_contents()
-    assert re.fullmatch(r"700\.3.*1\.00isotopes 701\.3034", row)
+    assert re.fullmatch(r"700\.3.*1\.00isotopes 701\.303", row)
     assert report.text("#difference .peak") == "700.3"
     report.page.press("#markers button", "Enter")
     assert "700.3 m/z" in report.text("#plot-readout .place")
@@ -60,6 +62,7 @@ def test_the_marker_comes_first_with_its_isotope_and_brightness_is_none(report):
     assert report.text("#markers .lower button") == "700.3"
 
 
+@pytest.mark.touch
 def test_sticks_are_read_and_chosen_where_they_stand(report):
     tips, place = points(report, "#spectra", "A"), "#plot-readout .place"
     assert np.array_equal(tips[:, 0], points(report, "#spectra", "scene")[:, 0])
@@ -93,9 +96,7 @@ def test_a_layer_of_one_slice_shows_against_depth(report):
 
 def test_a_saved_plot_stands_alone_and_marks_an_estimate(report):
     report.page.select_option(".card .mode", "selection")
-    with report.page.expect_download() as waiting:
-        report.page.press("#spectra .save-plot", "Enter")
-    root = ElementTree.parse(waiting.value.path()).getroot()
+    root = ElementTree.fromstring(report.saved("#spectra .save-plot"))
     words = {element.text for element in root.iterfind(".//{*}text")}
     assert {"m/z", "mean, in the cube's units", "A: drawn pixels, estimated (dashed)"} <= words
     assert root.find(".//{*}path[@data-name='A']").get("stroke-dasharray")

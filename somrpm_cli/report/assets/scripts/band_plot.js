@@ -1,15 +1,17 @@
 // Plots over the bands, on which a band can be read and chosen.
 
-import { spectra } from "./data.js";
+import { clamp, spectra } from "./data.js";
 import { short } from "./dom.js";
 import { Plot } from "./plot.js";
 import { Readout } from "./readout.js";
 import { announce, on, state } from "./state.js";
 
-/** As short as tells a band from its neighbors, and without its unit. */
+/** A band's place without its unit, to about a hundredth of the way to its neighbors. */
 export function bandLabel(band) {
   if (spectra.unit === null) return spectra.names?.[band] || String(spectra.numbers[band]);
-  return short(spectra.positions[band], spectra.sticks ? 7 : 5);
+  const { positions } = spectra;
+  const gap = Math.min(...[band - 1, band + 1].map((other) => Math.abs(positions[other] - positions[band]) || Infinity));
+  return short(positions[band], clamp(3 + Math.ceil(Math.log10(Math.abs(positions[band]) / gap)), 4, 8));
 }
 
 function bandTitle(band) {

@@ -20,7 +20,11 @@ function sizeOf({ ratio, higher }) {
 function markerRow(marker) {
   const { band, first, last, isotopes, auc, higher } = marker;
   const button = html("button", { "data-band": band, "aria-pressed": band === state.band }, bandLabel(band));
-  button.onclick = () => chooseBand(band);
+  button.onclick = ({ pointerType }) => {
+    chooseBand(band);
+    // The keyboard's focus must stay in sight, so only a pointer goes up to the image.
+    if (pointerType && byId("picture").getBoundingClientRect().bottom < 100) byId("picture").scrollIntoView();
+  };
   const notes = [
     spectra.unit !== null && spectra.names?.[band],
     first < last && `${bandLabel(first)} to ${bandLabel(last)}`,
