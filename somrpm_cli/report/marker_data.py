@@ -39,7 +39,9 @@ def marker_data(model: Model, scene: SceneMap, shown: Array) -> dict[str, Any]:
     mean = weights @ values
     noise = np.broadcast_to(_noise(model), len(bands.used))[shown]
     usual_scale = 1 / (weights @ (totals[occupied] / 100) or 1) if by_total else 1
-    variances = np.maximum((noise * usual_scale) ** 2, LEAST_NOISE**2 * weights @ (values - mean) ** 2)
+    variances = np.maximum(
+        (noise * usual_scale) ** 2, LEAST_NOISE**2 * weights @ (values - mean) ** 2
+    )
     if normalization.has_peaks:  # for each unit of height
         variances = np.divide(variances, np.abs(mean), out=variances, where=mean != 0)
     joined, parents = markers.band_relations(values, mean, bands, shown)

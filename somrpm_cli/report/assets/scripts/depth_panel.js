@@ -5,7 +5,7 @@ import { EXACT_SLICE_COUNTS, bandMeans, countsInSlice, fine, picture, spectra } 
 import { byId, css } from "./dom.js";
 import { Plot } from "./plot.js";
 import { Readout } from "./readout.js";
-import { eachPixelOf } from "./regions.js";
+import { Selection, eachPixelOf } from "./regions.js";
 import { on, shownSelections, state } from "./state.js";
 
 const slices = Array.from({ length: picture.depth }, (_, z) => z);
@@ -46,11 +46,13 @@ function depthPlot(id, title) {
   };
 }
 
-function shareSeries({ name, rgb, counts, onlyDrawn, shape }) {
+function shareSeries({ name, rgb, counts, onlyDrawn, shape, z }) {
+  // A few drawn pixels meet only some of their material's neurons.
+  const material = onlyDrawn ? new Selection(0, { shape, z }).counts : counts;
   const dashed = onlyDrawn ? fine.step > 1 : !EXACT_SLICE_COUNTS;
-  const what = onlyDrawn ? "pixels like the drawn ones, within its outline" : "its pixels, in the whole slice";
+  const what = onlyDrawn ? "the drawn material, within its outline" : "its pixels, in the whole slice";
   const label = `${name}: ${what}${dashed ? ", estimated from the reduced picture (dashed)" : ""}`;
-  return { name, label, dashed, color: css(rgb), y: profile(counts.map((count) => (count ? 100 : 0)), onlyDrawn && shape) };
+  return { name, label, dashed, color: css(rgb), y: profile(material.map((count) => (count ? 100 : 0)), onlyDrawn && shape) };
 }
 
 function bandSeries(band) {

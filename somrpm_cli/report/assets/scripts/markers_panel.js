@@ -1,7 +1,7 @@
 // What sets a selection apart: a difference plot, and the list of markers.
 
 import { bandLabel, bandPlot, chooseBand } from "./band_plot.js";
-import { hits, spectra } from "./data.js";
+import { extent, hits, spectra } from "./data.js";
 import { byId, css, html, short } from "./dom.js";
 import { compare } from "./markers.js";
 import { on, state } from "./state.js";
@@ -54,12 +54,13 @@ function showMarkers() {
   byId("markers").replaceChildren(...(found ? found.markers.map(markerRow) : []));
   if (!found) return;
   const dashed = own.isEstimate || other?.isEstimate;
-  const label = `${own.label} minus ${other?.label ?? against}${dashed ? " (dashed)" : ""}`;
-  const labeled = [true, false].flatMap((side) => found.markers.filter(({ higher }) => higher === side).slice(0, LABELED_PEAKS));
+  const label = `${own.label}, minus ${other?.label ?? against}${dashed ? " (dashed)" : ""}`;
+  const best = [true, false].flatMap((side) => found.markers.filter(({ higher }) => higher === side).slice(0, LABELED_PEAKS));
+  const extremes = extent(found.difference).filter(Boolean).map((value) => found.difference.indexOf(value));
   show(
     [{ name: "difference", label, dashed, color: css(own.rgb), y: found.difference }],
     spectra.markers.byTotal ? "difference, % of the total signal" : "difference, in the cube's units",
-    labeled.map(({ band }) => ({ index: band, words: bandLabel(band).slice(0, 24) })),
+    [...best.map(({ band }) => band), ...extremes].map((band) => ({ index: band, words: bandLabel(band).slice(0, 24) })),
   );
 }
 
