@@ -137,7 +137,6 @@ def picture_layers(scene: SceneMap, typical_distance: float) -> dict[str, Any]:
         "step": step,
         "coarseStep": coarse,
         "stripeWidth": -(-stripe_width(scene.bmu.shape) // step),
-        "sliceStep": 1,
         "distanceUnit": unit,
         "codesPerDoubling": CODES_PER_DOUBLING,
         "distanceTop": _percentiles(distance, [99.5])[0] or unit,

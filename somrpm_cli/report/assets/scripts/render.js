@@ -139,7 +139,7 @@ export const VIEWS = {
         neuronSheet(cut, (neuron) => word(neuronColor(palette, neuron)), picture.layers.measured),
         ...markSheets(cut),
       ],
-      legend: () => ["As measured: each pixel's own colour, with no neighbours averaged in. Selections go by the denoised picture."],
+      legend: () => ["As measured, with no neighbours averaged in"],
     },
   }),
   band: { sheets: bandSheets, legend: bandLegend },
