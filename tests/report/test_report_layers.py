@@ -6,6 +6,7 @@ import re
 import zlib
 from dataclasses import replace
 
+import cubes
 import numpy as np
 import pytest
 from report.handmade import make_model, make_scene, write_report
@@ -16,7 +17,7 @@ from somrpm.engine.scene import Scene
 from somrpm.scene_map import MARKED, NO_NEURON, Previews
 from somrpm_cli.report.page_data import pack, preview_data
 
-REPORT = {"output.report": True}
+REPORT = cubes.DEFAULT | {"output.report": True}
 BANDS = 24
 
 
