@@ -16,6 +16,7 @@ from somrpm.analysis.band_images import display_range, projections
 from somrpm.cube import Location
 from somrpm_cli.report import plotting
 from somrpm_cli.report.images import one_line
+from somrpm_cli.report.place import pixel_spacing
 
 # In millimeters.
 SQUARE_SIDE, SHEET_SIDE, LONGEST, NARROWEST = 100, 150, 1.7, 30  # LONGEST is times the side
@@ -50,7 +51,7 @@ class BandFigure:
     def render(self, suffix: str) -> bytes:
         count, depth, rows, cols = self.images.shape
         panels, views = 1 if self.overlay else count, 2 if depth > 1 else 1
-        aspect = rows / cols * plotting.pixel_spacing(self.location, (rows, cols)).aspect
+        aspect = rows / cols * pixel_spacing(self.location, (rows, cols)).aspect
         side = min(SQUARE_SIDE, max(SHEET_SIDE / math.sqrt(panels * views), 1.3 * NARROWEST))
         width = min(side / math.sqrt(aspect), LONGEST * side / max(aspect, 1))
         dots = min(

@@ -6,9 +6,9 @@ Pixels are never resampled, so a rotated grid stays as it is and its coordinate 
 import math
 from dataclasses import replace
 
-# It sets matplotlib up, so it comes first.
 from somrpm_cli.report import plotting  # isort: split
 
+# It sets matplotlib up, so it comes first.
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -19,6 +19,7 @@ from rasterio.warp import transform
 
 from somrpm._typing import Array
 from somrpm.cube import Georeference, Location
+from somrpm_cli.report.place import on_globe_of, pixel_spacing
 
 MOST_MISFIT = 0.01  # of the picture's longer side, between control points and a plain grid
 MOST_TURN = 15  # degrees: near a pole, north differs by more between the corners
@@ -47,7 +48,7 @@ def _compass(place: Georeference, col: float, row: float) -> Array | None:
     x, y = zip(*(grid @ at for at in ((col, row), (col + 1, row), (col, row + 1))), strict=True)
     try:
         if not crs.is_geographic:
-            x, y = transform(crs, plotting.on_globe_of(crs, "longlat"), x, y)
+            x, y = transform(crs, on_globe_of(crs, "longlat"), x, y)
             x = np.unwrap(x, period=360)
         steps = np.linalg.inv([np.subtract(x[1:], x[0]), np.subtract(y[1:], y[0])]).T
     except CPLE_BaseError, np.linalg.LinAlgError:
@@ -70,7 +71,7 @@ def unmirrored(location: Location, shape: tuple[int, ...]) -> tuple[Location, in
 def north_angle(location: Location, shape: tuple[int, ...]) -> float | None:
     """Return true north on the page, in degrees clockwise from up, if there is one direction."""
     (rows, cols), place, angles = shape[:2], location.georeference, []
-    aspect = plotting.pixel_spacing(location, shape).aspect
+    aspect = pixel_spacing(location, shape).aspect
     for at in ((cols / 2, rows / 2), (0, 0), (cols, 0), (0, rows), (cols, rows)):
         if place and (compass := _compass(place, *at)) is not None:
             angles.append(math.degrees(math.atan2(compass[1, 0], -compass[1, 1] * aspect)))

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-# It sets matplotlib up, so it comes first.
 from somrpm_cli.report import map_frame, plotting  # isort: split
 
+# It sets matplotlib up, so it comes first.
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.axes import Axes
@@ -20,6 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from somrpm.som.grid import Grid
 from somrpm_cli.report.figures import neuron_outlines
 from somrpm_cli.report.images import one_line
+from somrpm_cli.report.place import pixel_spacing
 from somrpm_cli.report.spectra_figures import SpectrumPlotter
 from somrpm_cli.result_folder import Entry, Result, Views, spread
 
@@ -107,7 +108,7 @@ def _picture(
     top_view = views.top if mirror is None else np.flip(views.top, mirror)
     place, north = location.georeference, map_frame.north_angle(location, shape)
     indent = TICKS if place or views.side is not None else 0
-    ratio = rows / cols * plotting.pixel_spacing(location, shape).aspect
+    ratio = rows / cols * pixel_spacing(location, shape).aspect
     wide = min(most_width - indent, most_height / ratio)
     tall, ticks = wide * ratio, TICKS if place else 0
     side = 0 if views.side is None else SIDE_VIEW + 4

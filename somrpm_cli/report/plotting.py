@@ -25,7 +25,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -42,11 +42,9 @@ from matplotlib.transforms import Transform, offset_copy
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ignore[import-untyped]
 
 from somrpm._typing import Array
-from somrpm.cube import Georeference, Location, SpectralAxis
+from somrpm.cube import Location, SpectralAxis
 from somrpm_cli.report.images import one_line
-
-if TYPE_CHECKING:
-    from rasterio.crs import CRS
+from somrpm_cli.report.place import pixel_spacing
 
 MM_PER_INCH, DPI = 25.4, 300
 MM_PER_POINT = MM_PER_INCH / 72
@@ -171,51 +169,6 @@ class Legend:
             axes.add_artist(Rectangle((x, y), *size, ec="#444", lw=0.3, clip_on=False, **fill))
             for number, line in enumerate(lines):
                 axes.text(x + self.INDENT, y + (number + 0.78) * self._line, line)
-
-
-class Spacing(NamedTuple):
-    """A pixel's width, in "m", "map units" or "pixels", and its height over its width."""
-
-    across: float = 1.0
-    unit: str = "pixels"
-    aspect: float = 1.0
-
-
-def pixel_spacing(location: Location | None, shape: tuple[int, ...]) -> Spacing:
-    """Return the spacing at the middle of an image of (rows, cols, ...)."""
-    if location and location.georeference:
-        return _map_spacing(location.georeference, shape[0] / 2, shape[1] / 2)
-    if location and (size := location.pixel_size):
-        return Spacing(size.x, "m", size.y / size.x)
-    return Spacing()
-
-
-def on_globe_of(crs: CRS, projection: str) -> CRS:
-    """Return another system on the same ellipsoid, which need not be the Earth's."""
-    terms = crs.to_dict()
-    globe = {key: terms[key] for key in ("datum", "ellps", "R", "a", "b", "rf") if key in terms}
-    return crs.from_dict(proj=projection, **globe)
-
-
-def _map_spacing(georeference: Georeference, row: float, col: float) -> Spacing:
-    from rasterio.crs import CRS
-    from rasterio.warp import transform
-
-    a, b, c, d, e, f = georeference.transform
-    across, down = math.hypot(a, d), math.hypot(b, e)
-    crs = CRS.from_wkt(georeference.crs) if georeference.crs else CRS()
-    x, y, terms = a * col + b * row + c, d * col + e * row + f, crs.to_dict()
-    # Degrees, and the meters of these two projections, shrink on the ground towards the poles.
-    if (crs.is_geographic and abs(y) + down < 90) or terms.get("proj") in ("merc", "eqc"):
-        corners = [x, x + a, x + b], [y, y + d, y + e], [0.0] * 3
-        middle, right, below = zip(
-            *transform(crs, on_globe_of(crs, "geocent"), *corners), strict=True
-        )
-        across, down = math.dist(middle, right), math.dist(middle, below)
-        return Spacing(across, "m", down / across)
-    if crs.is_projected:
-        return Spacing(across * crs.linear_units_factor[1], "m", down / across)
-    return Spacing(across, "map units", down / across)
 
 
 def reduced(pixels: Array, most: int = MOST_SIDE) -> Array:
