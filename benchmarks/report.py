@@ -24,25 +24,29 @@ from somrpm_cli.outputs.scene import write_outputs
 OUTPUTS = ("png", "similarity", "bmu", "distance", "neurons", "figures", "report")
 
 
-def seconds_to_open(page_path: Path) -> float:
-    """From navigation to the first frame with everything drawn: the median of three."""
+def seconds_to_open(page_path: Path) -> tuple[float, float]:
+    """Until the first frame with everything drawn, and the page's CPU time: the median of three."""
     times = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(3):
             page = browser.new_page(viewport={"width": 1366, "height": 800})
+            session = page.context.new_cdp_session(page)
+            session.send("Performance.enable")
             page.goto(page_path.as_uri())
             page.wait_for_selector("body[data-ready]")
-            times.append(
-                page.evaluate("new Promise(requestAnimationFrame).then(() => performance.now())")
-            )
+            now = page.evaluate("new Promise(requestAnimationFrame).then(() => performance.now())")
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            cpu = next(each["value"] for each in metrics if each["name"] == "ProcessTime")
+            times.append((now / 1000, cpu))
             page.close()
-    return sorted(times)[1] / 1000
+    return sorted(times)[1]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=4000, help="rows and columns of the scene")
+    parser.add_argument("--depth", type=int, default=1, help="slices of the scene")
     parser.add_argument("--size", type=int, default=16, help="neurons a side")
     parser.add_argument("--bands", type=int, default=200)
     parser.add_argument("--shading", action="store_true", help="noise in every colour channel")
@@ -50,7 +54,8 @@ def main() -> None:
     parser.add_argument("--outputs", nargs="+", choices=OUTPUTS, default=OUTPUTS)
     options = parser.parse_args()
     model = make_model(options.size, options.bands)
-    scene = make_scene(model, (1, options.side, options.side), shaded=options.shading)
+    shape = options.depth, options.side, options.side
+    scene = make_scene(model, shape, shaded=options.shading, previews=True)
     metrics = make_metrics(model, scene)
 
     with tempfile.TemporaryDirectory() as root:
@@ -63,7 +68,8 @@ def main() -> None:
             size = sum(file.stat().st_size for file in folder.path.rglob("[!.]*.*"))
             print(f"{name:12}{time.perf_counter() - start:6.2f} s {size / 1e6:7.1f} MB")
         if "report" in options.outputs:
-            print(f"the report opens in {seconds_to_open(Path(root, 'report/report.html')):.2f} s")
+            wall, cpu = seconds_to_open(Path(root, "report/report.html"))
+            print(f"the report opens in {wall:.2f} s, with {cpu:.2f} s of CPU time")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def _map_spacing(georeference: Georeference, row: float, col: float) -> Spacing:
 def place_data(location: Location, shape: tuple[int, ...]) -> dict[str, Any]:
     """For a page. Sizes are in meters; the transform counts from the first pixel's outer corner."""
     place, (across, unit, aspect) = location.georeference, pixel_spacing(location, shape)
-    data = {
+    data: dict[str, Any] = {
         "pixelSize": [across, across * aspect] if unit == "m" and 0 < across < math.inf else None,
         "sliceSpacing": location.pixel_size and location.pixel_size.z,
         "transform": place and place.transform,
