@@ -154,6 +154,25 @@ def _apex(curve: Array, inside: Array, least: float) -> int | None:
     return int(tops[curve[tops].argmax()].clip(own[0], own[-1]))
 
 
+def band_relations(
+    spectra: Array, mean: Array, bands: BandChoice, order: Array
+) -> tuple[Array, Array]:
+    """Tell which bands lie on one curve with the next, and give each its ion's first peak.
+
+    The columns of `spectra` and `mean` are the used bands of `order`, which follows the axis.
+    """
+    chosen = bands.dropping(np.delete(bands.used, order).tolist(), "not shown")
+    places = np.argsort(np.argsort(order))
+    joined, parents = _joined(chosen, places, spectra), np.arange(len(order))
+    if (axis := bands.used_axis) is not None and axis.unit == "m/z":
+        features = _features(mean, joined)[: 5 * MOST_CANDIDATES].tolist()
+        peaks = [Marker(band, 1, 0, first, last) for band, first, last in features]
+        halves = np.arange(len(spectra)) % 2 == 0
+        for ion in _folded(peaks, axis.take(order), mean, spectra, halves) if peaks else ():
+            parents[list(ion.isotopes)] = ion.band
+    return joined, parents
+
+
 def _ranking(marker: Marker) -> tuple[float, float]:
     return -round(abs(marker.auc - 0.5), 9), -abs(np.nan_to_num(marker.log2_fold_change))
 

@@ -17,6 +17,7 @@ from somrpm.model import Model, evidence
 from somrpm.previews import preview_steps
 from somrpm.rpm.layout import ring_points
 from somrpm.scene_map import MARKED, SceneMap, stripe_width, strips
+from somrpm_cli.report.marker_data import marker_data
 from somrpm_cli.report.neuron_maps import band_variances, for_last_model, telling_bands, u_matrix
 
 PIECE_BYTES = 1 << 20
@@ -189,6 +190,10 @@ def spectra_data(model: Model, scene: SceneMap, room: int) -> dict[str, Any]:
         "runs": pack(_runs(positions[order], np.delete(everywhere, used))[kept]),
         "names": [bands.names[band][:80] for band in used[shown]] if bands.names else None,
         "values": pack(values),
+        "markers": {
+            name: pack(value) if isinstance(value, np.ndarray) else value
+            for name, value in marker_data(model, scene, shown).items()
+        },
     }
 
 

@@ -4,6 +4,8 @@ import { byId } from "./dom.js";
 import { showCurves, showHiddenDifferences } from "./panels.js";
 import { jumpTo } from "./picture_panel.js";
 import { announce, currentPalette, hover, on } from "./state.js";
+import "./depth_panel.js";
+import "./markers_panel.js";
 import "./som_panel.js";
 import "./spectra_panel.js";
 
