@@ -1,5 +1,7 @@
 """The picture by keyboard and by touch, its side views, its map coordinates and its PNG."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -32,6 +34,7 @@ def press(report, keys):
         report.page.keyboard.press(key)
 
 
+@pytest.mark.firefox
 def test_keys_read_pick_and_draw(open_report, path, scene):
     report = open_report(path)
     report.page.focus("[data-tool=polygon]")
@@ -54,9 +57,7 @@ def test_keys_read_pick_and_draw(open_report, path, scene):
 
 def test_margin_band_and_file(open_report, path, model, scene):
     report = open_report(path, height=1100)
-    with report.page.expect_download() as waiting:
-        report.page.click("#save-picture")
-    saved = np.asarray(Image.open(waiting.value.path()))[..., :3]
+    saved = np.asarray(Image.open(io.BytesIO(report.saved("#save-picture"))))[..., :3]
     side = saved.shape[1] // 40
     expected = model.palettes[0].rgb[scene.bmu[0, 1:]].repeat(side, 0).repeat(side, 1)
     assert np.array_equal(saved[side : 30 * side], expected)
@@ -75,9 +76,8 @@ def test_margin_band_and_file(open_report, path, model, scene):
     assert "450 nm" in report.text("#legend")
 
 
-def test_touch_scrolls_picks_draws_and_pinches(browser, open_report, path, scene):
-    if browser.browser_type.name != "chromium":
-        pytest.skip("only Chromium can be sent a moving finger")
+@pytest.mark.touch
+def test_touch_scrolls_picks_draws_and_pinches(open_report, path, scene):
     report = open_report(path, 390, 700, has_touch=True)
     session = report.page.context.new_cdp_session(report.page)
 
