@@ -82,6 +82,9 @@ def test_touch_scrolls_picks_draws_and_pinches(open_report, path, scene):
     session = report.page.context.new_cdp_session(report.page)
 
     def swipe(*fingers):
+        # The browser learns what a finger may do only once it has drawn a frame.
+        for _ in range(3):
+            report.page.evaluate("new Promise(requestAnimationFrame)")
         for kind, share in (("Start", 0), ("Move", 0.3), ("Move", 0.6), ("Move", 1)):
             points = [np.add(a, share * np.subtract(b, a)).tolist() for a, b in fingers]
             touches = [{"x": x, "y": y} for x, y in points]
@@ -104,7 +107,7 @@ def test_touch_scrolls_picks_draws_and_pinches(open_report, path, scene):
     assert not np.array_equal(fitted, pinched)
     assert not np.array_equal(pinched, report.canvas("#picture"))
 
-    report.page.click("#zoom-fit")
+    report.page.tap("#zoom-fit")
     finger = report.point(25, 20), report.point(5, 20)
     top = report.page.evaluate("scrollY")
     swipe(finger)
