@@ -82,7 +82,7 @@ def test_touch_scrolls_picks_draws_and_pinches(open_report, path, scene):
     session = report.page.context.new_cdp_session(report.page)
 
     def swipe(*fingers):
-        # The browser learns what a finger may do only once it has drawn a frame.
+        # A change in what a finger may do takes effect with a later frame.
         for _ in range(3):
             report.page.evaluate("new Promise(requestAnimationFrame)")
         for kind, share in (("Start", 0), ("Move", 0.3), ("Move", 0.6), ("Move", 1)):
@@ -99,7 +99,7 @@ def test_touch_scrolls_picks_draws_and_pinches(open_report, path, scene):
     swipe((report.point(4, 5), report.point(20, 12)))
     assert report.option("--rect") == [4, 5, 21, 13]
 
-    report.page.tap("[data-tool=pick]")
+    report.page.click("[data-tool=pick]")  # a tap so soon after a swipe may be dropped
     fitted = report.canvas("#picture")
     swipe(*((report.point(15, 20 + way), report.point(15, 20 + 3 * way)) for way in (-4, 4)))
     pinched = report.canvas("#picture")
@@ -107,7 +107,7 @@ def test_touch_scrolls_picks_draws_and_pinches(open_report, path, scene):
     assert not np.array_equal(fitted, pinched)
     assert not np.array_equal(pinched, report.canvas("#picture"))
 
-    report.page.tap("#zoom-fit")
+    report.page.click("#zoom-fit")
     finger = report.point(25, 20), report.point(5, 20)
     top = report.page.evaluate("scrollY")
     swipe(finger)
