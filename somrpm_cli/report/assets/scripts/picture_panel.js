@@ -1,7 +1,7 @@
 // The picture, its tools, and what lies under the pointer.
 
 import { showBandChoice } from "./band_choice.js";
-import { MARKED, NO_VALUE, coarse, decodeDistance, fine, hits, picture } from "./data.js";
+import { MARKED, NO_VALUE, coarse, decodeDistance, fine, picture, pixelCounts } from "./data.js";
 import { byId, css, grouped, html, keyed, neuronColor, short } from "./dom.js";
 import { mapCoordinates } from "./ground.js";
 import { savePicture } from "./picture_file.js";
@@ -35,7 +35,7 @@ function showReadout() {
   const lack = pixel ? (codeAt(pixel) === MARKED ? "novel" : "no data") : "–";
   byId("at-neuron").replaceChildren(
     neuron === null ? lack : keyed(css(neuronColor(currentPalette(), neuron)), neuron));
-  byId("at-hits").textContent = neuron === null ? "–" : grouped(hits[neuron]);
+  byId("at-hits").textContent = neuron === null ? "–" : grouped(pixelCounts[neuron]);
   byId("at-distance").textContent =
     code === NO_VALUE ? "–" : (coarse.step > 1 ? "up to " : "") + short(decodeDistance(code), 3);
 }
