@@ -30,6 +30,12 @@ def pipeline(request):
 
 
 @pytest.fixture
+def undrawn_figures(monkeypatch):
+    """For tests that call `roi` or `cluster` often and look at no figure: drawing is most of it."""
+    monkeypatch.setattr("somrpm_cli.report.plotting.figure_bytes", lambda *_, **__: b"")
+
+
+@pytest.fixture
 def run(somrpm, tmp_path):
     """Run the main job with `cubes.small` on an array or a file, and return its folder."""
     numbers = itertools.count()

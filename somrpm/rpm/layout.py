@@ -198,10 +198,12 @@ def orient(
     shares = hits / hits.sum() if hits.any() else None
     first, second = np.random.default_rng(seed).choice(len(hits), (2, SCORED_PAIRS), p=shares)
     wanted = unit_ranks(distances.between(first, second))
+    pairs, drawn = np.unique(first * len(hits) + second, return_inverse=True)
+    first, second = np.divmod(pairs, len(hits))
 
     def faithfulness(candidate: Array) -> float:
         squares = sum((axis[first] - axis[second]) ** 2 for axis in ring_points(candidate).T)
-        return rank_correlation(wanted, unit_ranks(np.asarray(squares))) or 0.0
+        return rank_correlation(wanted, unit_ranks(np.asarray(squares), drawn)) or 0.0
 
     candidates = (
         (axes + np.array([0, shift / rotations])) % 1

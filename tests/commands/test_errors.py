@@ -145,7 +145,11 @@ def start_training(cube, folder, settings):
 
 @pytest.mark.parametrize(
     ("number", "settings"),
-    [(signal.SIGINT, LONG), (signal.SIGTERM, LONG), (signal.SIGHUP, LONG | cubes.PUBLISHED)],
+    [
+        (signal.SIGTERM, LONG),
+        pytest.param(signal.SIGINT, LONG, marks=pytest.mark.stress),
+        pytest.param(signal.SIGHUP, LONG | cubes.PUBLISHED, marks=pytest.mark.stress),
+    ],
 )
 def test_a_stopped_job_resumes_to_the_same_bytes(run, somrpm, tmp_path, number, settings):
     cube = cubes.saved(tmp_path, cubes.materials())

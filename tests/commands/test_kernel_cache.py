@@ -44,7 +44,7 @@ def test_a_change_in_another_folder_compiles_a_kernel_again(package):
 
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-@pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.parametrize("share", [pytest.param(0, marks=pytest.mark.stress), 0.5])
 def test_an_empty_or_cut_cache_file_is_replaced(package, suffix, share):
     value_and_cache_hits(package)
     (file,) = package.parent.glob(f"cache/*/*.{suffix}")

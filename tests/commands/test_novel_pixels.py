@@ -73,6 +73,7 @@ def test_a_cube_that_is_all_marked(model, apply, somrpm, tmp_path):
     assert result.exit_code == 3 and "marked as novel" in result.stderr
 
 
+@pytest.mark.usefixtures("undrawn_figures")
 def test_regions_and_classes_leave_marked_pixels_out(model, apply, somrpm, tmp_path):
     _, out = apply(model, clouded(), *BARE)
     assert "200 pixels are marked" in somrpm("cluster", out, "-o", tmp_path / "k", "-q").stderr

@@ -49,6 +49,7 @@ def succeed(somrpm):
 
 
 @pytest.mark.parametrize("kind", ["profile", "centroid"])
+@pytest.mark.usefixtures("undrawn_figures")
 def test_raw_spectra_give_the_regions_and_the_deposit(kind, succeed, tmp_path):
     path, out = tmp_path / "section.imzML", tmp_path / "out"
     SECTION["main"]([kind, str(path), "--size", "32", "--drift", "25", "--seed", "3"])

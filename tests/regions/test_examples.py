@@ -53,6 +53,7 @@ def shell(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
+@pytest.mark.stress
 def test_makefile_rebuilds_only_what_changed(shell, tmp_path):
     make = "make", "-j2", "-f", EXAMPLES / "Makefile", "SCENES=scenes", "OUT=out"
 
@@ -78,6 +79,7 @@ def test_the_examples_settings_load(somrpm):
     assert "palette: solid" in somrpm("config", "-c", EXAMPLES / "settings.yaml").stdout
 
 
+@pytest.mark.stress
 def test_array_job_shares_out_the_scenes(shell, somrpm, tmp_path):
     somrpm(
         "train",

@@ -163,6 +163,7 @@ def test_overlay(run, roi, cube, tmp_path):
 
 
 @pytest.mark.parametrize(("turn", "size"), [(0, 1), (30, 1), (0, 2)])
+@pytest.mark.usefixtures("undrawn_figures")
 def test_map_coordinates(run, roi, tmp_path, turn, size):
     transform = NORTH_UP * Affine.rotation(turn)
     folder = run(geotiff(tmp_path / "cube.tif", cubes.materials(), transform), {"input.bin": size})
@@ -192,6 +193,7 @@ def test_map_coordinates(run, roi, tmp_path, turn, size):
         ([], np.s_[:, 1:4, 2:9]),
     ],
 )
+@pytest.mark.usefixtures("undrawn_figures")
 def test_slices_of_a_volume(run, roi, volume, tmp_path, cut, where):
     folder, drawn = run(volume), np.zeros((5, 12, 16), bool)
     drawn[where] = True
@@ -206,6 +208,7 @@ def test_slices_of_a_volume(run, roi, volume, tmp_path, cut, where):
 
 @pytest.mark.parametrize("kind", ["cube", "volume"])
 @pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.usefixtures("undrawn_figures")
 def test_the_mask_feeds_a_second_run(run, roi, request, tmp_path, kind, size):
     values = request.getfixturevalue(kind)
     folder = run(values, {"input.bin": size})

@@ -36,6 +36,7 @@ def assert_like_single_runs(run, cube, grid, out, settings=None):
         assert float(table["quantization_error"][row]) == metrics["som"]["quantization_error"]
 
 
+@pytest.mark.stress
 def test_colors_share_a_training(sweep, run, tmp_path):
     grid = {
         "color.shading": ["true", "false"],

@@ -15,6 +15,7 @@ SHAPES = {
 @pytest.mark.parametrize(
     ("pipeline", "depth"), [(cubes.PUBLISHED, 1), (cubes.DEFAULT, 3)], ids=["published", "default"]
 )
+@pytest.mark.usefixtures("undrawn_figures")
 def test_the_reports_command(somrpm, run, open_report, pipeline, depth):
     cube = np.stack([cubes.materials(seed=z) * (1 + z / 4) for z in range(depth)], axis=2)
     cube[:4, :6] = np.nan

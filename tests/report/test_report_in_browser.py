@@ -144,6 +144,7 @@ def drawn_by_command(report, tool):
         ),
     ],
 )
+@pytest.mark.usefixtures("undrawn_figures")
 def test_a_drawn_region_is_what_its_command_says(report, model, scene, tool, places, expected):
     report.draw(tool, *places)
     assert report.option(f"--{tool}") == pytest.approx(expected, abs=0.11)

@@ -79,6 +79,11 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize(
+    "pipeline",
+    [cubes.DEFAULT, pytest.param(cubes.PUBLISHED, marks=pytest.mark.stress)],
+    ids=["default", "published"],
+)
 def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, pipeline, name):
     folder = run(
         AWKWARD[name](), pipeline | EVERYTHING | {"som.epochs": 1, "rpm.flat_stage": False}
@@ -92,6 +97,7 @@ def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, pipelin
         assert np.asarray(Image.open(figure)).std() > 5
 
 
+@pytest.mark.usefixtures("undrawn_figures")
 def test_the_command_of_a_region_selects_what_the_page_shows(run, open_report, somrpm):
     folder = run(
         np.stack([cubes.materials(seed=z) for z in range(3)], 2), cubes.DEFAULT | EVERYTHING

@@ -30,6 +30,7 @@ def commands(report):
     return report.page.locator(".card .command").all_text_contents()
 
 
+@pytest.mark.usefixtures("undrawn_figures")
 def test_names_undo_and_reload(open_report, path, model):
     report = open_report(path)
     page = report.page
@@ -135,6 +136,7 @@ def test_touch_on_a_phone(open_report, path, model):
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
+@pytest.mark.usefixtures("undrawn_figures")
 def test_spikes_count_as_in_the_command(run, somrpm, open_report):
     cube = cubes.materials()
     cube[[5, 20], [6, 30], [3, 9]] = 1e8

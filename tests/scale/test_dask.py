@@ -117,6 +117,7 @@ def test_many_sparse_scenes_share_their_mass_bins(somrpm, cluster, tmp_path, sma
     assert (tmp_path / "alone").read_bytes() == (tmp_path / "spread").read_bytes()
 
 
+@pytest.mark.stress
 def test_many_blocks_come_back_in_order(somrpm, cluster, tmp_path, small):
     random, cubes = np.random.default_rng(1), [tmp_path / f"{n}.npy" for n in range(90)]
     for number, cube in enumerate(cubes):
@@ -162,6 +163,7 @@ def test_apply_spreads_scenes(somrpm, sample, model, cluster, tmp_path, monkeypa
     ]  # fmt: skip
 
 
+@pytest.mark.stress
 def test_a_sweep_trains_several_maps_on_the_same_workers(somrpm, sample, cluster, tmp_path):
     command = ["sweep", sample, "--vary", "som.size=4,6", "--set", "som.epochs=4", *BARE]
     for name, options in {"alone": [], "spread": ["--scheduler", cluster.address]}.items():
@@ -236,6 +238,7 @@ def test_another_version_is_refused(somrpm, sample, cluster, tmp_path, monkeypat
     assert_refused(result, 4, f"it has somrpm {__version__}", "9.9")
 
 
+@pytest.mark.stress
 def test_a_terminated_client_leaves_nothing_on_the_workers(sample, cluster, tmp_path):
     options = ["--set", "som.epochs=100000", "--scheduler", cluster.address]
     command = [*COMMAND, "train", sample, "-o", tmp_path / "m.npz", *options]
@@ -251,6 +254,7 @@ def test_a_terminated_client_leaves_nothing_on_the_workers(sample, cluster, tmp_
     until(lambda: not states_left(cluster), 10)
 
 
+@pytest.mark.stress
 def test_workers_come_and_go(somrpm, sample, model, empty_cluster, tmp_path, monkeypatch):
     """None is there at first; one joins in mid-training, and then the first is killed."""
     cluster = empty_cluster

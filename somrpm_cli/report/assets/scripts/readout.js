@@ -4,6 +4,7 @@ import { html, short } from "./dom.js";
 import { lineKey } from "./plot_drawing.js";
 
 export class Readout {
+  series = [];
   index = null;
 
   /** `titleOf` names an index. Room is kept for the `longest` such name. */

@@ -114,7 +114,7 @@ function bandLegend() {
   const position = short(spectra.positions[band], 7);
   const place = spectra.sticks ? `m/z ${position}` : `${position} ${spectra.unit ?? ""}`.trim();
   const name = spectra.names?.[band] || `Band ${spectra.numbers[band]}`;
-  const title = spectra.unit === null ? name : `${name} (${place})`;
+  const title = spectra.unit === null || name.includes(`(${position} `) ? name : `${name} (${place})`;
   const image = bandImage(band);
   const [low, high] = (image ? [image.low, image.high] : extent(bandMeans(band))).map((value) => short(value, 3));
   return image
