@@ -171,6 +171,7 @@ def test_a_stopped_job_resumes_to_the_same_bytes(run, somrpm, tmp_path, number, 
 @pytest.mark.parametrize(
     "change", ["nothing", "a setting", "the denoising", "a pixel", "the checkpoint"]
 )
+@pytest.mark.stress
 def test_only_a_checkpoint_of_the_same_job_is_used(
     somrpm, tmp_path, monkeypatch, pipeline, training, change
 ):

@@ -179,6 +179,7 @@ def absurd_setting(setting):
         (absurd_setting("bands.exclude=1-999999999"), 2),
     ],
 )  # fmt: skip
+@pytest.mark.stress
 def test_the_absurd_is_refused_under_a_cap_on_memory_and_time(tmp_path, arguments, code):
     def cap():
         capped(resource.RLIMIT_DATA, 1 << 30)()

@@ -110,6 +110,7 @@ def test_with_little_noise_nothing_is_averaged():
 
 @pytest.mark.parametrize("size", [60, 400])
 @pytest.mark.parametrize("level", [40, 3000, 60000])
+@pytest.mark.stress
 def test_small_particles_on_a_belt_get_colors_of_their_own(size, level):
     cube = gaussian(0, 250, (size, size, 40)).astype(np.float32) / 5
     spots = [np.s_[9 + 15 * n : 12 + 15 * n, 7 + 11 * n : 10 + 11 * n] for n in range(3)]
@@ -162,6 +163,7 @@ def clean():
 
 
 @pytest.mark.parametrize("fault", ["column", "dead element", "hot element", "gaps", 65535, 9.97e36])
+@pytest.mark.stress
 def test_bad_values_cost_no_legibility(fault, clean):
     cube, truth = known.indian_pines()
     spoilt = fitted(spoil(cube, fault))[0]

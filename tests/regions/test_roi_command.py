@@ -232,6 +232,7 @@ def test_a_mask_on_the_cubes_grid_of_a_binned_run(run, roi, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["cube", "volume"])
+@pytest.mark.stress
 def test_every_kind_of_folder_gives_the_same_bytes(somrpm, run, roi, request, tmp_path, kind):
     path = cubes.saved(tmp_path, request.getfixturevalue(kind))
 

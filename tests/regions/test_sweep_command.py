@@ -67,6 +67,7 @@ def test_maps_share_the_cleaning_and_preprocessing(sweep, run, tmp_path):
     assert_like_single_runs(run, cubes.materials(), grid, tmp_path / "sweep")
 
 
+@pytest.mark.stress
 def test_each_denoising_is_fitted_once_for_all_its_maps_and_colors(sweep, run, tmp_path):
     grid = {
         "denoise.radius": ["0", "2"],

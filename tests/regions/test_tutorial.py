@@ -6,10 +6,12 @@ from pathlib import Path
 
 import cubes
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.stress
 def test_tutorial(somrpm, tmp_path, monkeypatch):
     page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
     (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")

@@ -13,7 +13,9 @@ SHAPES = {
 
 
 @pytest.mark.parametrize(
-    ("pipeline", "depth"), [(cubes.PUBLISHED, 1), (cubes.DEFAULT, 3)], ids=["published", "default"]
+    ("pipeline", "depth"),
+    [pytest.param(cubes.PUBLISHED, 1, marks=pytest.mark.stress), (cubes.DEFAULT, 3)],
+    ids=["published", "default"],
 )
 @pytest.mark.usefixtures("undrawn_figures")
 def test_the_reports_command(somrpm, run, open_report, pipeline, depth):

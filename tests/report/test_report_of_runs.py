@@ -45,6 +45,7 @@ def test_the_report_agrees_with_the_cube_and_the_other_outputs(
 
 
 @pytest.mark.parametrize("strength", [0.2, 1])
+@pytest.mark.stress
 def test_rare_materials_that_share_a_color_are_pointed_out(run, open_report, strength):
     random = np.random.default_rng(1)
     spectra = 5 + random.normal(0, 0.02, (12_125, 40))
@@ -98,6 +99,7 @@ def test_awkward_cubes_give_figures_and_a_working_page(run, open_report, pipelin
 
 
 @pytest.mark.usefixtures("undrawn_figures")
+@pytest.mark.stress
 def test_the_command_of_a_region_selects_what_the_page_shows(run, open_report, somrpm):
     folder = run(
         np.stack([cubes.materials(seed=z) for z in range(3)], 2), cubes.DEFAULT | EVERYTHING

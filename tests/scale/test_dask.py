@@ -369,6 +369,7 @@ def test_a_worker_with_another_processor(somrpm, sample, model, empty_cluster, t
     assert (tmp_path / "alone/bmu.tif").read_bytes() == (tmp_path / "spread/bmu.tif").read_bytes()
 
 
+@pytest.mark.stress
 def test_workers_repair_bad_values_alike(somrpm, cluster, tmp_path, small):
     random = np.random.default_rng(0)
     cube = (random.random((120, 100, 3)) @ random.random((3, 200))).astype(np.float32)

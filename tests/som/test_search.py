@@ -245,6 +245,7 @@ def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, dimensions, 
 
 
 @pytest.mark.parametrize("neighborhood", ["gaussian", "triangle"])
+@pytest.mark.stress
 def test_a_map_whose_update_is_shared_among_threads(neighborhood):
     random = np.random.default_rng(6)
     pixels = (random.normal(size=(4000, 5)) @ random.normal(size=(5, 920))).astype(np.float32)
