@@ -280,7 +280,9 @@ def test_hostile_names_stay_text_on_a_phone(open_report, tmp_path, unit):
     assert set(table["name"]) == {"'=" + HOSTILE}
     assert not any(title.startswith("=") for title in table)
     assert report.page.locator("img").count() == 0
-    assert report.page.evaluate("document.documentElement.scrollWidth") == 360
+    # Firefox's scroll bar takes some of the 360 pixels.
+    widths = report.page.evaluate("(e => [e.scrollWidth, e.clientWidth])(document.documentElement)")
+    assert widths[0] == widths[1] <= 360
 
 
 def test_one_band_and_flat_curves(open_report, tmp_path):
