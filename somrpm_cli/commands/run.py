@@ -23,7 +23,6 @@ def command(cube: Path, output: Path, dry_run: bool, **shared: Any) -> None:
     """
     from somrpm.estimator import SOMRPM
     from somrpm.training import check_settings
-    from somrpm_cli.dry_run import plan_training
     from somrpm_cli.job import Invocation
     from somrpm_cli.outputs.batches import folders_for
     from somrpm_cli.outputs.checkpoint import checkpoint_in, start_files
@@ -31,6 +30,8 @@ def command(cube: Path, output: Path, dry_run: bool, **shared: Any) -> None:
 
     job = Invocation(**shared).job()
     if dry_run:
+        from somrpm_cli.dry_run import plan_training
+
         print_facts(plan_training(job, [cube], pictures=True))
         return
     check_settings(job.config, job.resources)

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from somrpm._runtime.progress import seconds_by_stage, stage
+from somrpm._runtime.threads import submit
 from somrpm._typing import Array
 from somrpm.color import Palette
 from somrpm.config.schema import Config, OutputConfig
@@ -140,6 +141,12 @@ def planned_names(config: Config, depth: int) -> list[str]:
 def write_outputs(
     folder: OutputFolder, model: Model, scene: SceneMap, output: OutputConfig, metrics: Facts
 ) -> None:
+    if output.report:
+        from somrpm_cli.report.page import render_report
+        from somrpm_cli.report.page_data import all_palettes
+
+        # They take as long as the other outputs together, and are kept for the report.
+        palettes = submit(all_palettes, model)
     if output.png:
         _write_pictures(folder, model, scene)
     _write_rasters(folder, model, scene, output)
@@ -151,8 +158,7 @@ def write_outputs(
         for name, data in draw_figures(model, scene).items():
             folder.write(name, data)
     if output.report:
-        from somrpm_cli.report.page import render_report
-
+        palettes.result()
         page = render_report(model, scene, metrics, str(folder.path.absolute()))
         folder.write("report.html", page)
 

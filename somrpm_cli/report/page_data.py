@@ -74,8 +74,10 @@ def _stretched(band: Array, clipped: float) -> tuple[Array, float, float]:
     low, high = _percentiles(band, [clipped, 100 - clipped])
     if low == high and np.isfinite(band).any():  # as in the image of a rare ion
         low, high = float(np.nanmin(band)), float(np.nanmax(band))
-    shares = np.nan_to_num((band - low) / (high - low or 1))
-    return np.rint(255 * shares.clip(0, 1)).astype(np.uint8), low, high
+    band -= low
+    band *= 255 / (high - low or 1)
+    codes = np.fmin(np.fmax(band, 0, out=band), 255, out=band)  # NaN gives 0
+    return np.rint(codes, out=codes).astype(np.uint8), low, high
 
 
 def count_data(scene: SceneMap) -> dict[str, Any]:
@@ -104,10 +106,14 @@ def preview_data(
     if len(json.dumps(measured)) > room:
         measured = None
     room -= len(json.dumps(measured))
-    carried = []
-    for at, band in enumerate(model.preparation.bands.used[bands].tolist()):
+    numbers = (model.preparation.bands.used[bands] + 1).tolist()
+
+    def packed(at: int) -> dict[str, Any]:
         codes, low, high = _stretched(images[..., at], 0.1)
-        image = {"number": band + 1, "low": low, "high": high, "codes": pack(codes)}
+        return {"number": numbers[at], "low": low, "high": high, "codes": pack(codes)}
+
+    carried = []
+    for image in map_in_order(packed, range(len(bands))):
         if (room := room - len(json.dumps(image))) < 0:
             break
         carried.append(image)
