@@ -20,7 +20,8 @@ import numpy as np
 
 C_TYPES = {
     "float": "f4", "double": "f8", "int": "i4", "long long": "i8", "u64": "u8",
-    "unsigned short": "u2", "Verdict": "u1", "Brick": "i1", "Gauge": "f4", "Case": "i4",
+    "unsigned short": "u2", "PanelBounds": "u1", "Fragment": "i1", "RowScale": "f4",
+    "Query": "i4",
 }  # fmt: skip
 COMPILE = "g++ -std=c++17 -O2 -march=native -ffp-contract=fast -U_FORTIFY_SOURCE -shared -fPIC"
 

@@ -7,19 +7,19 @@ typedef unsigned long long u64;
 #define WHOLE_WARP 0xffffffffu
 
 // What the scores of one panel of neurons say about one pixel.
-struct __align__(16) Verdict {
+struct __align__(16) PanelBounds {
     float least;       // no neuron of the panel can score less
     float most;        // its best cannot score more
     float next_most;   // nor its second best
-    unsigned rivals;   // a bit for each neuron that the panel's others do not rule out
+    unsigned candidates;   // a bit for each neuron that the panel's others do not rule out
 };
 
 // A pixel that must be looked at again, or that changes neuron.
-struct __align__(16) Case {
+struct __align__(16) Query {
     int pixel;
     int best;           // or -1 if several candidates are left
-    float limit;        // the score that a rival must reach
-    unsigned regions;   // a bit for each run of `region_panels` panels that holds a rival
+    float limit;        // the score that a candidate must reach
+    unsigned regions;   // a bit for each run of `region_panels` panels that holds a candidate
 };
 
 __device__ inline int parts(int count, int size) { return (count + size - 1) / size; }

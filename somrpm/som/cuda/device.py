@@ -16,7 +16,7 @@ OnGpu = Any  # a C-contiguous cupy.ndarray
 
 THREADS = 128  # of a block
 WARP = 32
-BRICK_ROWS, BRICK_BANDS = 16, 32  # what one tensor instruction takes
+FRAGMENT_ROWS, FRAGMENT_BANDS = 16, 32  # what one tensor instruction takes
 PANEL = 32  # neurons that a warp scores, a bit each in a word
 WARP_PIXELS = 32  # and the pixels that it scores them for
 TILE_WARPS = 2  # neighbors that share a panel
@@ -28,8 +28,8 @@ SOURCES = ("common.cu", "digits.cu", "score.cu", "refine.cu")
 
 def source() -> str:
     constants = {
-        "THREADS": THREADS, "BRICK_ROWS": BRICK_ROWS, "BRICK_BANDS": BRICK_BANDS, "PANEL": PANEL,
-        "WARP_PIXELS": WARP_PIXELS, "TILE_WARPS": TILE_WARPS, "WIDE": WIDE,
+        "THREADS": THREADS, "FRAGMENT_ROWS": FRAGMENT_ROWS, "FRAGMENT_BANDS": FRAGMENT_BANDS,
+        "PANEL": PANEL, "WARP_PIXELS": WARP_PIXELS, "TILE_WARPS": TILE_WARPS, "WIDE": WIDE,
         "TENSOR_ARCHITECTURE": TENSOR_ARCHITECTURE, "RESIDENT_BLOCKS": RESIDENT_BLOCKS,
     }  # fmt: skip
     lines = [f"#define {name} {value}" for name, value in constants.items()]

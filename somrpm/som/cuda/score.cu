@@ -1,12 +1,12 @@
 // The integer product, with the bounds of digits.cu tested while it is still in registers.
 
-#define STACK (WARP_PIXELS / BRICK_ROWS)  // bricks of pixels that a warp holds
+#define STACK (WARP_PIXELS / FRAGMENT_ROWS)  // fragments of pixels that a warp holds
 #define OCTETS (PANEL / 8)
 
-// Adds the product of 16 pixels and one half of a brick of neurons. Thread 4 r + c gets those of
+// Adds the product of 16 pixels and one half of a fragment of neurons. Thread 4 r + c gets those of
 // pixel r, and then pixel r + 8, with neurons 2 c and 2 c + 1.
 __device__ __forceinline__ void multiply_add(
-    const Brick& pixels, const Brick& neurons, int half, int (&sums)[4]
+    const Fragment& pixels, const Fragment& neurons, int half, int (&sums)[4]
 ) {
     const int lane = threadIdx.x % WARP;
 #if __CUDA_ARCH__ >= TENSOR_ARCHITECTURE
@@ -36,7 +36,7 @@ __device__ inline float quad_least(float value) {
 }
 
 // Four threads hold a pixel's bounds for one panel, two neurons of each octet a thread.
-__device__ __forceinline__ Verdict judge(
+__device__ __forceinline__ PanelBounds panel_bounds(
     const float (&lower)[2 * OCTETS], const float (&upper)[2 * OCTETS], float margin, int detailed
 ) {
     float least = INF, most = INF, next_most = INF;
@@ -60,33 +60,34 @@ __device__ __forceinline__ Verdict judge(
         most = quad_least(most);
     }
     // The pixel's margin is the same on both sides of every comparison.
-    Verdict verdict = {quad_least(least), most + 2 * margin, next_most + 2 * margin, 0};
-    const float limit = detailed ? verdict.next_most : verdict.most;
+    PanelBounds bound = {quad_least(least), most + 2 * margin, next_most + 2 * margin, 0};
+    const float limit = detailed ? bound.next_most : bound.most;
 #pragma unroll
     for (int j = 0; j < 2 * OCTETS; j++)
-        if (lower[j] <= limit) verdict.rivals |= 1u << (j / 2 * 8 + j % 2);
-    verdict.rivals <<= threadIdx.x % 4 * 2;
-    verdict.rivals |= __shfl_xor_sync(WHOLE_WARP, verdict.rivals, 1);
-    verdict.rivals |= __shfl_xor_sync(WHOLE_WARP, verdict.rivals, 2);
-    return verdict;
+        if (lower[j] <= limit) bound.candidates |= 1u << (j / 2 * 8 + j % 2);
+    bound.candidates <<= threadIdx.x % 4 * 2;
+    bound.candidates |= __shfl_xor_sync(WHOLE_WARP, bound.candidates, 1);
+    bound.candidates |= __shfl_xor_sync(WHOLE_WARP, bound.candidates, 2);
+    return bound;
 }
 
 // A warp takes WARP_PIXELS pixels and a panel. Neighboring warps share one or the other, and find
-// it in the cache. `verdicts` is (panels, pixels). Beyond the last neuron, squares are infinite.
+// it in the cache. `bounds` is (panels, pixels). Beyond the last neuron, squares are infinite.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) score(
-    const Brick* __restrict__ pixel_bricks, const Gauge* __restrict__ pixel_gauges, int pixels,
-    const Brick* __restrict__ neuron_bricks, const Gauge* __restrict__ neuron_gauges, int neurons,
-    int bands, int detailed, Verdict* verdicts, int* case_count
+    const Fragment* __restrict__ pixel_fragments, const RowScale* __restrict__ pixel_scales,
+    int pixels, const Fragment* __restrict__ neuron_fragments,
+    const RowScale* __restrict__ neuron_scales, int neurons, int bands, int detailed,
+    PanelBounds* bounds, int* query_count
 ) {
-    if (thread_number() == 0) *case_count = 0;
+    if (thread_number() == 0) *query_count = 0;
     const int warp = thread_number() / WARP, lane = threadIdx.x % WARP;
     const int panels = parts(neurons, PANEL), panel = warp / TILE_WARPS % panels;
     const int first = (warp / TILE_WARPS / panels * TILE_WARPS + warp % TILE_WARPS) * WARP_PIXELS;
     if (first >= pixels) return;
 
-    const int stride = 2 * parts(bands, BRICK_BANDS);
-    const Brick* own = pixel_bricks + (long long)(first / BRICK_ROWS) * stride;
-    const Brick* theirs = neuron_bricks + (long long)panel * (PANEL / BRICK_ROWS) * stride;
+    const int stride = 2 * parts(bands, FRAGMENT_BANDS);
+    const Fragment* own = pixel_fragments + (long long)(first / FRAGMENT_ROWS) * stride;
+    const Fragment* theirs = neuron_fragments + (long long)panel * (PANEL / FRAGMENT_ROWS) * stride;
     int high[STACK][OCTETS][4] = {}, mixed[STACK][OCTETS][4] = {}, low[STACK][OCTETS][4] = {};
 #pragma unroll 1
     for (int k = 0; k < stride; k += 2) {
@@ -94,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) score(
         for (int i = 0; i < STACK; i++) {
 #pragma unroll
             for (int j = 0; j < OCTETS; j++) {
-                const Brick *a = own + i * stride + k, *b = theirs + j / 2 * stride + k;
+                const Fragment *a = own + i * stride + k, *b = theirs + j / 2 * stride + k;
                 multiply_add(a[0], b[0], j % 2, high[i][j]);
                 multiply_add(a[0], b[1], j % 2, mixed[i][j]);
                 multiply_add(a[1], b[1], j % 2, low[i][j]);
@@ -103,55 +104,56 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) score(
         }
     }
 
-    Gauge against[2 * OCTETS];
+    RowScale against[2 * OCTETS];
 #pragma unroll
     for (int j = 0; j < 2 * OCTETS; j++)
-        against[j] = neuron_gauges[panel * PANEL + j / 2 * 8 + lane % 4 * 2 + j % 2];
+        against[j] = neuron_scales[panel * PANEL + j / 2 * 8 + lane % 4 * 2 + j % 2];
 #pragma unroll
     for (int row = 0; row < 2 * STACK; row++) {
         const int pixel = first + 8 * row + lane / 4, i = row / 2;
-        const Gauge gauge = pixel_gauges[min(pixel, pixels - 1)];
+        const RowScale row_scale = pixel_scales[min(pixel, pixels - 1)];
         float lower[2 * OCTETS], upper[2 * OCTETS];
 #pragma unroll
         for (int j = 0; j < 2 * OCTETS; j++) {
-            const int at = row % 2 * 2 + j % 2, rest = mixed[i][j / 2][at] + (low[i][j / 2][at] >> 8);
+            const int at = row % 2 * 2 + j % 2;
+            const int rest = mixed[i][j / 2][at] + (low[i][j / 2][at] >> 8);
             const float product = fmaf(high[i][j / 2][at], 256, rest);  // q.p / 256
-            const float steps = gauge.step * against[j].step;
+            const float steps = row_scale.step * against[j].step;
             const float guess = fmaf(-512 * steps, product, against[j].square);
-            const float error = fmaf(steps, gauge.bulk + against[j].bulk, against[j].margin);
+            const float error = fmaf(steps, row_scale.slack + against[j].slack, against[j].margin);
             lower[j] = guess - error;
             upper[j] = guess + error;
         }
-        Verdict verdict = judge(lower, upper, gauge.margin, detailed);
-        verdict.rivals &= 0xffffffffu >> max((panel + 1) * PANEL - neurons, 0);
-        if (lane % 4 == 0 && pixel < pixels) verdicts[(long long)panel * pixels + pixel] = verdict;
+        PanelBounds bound = panel_bounds(lower, upper, row_scale.margin, detailed);
+        bound.candidates &= 0xffffffffu >> max((panel + 1) * PANEL - neurons, 0);
+        if (lane % 4 == 0 && pixel < pixels) bounds[(long long)panel * pixels + pixel] = bound;
     }
 }
 
 // A thread a pixel. Lists, in any order, all pixels but those that provably stay with the neuron
 // that `assigned` them. Where `assigned` is null, the second best is wanted too.
 extern "C" __global__ void shortlist(
-    const Verdict* __restrict__ verdicts, int pixels, int neurons, const unsigned short* assigned,
-    Case* cases, int* case_count
+    const PanelBounds* __restrict__ bounds, int pixels, int neurons, const unsigned short* assigned,
+    Query* queries, int* query_count
 ) {
     const int pixel = thread_number(), panels = parts(neurons, PANEL), run = region_panels(neurons);
     if (pixel >= pixels) return;
     float most = INF, next_most = INF;
 #pragma unroll 8
     for (int panel = 0; panel < panels; panel++) {
-        const Verdict verdict = verdicts[(long long)panel * pixels + pixel];
-        next_most = fminf(fminf(next_most, verdict.next_most), fmaxf(most, verdict.most));
-        most = fminf(most, verdict.most);
+        const PanelBounds bound = bounds[(long long)panel * pixels + pixel];
+        next_most = fminf(fminf(next_most, bound.next_most), fmaxf(most, bound.most));
+        most = fminf(most, bound.most);
     }
-    Case found = {pixel, -1, assigned ? most : next_most, 0};
-    int rivals = 0;
+    Query found = {pixel, -1, assigned ? most : next_most, 0};
+    int candidates = 0;
 #pragma unroll 8
     for (int panel = 0; panel < panels; panel++) {
-        const Verdict verdict = verdicts[(long long)panel * pixels + pixel];
-        if (verdict.least > found.limit || !verdict.rivals) continue;
-        rivals += __popc(verdict.rivals);
-        found.best = rivals > 1 ? -1 : panel * PANEL + __ffs(verdict.rivals) - 1;
+        const PanelBounds bound = bounds[(long long)panel * pixels + pixel];
+        if (bound.least > found.limit || !bound.candidates) continue;
+        candidates += __popc(bound.candidates);
+        found.best = candidates > 1 ? -1 : panel * PANEL + __ffs(bound.candidates) - 1;
         found.regions |= 1u << panel / run;
     }
-    if (!assigned || assigned[pixel] != found.best) cases[atomicAdd(case_count, 1)] = found;
+    if (!assigned || assigned[pixel] != found.best) queries[atomicAdd(query_count, 1)] = found;
 }

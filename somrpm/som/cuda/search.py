@@ -11,7 +11,7 @@ from somrpm._runtime.simd import WIDE
 from somrpm._runtime.threads import even_parts
 from somrpm._typing import Array
 from somrpm.som.cuda.device import (
-    BRICK_BANDS,
+    FRAGMENT_BANDS,
     PANEL,
     TILE_WARPS,
     WARP,
@@ -27,23 +27,23 @@ from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.candidates import Bmus
 from somrpm.som.search.tiles import padded
 
-RECORD_BYTES = 16  # of a Gauge, a Verdict and a Case
-WORK_BYTES = 512 << 20  # for the verdicts and cases of one span of pixels
+RECORD_BYTES = 16  # of a RowScale, a PanelBounds and a Query
+WORK_BYTES = 512 << 20  # for the bounds and queries of one span of pixels
 FRAME_POINTS = 128
-MOST_TEAMS = 1 << 15  # enough to fill a GPU
-NO_NEURON = (1, 0, 0, np.inf)  # a Gauge
+MOST_GROUPS = 1 << 15  # enough to fill a GPU
+NO_NEURON = (1, 0, 0, np.inf)  # a RowScale
 
 
 class Digits(NamedTuple):
     """Rows as digits.cu writes them."""
 
-    bricks: OnGpu
-    gauges: OnGpu
+    fragments: OnGpu
+    row_scales: OnGpu
 
 
 def digit_bytes(bands: int) -> int:
-    """Return what the digits of one row take, without its gauge."""
-    return 2 * padded(bands, BRICK_BANDS)
+    """Return what the digits of one row take, without its RowScale."""
+    return 2 * padded(bands, FRAGMENT_BANDS)
 
 
 def spans(pixels: int, neurons: int) -> list[slice]:
@@ -103,21 +103,21 @@ class Search:
         return matches
 
     def shortlist(self, digits: Digits, assigned: OnGpu | None) -> tuple[OnGpu, OnGpu, OnGpu]:
-        """Return the verdicts, the cases, and their count. Nothing here waits for the GPU."""
-        pixels, panels = len(digits.gauges), parts(self.neurons, PANEL)
-        verdicts = cupy.empty((panels, pixels, RECORD_BYTES), np.uint8)
-        cases, count = cupy.empty((pixels, 4), np.int32), cupy.empty(1, np.int32)
+        """Return the bounds, the queries, and their count. Nothing here waits for the GPU."""
+        pixels, panels = len(digits.row_scales), parts(self.neurons, PANEL)
+        bounds = cupy.empty((panels, pixels, RECORD_BYTES), np.uint8)
+        queries, count = cupy.empty((pixels, 4), np.int32), cupy.empty(1, np.int32)
         warps = parts(pixels, WARP_PIXELS * TILE_WARPS) * TILE_WARPS * panels
         launch(
             "score", warps * WARP, *digits, pixels, *self._neurons, self.neurons, self.bands,
-            assigned is None, verdicts, count,
+            assigned is None, bounds, count,
         )  # fmt: skip
-        launch("shortlist", pixels, verdicts, pixels, self.neurons, assigned, cases, count)
-        return verdicts, cases, count
+        launch("shortlist", pixels, bounds, pixels, self.neurons, assigned, queries, count)
+        return bounds, queries, count
 
     def _refine(self, kernel: str, rows: OnGpu, found: tuple[OnGpu, ...], *rest: OnGpu) -> None:
         launch(
-            kernel, min(len(rows), MOST_TEAMS) * WIDE, rows, len(rows), self.bands, self._weights,
+            kernel, min(len(rows), MOST_GROUPS) * WIDE, rows, len(rows), self.bands, self._weights,
             self.neurons, *found, *rest,
         )  # fmt: skip
 
