@@ -1,9 +1,11 @@
 """The passes before training: find the usable bands and pixels, and fit the preprocessing."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,25 +31,37 @@ from somrpm.preprocessing.bands import (
 from somrpm.preprocessing.baseline import with_direction
 from somrpm.preprocessing.masking import (
     ALL_ZERO,
+    BORDER,
     FILL_BANDS,
     FILLED,
     FLAT_NEGATIVE,
+    GAP,
+    NO_DATA,
     RARE_ZEROS,
     WITH_DATA,
     PixelCounts,
+    largest_value,
     negatives_are_rare,
 )
 from somrpm.preprocessing.matching import BandMatch, brightness
 from somrpm.preprocessing.noise import (
     SpikeRule,
     neighbor_differences,
+    neighbor_pairs,
     noisy_bands,
     usable_rows,
     without,
 )
 from somrpm.preprocessing.preparation import Preparation
 from somrpm.preprocessing.scales import check_common_scale
-from somrpm.preprocessing.statistics import Moments, Reservoir, ReservoirKeys, sample_size, thinned
+from somrpm.preprocessing.statistics import (
+    Moments,
+    Reservoir,
+    ReservoirKeys,
+    sample_size,
+    thinned,
+    transformed,
+)
 from somrpm.preprocessing.steps import FITTED_STEPS, Step, removes_scale
 
 log = logging.getLogger(__name__)
@@ -62,54 +76,111 @@ class CubeStatistics:
     negative_is_fill: bool
     moments: Moments  # of the valid pixels in the used bands, spikes and all
     sample: Array  # of those pixels
-    counts: PixelCounts
+    pairs: list[Array]  # two arrays of such pixels that are neighbors, if they will be denoised
+    by_scene: list[PixelCounts]
     levels: list[Array]  # for each scene, a column with the brightness of some pixels
+    unfilled: bool  # whether pixels were left out whose gaps can be filled
+    blinded: bool  # whether any is saturated throughout
+
+    @property
+    def counts(self) -> PixelCounts:
+        whole = PixelCounts.empty(self.bands.total)
+        for counts in self.by_scene:
+            whole.add(counts)
+        return whole
+
+    def without_constant(self, constant: Array) -> CubeStatistics:
+        sample, *pairs = (part.compress(~constant, axis=1) for part in (self.sample, *self.pairs))
+        bands = self.bands.dropping(self.bands.used[constant], CONSTANT)
+        moments = self.moments.of_bands(~constant)
+        return replace(self, bands=bands, moments=moments, sample=sample, pairs=pairs)
 
 
-def inspect_cubes(dataset: Dataset, bands: BandChoice, seed: int) -> CubeStatistics:
-    """Find the bands and pixels that hold data.
+class _Rules(NamedTuple):
+    """The arguments of `Scene.read`."""
 
-    It takes one pass, and another each time that a band proves missing or constant, gaps to need
-    filling, or flat pixels to be data. So the last pass judges each pixel as all later ones do.
+    bands: Array
+    zero_is_fill: bool
+    negative_is_fill: bool
+    fill: bool
+
+
+def inspect_cubes(
+    dataset: Dataset, bands: BandChoice, seed: int, training: bool = False
+) -> CubeStatistics:
+    """Find the bands and pixels that hold data. For `training`, the moments hold only the ranges.
+
+    It takes one pass, and another whenever its findings may change how a pixel is judged: a band
+    is missing, say, or flat pixels are data. So the last pass judges as all later ones do.
     """
-    zero_is_fill = negative_is_fill = True
+    guessed = len(bands.used) > 0 and _looks_sparse(dataset, bands.used)
+    zero_is_fill, negative_is_fill = not guessed, True
     fill = False  # most gaps go with the bands that are dropped
     while True:
         if not len(bands.used):
             reasons = "; ".join(f"{why}: {which}" for why, which in bands.dropped().items())
             raise InputError(f"{name_of(dataset)} has no band left, so no valid pixel ({reasons}).")
-        by_scene, moments, sample, levels = _inspect_pass(
-            dataset, bands, zero_is_fill, negative_is_fill, fill, seed
-        )
-        constant = _constant(moments, dataset.config.input)
-        if (fewer := _without_missing(bands, by_scene, constant)) is not bands:
+        rules = _Rules(bands.used, zero_is_fill, negative_is_fill, fill)
+        found = _inspect_pass(dataset, bands, rules, seed, training)
+        whole, constant = found.counts, _constant(found.moments, dataset.config.input)
+        if (fewer := _without_missing(bands, found.by_scene, constant)) is not bands:
             bands = fewer
             continue
-        whole = PixelCounts.empty(bands.total)
-        for counts in by_scene:
-            whole.add(counts)
-        if whole.pixels[FILLED] and not fill:
+        if guessed:  # it must hold without the zeros of the empty pixels
+            guessed, empty = False, whole.pixels[ALL_ZERO] / max(whole.pixels[WITH_DATA], 1)
+            if zero_is_fill := whole.zero_share(bands.used) - empty < RARE_ZEROS:
+                continue
+        if found.unfilled:
             fill = True
             continue
         if zero_is_fill and whole.zero_share(bands.used) >= RARE_ZEROS:
             zero_is_fill = False
             if whole.pixels[ALL_ZERO]:
                 continue
-        if negative_is_fill and not negatives_are_rare(sample):
+        if negative_is_fill and not negatives_are_rare(found.sample):
             negative_is_fill = False
             if whole.pixels[FLAT_NEGATIVE]:
                 continue
         if constant.all() or not constant.any():
             break
+        if not _may_hide_fill(dataset, found, constant):
+            found = found.without_constant(constant)
+            break
         # A dead band hides that a border is flat, and that border has swayed the two rules.
         bands, negative_is_fill = bands.dropping(bands.used[constant], CONSTANT), True
-        zero_is_fill |= bool(moments.low[constant].any())
-    if not moments.count:
+        zero_is_fill |= bool(found.moments.low[constant].any())
+    if not found.moments.count:
         raise no_valid_pixel(name_of(dataset))
-    for scene, counts in zip(dataset.scenes, by_scene, strict=True):
+    for scene, counts in zip(dataset.scenes, found.by_scene, strict=True):
         if not counts.pixels[WITH_DATA]:
             log.warning("%s has no valid pixel", scene.cube.path)
-    return CubeStatistics(bands, zero_is_fill, negative_is_fill, moments, sample, whole, levels)
+    return replace(found, zero_is_fill=bool(zero_is_fill), negative_is_fill=negative_is_fill)
+
+
+def _looks_sparse(dataset: Dataset, bands: Array) -> bool:
+    """Guess from one line that empty pixels are data, which saves counts a second pass."""
+    depth, rows, _ = (scene := dataset.scenes[0]).shape
+    found = scene.read(depth // 2, slice(rows // 2, rows // 2 + 1), bands, True, True, fill=False)
+    return found.counts.zero_share(bands) > 2 * RARE_ZEROS
+
+
+def _may_hide_fill(dataset: Dataset, found: CubeStatistics, constant: Array) -> bool:
+    """Tell whether any pixel might be judged otherwise without the constant bands.
+
+    None is if the others' ranges rule out that one is negative, empty or saturated throughout.
+    """
+    low, high, used = found.moments.low, found.moments.high, found.bands.used
+    if calibrations(dataset.config.input) or np.count_nonzero(~constant) < FILL_BANDS:
+        return True
+    for cube in (scene.cube for scene in dataset.scenes):
+        gain = np.ones(len(used)) if cube.gain is None else cube.gain[used]
+        if cube.offset is not None or gain.min() <= 0:
+            return True
+        if (high / gain)[~constant].min() > 0.999 * largest_value(cube.dtype):
+            return True
+    floor = low[~constant].max()
+    may_be_empty = floor == 0 and low[constant].any()  # beside dead bands of 0, it was seen as such
+    return bool(floor < 0 or may_be_empty or found.counts.pixels[[FILLED, GAP]].any())
 
 
 def _constant(moments: Moments, config: InputConfig) -> Array:
@@ -147,42 +218,63 @@ def no_valid_pixel(name: object) -> InputError:
 
 
 def _inspect_pass(
-    dataset: Dataset,
-    choice: BandChoice,
-    zero_is_fill: bool,
-    negative_is_fill: bool,
-    fill: bool,
-    seed: int,
-) -> tuple[list[PixelCounts], Moments, Array, list[Array]]:
+    dataset: Dataset, choice: BandChoice, rules: _Rules, seed: int, training: bool
+) -> CubeStatistics:
     levels: list[list[Array]] = [[] for _ in dataset.scenes]
     by_scene = [PixelCounts.empty(scene.cube.bands) for scene in dataset.scenes]
-    bands = choice.used
-    moments = Moments.of(np.empty((0, len(bands))))
+    moments = Moments.range_of(np.empty((0, len(choice.used))))
+    unfilled = blinded = False
     # A pass that is repeated without constant or noisy bands draws the same pixels.
-    sample = Reservoir(sample_size(len(choice.keeping(CONSTANT).keeping(NOISY).used)), seed)
-    look = partial(
-        _inspect_block, (bands, zero_is_fill, negative_is_fill, fill), sample.reservoir_keys
-    )
-    for block, (counts, more, keys, drawn, level) in dataset.map(look, "Checking"):
-        by_scene[block.scene].add(counts)
-        levels[block.scene].append(level)
-        moments += more
-        sample.add(keys, drawn)
-    return by_scene, moments, sample.columns()[0], list(map(np.concatenate, levels))
+    size = sample_size(len(choice.keeping(CONSTANT).keeping(NOISY).used))
+    sample, pairs = Reservoir(size, seed), Reservoir(size // 2, seed)
+    denoising = training and set(dataset.config.preprocess) & set(DENOISING_STEPS)
+    pair_keys = pairs.reservoir_keys if denoising else None
+    look = partial(_inspect_block, rules, training, sample.reservoir_keys, pair_keys)
+    for block, part in dataset.map(look, "Checking"):
+        by_scene[block.scene].add(part.counts)
+        levels[block.scene].append(part.levels)
+        moments += part.moments
+        unfilled, blinded = unfilled or part.unfilled, blinded or part.blinded
+        sample.add(*part.sample)
+        if part.pairs:
+            pairs.add(*part.pairs)
+    return CubeStatistics(
+        choice, rules.zero_is_fill, rules.negative_is_fill, moments, sample.columns()[0],
+        pairs.columns(), by_scene, list(map(np.concatenate, levels)), unfilled, blinded,
+    )  # fmt: skip
+
+
+class _InspectedBlock(NamedTuple):
+    counts: PixelCounts
+    moments: Moments
+    sample: tuple[Array, Array]  # keys for the reservoir, and pixels
+    pairs: tuple[Array, Array, Array] | None
+    levels: Array
+    unfilled: bool
+    blinded: bool
 
 
 def _inspect_block(
-    rules: tuple[Array, bool, bool, bool],
-    reservoir_keys: ReservoirKeys,
-    scene: Scene,
-    block: Block,
-) -> tuple[PixelCounts, Moments, Array, Array, Array]:
+    rules: _Rules, training: bool, keys: ReservoirKeys, pair_keys: ReservoirKeys | None,
+    scene: Scene, block: Block,
+) -> _InspectedBlock:  # fmt: skip
     found = scene.read(block.z, block.rows, *rules)
-    drawn, keys = reservoir_keys.draw(block.number, len(found.values))
+    unfilled = bool(found.counts.pixels[FILLED]) and not rules.fill
+    if unfilled and not found.counts.mostly_missing[rules.bands].any():
+        found, unfilled = scene.read(block.z, block.rows, *rules._replace(fill=True)), False
+    values, pairs = found.values, None
+    drawn, own = keys.draw(block.number, len(values))
     usable = ~found.blinded[drawn]
+    sample = own[usable], values.take(drawn[usable], axis=0)
+    if pair_keys:
+        first, second = neighbor_pairs(usable_rows(found.valid, found.blinded))
+        drawn, own = pair_keys.draw(block.number, len(first))
+        pairs = own, values.take(first[drawn], axis=0), values.take(second[drawn], axis=0)
     with np.errstate(over="ignore"):  # a spike may overflow
-        level = np.abs(thinned(found.values, LEVEL_PIXELS)).mean(axis=1, dtype=float, keepdims=True)
-    return found.counts, Moments.of(found.values), keys[usable], found.values[drawn[usable]], level
+        levels = np.abs(thinned(values, LEVEL_PIXELS)).mean(axis=1, dtype=float, keepdims=True)
+    moments = Moments.range_of(values) if training else Moments.of(values)
+    blinded = bool(found.blinded.any())
+    return _InspectedBlock(found.counts, moments, sample, pairs, levels, unfilled, blinded)
 
 
 LEVEL_PIXELS = 251  # of a block
@@ -199,6 +291,7 @@ class Cleaned:
     sample: Array  # seeded training pixels, as `Preparation.pixels` takes them
     counts: PixelCounts
     spectra: Array  # a few pixels in physical units
+    pairs: Sequence[Array] = ()  # of neighbors in physical units, until a denoiser is fitted
 
 
 def calibrations(config: InputConfig) -> tuple[str, ...]:
@@ -206,24 +299,26 @@ def calibrations(config: InputConfig) -> tuple[str, ...]:
     return tuple(name for name in given if given[name])
 
 
-def inspect_dataset(dataset: Dataset) -> CubeStatistics:
+def inspect_dataset(dataset: Dataset, training: bool = False) -> CubeStatistics:
     """Find the bands and pixels that training would use, with the dataset's settings."""
     config = dataset.config
     bands = _common_bands(dataset, config)
     bands = bands.dropping(excluded_bands(config.bands, bands.total, bands.axis), EXCLUDED)
     if not len(bands.used) and EXCLUDED in bands.reasons:
         raise ConfigError("bands.exclude and bands.exclude_ranges leave no band.")
-    found = inspect_cubes(dataset, bands, config.seed)
+    found = inspect_cubes(dataset, bands, config.seed, training)
     if config.bands.drop_noisy and not _constant(found.moments, config.input).all():
         noisy = _noisy(dataset, _cleaned(found, config).reader, config.bands.min_snr)
         if len(noisy):
-            found = inspect_cubes(dataset, found.bands.dropping(noisy, NOISY), config.seed)
+            found = inspect_cubes(
+                dataset, found.bands.dropping(noisy, NOISY), config.seed, training
+            )
     return found
 
 
 def choose_bands(dataset: Dataset) -> Cleaned:
     """Clean the bands and find the spikes. No preprocessing step is fitted yet."""
-    config, found = dataset.config, inspect_dataset(dataset)
+    config, found = dataset.config, inspect_dataset(dataset, training=True)
     if _constant(found.moments, config.input).all():
         count = found.moments.count
         what = "only one valid pixel" if count == 1 else f"{count:,} valid pixels, all identical"
@@ -281,7 +376,7 @@ def clean_dataset(dataset: Dataset, max_pixels: int | None = None) -> Cleaned:
         reader = replace(reader, quotas=_quotas(dataset, reader, max_pixels))
     for name in dataset.config.preprocess:
         if name in DENOISING_STEPS:
-            reader, sample = _with_denoiser(dataset, reader, sample, auto=name == "auto")
+            reader, sample = _with_denoiser(dataset, reader, chosen, auto=name == "auto")
             continue
         step = Step(name)
         if name in FITTED_STEPS:
@@ -296,17 +391,22 @@ def clean_dataset(dataset: Dataset, max_pixels: int | None = None) -> Cleaned:
             preparation = replace(preparation, baseline=baseline)
         reader = replace(reader, preparation=preparation)
     preparation = reader.preparation.pivoted(sample).with_novelty(chosen.sample)
-    return replace(chosen, reader=replace(reader, preparation=preparation), sample=sample)
+    return replace(chosen, reader=replace(reader, preparation=preparation), sample=sample, pairs=())
 
 
 def _with_denoiser(
-    dataset: Dataset, reader: BlockReader, sample: Array, auto: bool
+    dataset: Dataset, reader: BlockReader, chosen: Cleaned, auto: bool
 ) -> tuple[BlockReader, Array]:
     """Return a reader that denoises after the steps so far, and a sample of what it reads."""
     preparation = replace(reader.preparation, steps=(), earlier_steps=reader.preparation.steps)
     read = replace(reader, preparation=preparation).to_denoise
-    sample = preparation.before_denoising(sample)
-    denoiser, averager, sample = fit_denoiser(dataset, read, sample, preparation.bands, auto)
+    sample, first, second = (
+        transformed(preparation.before_denoising, part) if preparation.earlier_steps else part
+        for part in (chosen.sample, *chosen.pairs)
+    )
+    denoiser, averager, sample = fit_denoiser(
+        dataset, read, sample, (first, second), preparation.bands, auto
+    )
     preparation = replace(preparation, denoiser=denoiser)
     return replace(reader, preparation=preparation, averager=averager), sample
 
@@ -337,16 +437,23 @@ def _band_summary(scene: Scene) -> str:
 
 
 def _cleaned(found: CubeStatistics, config: Config) -> Cleaned:
-    bands, sample = found.bands, found.sample
+    bands, sample, pairs = found.bands, found.sample, found.pairs
     spikes = SpikeRule.fit(sample)
-    sample = without(sample, spikes.find(sample))
+    if has_spikes := not spikes.excludes(found.moments.low, found.moments.high):
+        sample, faulty = without(sample, spikes.find(sample)), list(map(spikes.find, pairs))
+        pairs = [without(part, np.any(faulty, axis=0)) for part in pairs]
     preparation = Preparation(
         bands, found.zero_is_fill, calibrations(config.input), spikes,
         brightness(sample, [0.01, 0.5, 0.99]), config.savgol,
         negative_is_fill=found.negative_is_fill,
     )  # fmt: skip
-    reader = BlockReader(preparation, BandMatch(bands.used), seed=config.seed)
-    return Cleaned(reader, found.moments.count, sample, found.counts, thinned(sample, 256).copy())
+    flawless = not (found.blinded or found.counts.pixels[[FILLED, NO_DATA, BORDER, GAP]].any())
+    reader = BlockReader(
+        preparation, BandMatch(bands.used), seed=config.seed, flawless=flawless,
+        has_spikes=has_spikes,
+    )  # fmt: skip
+    spectra = thinned(sample, 256).copy()
+    return Cleaned(reader, found.moments.count, sample, found.counts, spectra, pairs)
 
 
 def _warn_of_flat_pixels(sample: Array, config: InputConfig) -> None:

@@ -20,7 +20,7 @@ from somrpm.preprocessing.bands import BandChoice, band_numbers
 from somrpm.preprocessing.denoiser import Choices, Denoiser
 from somrpm.preprocessing.directions import Signal, find_signal
 from somrpm.preprocessing.features import fit_features
-from somrpm.preprocessing.noise import neighbor_pairs, usable_rows, without
+from somrpm.preprocessing.noise import without
 from somrpm.preprocessing.noise_model import (
     LEAST_BANDS_TO_TELL,
     NoiseModel,
@@ -30,7 +30,6 @@ from somrpm.preprocessing.noise_model import (
     is_jagged,
     is_poisson,
     noise_kind,
-    unpredictable,
     water_vapor_bands,
 )
 from somrpm.preprocessing.preparation import LARGEST, TOO_LARGE
@@ -61,20 +60,26 @@ class Denoising(NamedTuple):
 
 
 def fit_denoiser(
-    dataset: Dataset, read: Read, sample: Array, bands: BandChoice, auto: bool
-) -> Denoising:
-    """`sample` holds pixels as `read` gives them. Without `auto`, no features are fitted."""
+    dataset: Dataset, read: Read, sample: Array, pairs: tuple[Array, Array], bands: BandChoice,
+    auto: bool,
+) -> Denoising:  # fmt: skip
+    """Without `auto`, no features are fitted.
+
+    `sample` holds pixels as `read` gives them, and `pairs` hold such pixels that are neighbors.
+    """
     if max(sample.max(), -sample.min()) >= LARGEST:
         raise InputError(TOO_LARGE)
     config = dataset.config.denoise
     if auto and config.brightness == "auto" and "continuum" in dataset.config.preprocess:
         config = replace(config, brightness="ignore")  # what is left of it is the hull's noise
-    noise, pairs = _fit_noise(dataset, read, sample, bands, auto)
+    noise = _fit_noise(dataset, sample, pairs, bands, auto)
 
     def tile_halves() -> list[Array]:
         work = partial(_tile_halves, read, noise)
         halves = _sampled(dataset, work, sample_size(sample.shape[1]), "Seeking signal")
-        return [half - half.mean(axis=0) for half in halves] if len(halves[0]) else halves
+        for half in halves:
+            half -= half.sum(axis=0) / max(len(half), 1)
+        return halves
 
     count = None if config.directions == "auto" else config.directions
     own_noise = hides_noise_level(dataset.config.preprocess, int(np.count_nonzero(noise.scale)))
@@ -113,12 +118,10 @@ def fit_denoiser(
 
 
 def _fit_noise(
-    dataset: Dataset, read: Read, sample: Array, bands: BandChoice, auto: bool
-) -> tuple[NoiseModel, tuple[Array, Array]]:
-    config, errors = dataset.config.denoise, unpredictable(sample)
-    size = sample_size(sample.shape[1]) // 2
-    first, second = _sampled(dataset, partial(_pairs, read), size, "Measuring noise")
-    kind = _kind(sample, errors, (first, second), bands) if config.noise == "auto" else config.noise
+    dataset: Dataset, sample: Array, pairs: tuple[Array, Array], bands: BandChoice, auto: bool
+) -> NoiseModel:
+    config, errors = dataset.config.denoise, Unpredictable(sample)
+    kind = _kind(sample, errors, pairs, bands) if config.noise == "auto" else config.noise
     means = sample.mean(axis=0, dtype=float)
     if kind != "optical" and (means.min() < -0.01 * means.max() or means.sum() <= 0):
         raise ConfigError(
@@ -133,8 +136,7 @@ def _fit_noise(
     if "continuum" in earlier:  # it has made the bands in water vapor even, if it found any
         wet = water_vapor_bands(bands.used_axis, means, np.sqrt(errors.variances), told=True)
         ignored |= wet & (not errors.variances[wet].any())
-    noise = fit_noise_model(kind, sample, errors, (first, second), ignored, "baseline" in earlier)
-    return noise, (first, second)
+    return fit_noise_model(kind, sample, errors, pairs, ignored, "baseline" in earlier)
 
 
 def _kind(
@@ -176,13 +178,6 @@ def _sampled(
     return reservoir.columns()
 
 
-def _pairs(read: Read, keys: ReservoirKeys, scene: Scene, block: Block) -> tuple[Array, ...]:
-    valid, values, spikes = read(scene, block.z, block.rows)
-    first, second = neighbor_pairs(usable_rows(valid, spikes))
-    drawn, own = keys.draw(block.number, len(first))
-    return own, values[first[drawn]], values[second[drawn]]
-
-
 def _tiles(valid: Array, spikes: Array) -> tuple[Array, Array]:
     """Return each usable pixel's tile, and its color on a chessboard. Low blocks get wide tiles."""
     row, col = (without(each, spikes) for each in np.nonzero(valid))
@@ -201,16 +196,15 @@ def _tile_halves(
     # The logarithm of a mean would make a new direction of every edge.
     values, linear = without(values, spikes), noise.floor is None
     means = group_sums(values if linear else noise.residuals(values), groups, count)
-    means /= np.maximum(sizes, 1)[:, None]
+    means *= 1 / np.maximum(sizes, 1)[:, None]
     variances = noise.brightness(means) if noise.kind == "counts" else np.ones(count)
     whole = 2 * np.flatnonzero((sizes * variances > 0).reshape(-1, 2).all(axis=1))
     drawn, own = keys.draw(block.number, len(whole))
-    halves = (
-        (noise.residuals(means[half]) if linear else means[half])
-        * np.sqrt(sizes[half] / variances[half])[:, None]
-        for half in (whole[drawn], whole[drawn] + 1)
-    )
-    return own, *(half.astype(np.float32) for half in halves)
+    halves = np.append(whole[drawn], whole[drawn] + 1)
+    means = means.astype(values.dtype).take(halves, axis=0)
+    residuals = noise.residuals(means) if linear else means
+    residuals *= np.sqrt(sizes[halves] / variances[halves]).astype(values.dtype)[:, None]
+    return own, *np.split(residuals.astype(np.float32, copy=False), 2)
 
 
 def _outliers(read: Read, detector: Outliers, scene: Scene, block: Block) -> tuple[Array, Array]:

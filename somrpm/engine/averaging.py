@@ -96,13 +96,13 @@ class Averager:
     def _measure(self, scene: Scene, key: _Key) -> _Measured:
         rows = slice(key.start, min(key.start + scene.block_rows, scene.shape[1]))
         valid, values, spikes = self._read(scene, key.z, rows)
-        channels, takes_part = self._smoother.channels(values), valid.copy()
-        takes_part[valid] = ~spikes
-        planes = np.zeros((channels.shape[1], *valid.shape), np.float32)
-        planes[:, takes_part] = channels[~spikes].T
-        variance = np.zeros(valid.shape, np.float32)
-        variance[takes_part] = self._smoother.variance(channels[:, -1], values)[~spikes]
-        estimate = Estimate(planes, variance)
+        channels = self._smoother.channels(values)
+        planes = np.vstack([channels.T, self._smoother.variance(channels[:, -1], values)])
+        if spikes.any() or not valid.all():
+            own, planes = planes[:, ~spikes], np.zeros((len(planes), valid.size), np.float32)
+            planes[:, np.flatnonzero(valid)[~spikes]] = own
+        planes = np.ascontiguousarray(planes, np.float32).reshape(-1, *valid.shape)
+        estimate = Estimate(planes[:-1], planes[-1])
         return _Measured(estimate, valid, spikes, channels[spikes])
 
     def _round(self, scene: Scene, key: _Key) -> Estimate:

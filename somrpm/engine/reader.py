@@ -23,6 +23,9 @@ class BlockReader:
     quotas: Array | None = None  # with som.max_pixels: how many pixels of each block train
     seed: int = 0
     averager: Averager | None = None  # it goes with the preparation's denoiser
+    # What the first pass has ruled out is not sought again. So these hold for its cubes alone.
+    flawless: bool = False  # no pixel is fill, is saturated or has gaps
+    has_spikes: bool = True
 
     def averaging(self) -> BlockReader:
         """Return this reader, set up for a stored denoiser if that averages."""
@@ -46,12 +49,14 @@ class BlockReader:
     def read(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array]:
         """Return the valid pixels in physical units, and which of them are spikes."""
         found = self._valid(scene, block.z, block.rows)
+        if not self.has_spikes:
+            return found, found.blinded
         in_patch = partial(self._in_patch, scene, block, found.valid)
         return found, self.preparation.spikes.find(found.values, in_patch) | found.blinded
 
     def _valid(self, scene: Scene, z: int, rows: slice) -> ValidPixels:
         flags = self.preparation.zero_is_fill, self.preparation.negative_is_fill
-        found = scene.read(z, rows, self.match.bands, *flags)
+        found = scene.read(z, rows, self.match.bands, *flags, flawless=self.flawless)
         return replace(found, values=self.match.convert(found.values))
 
     def _in_patch(self, scene: Scene, block: Block, valid: Array, distances: Array) -> Array:

@@ -24,7 +24,8 @@ from somrpm.errors import ConfigError
 from somrpm.io.readers import PICKED, CubeLike, open_cubes, open_reference
 from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
 from somrpm.preprocessing.gaps import GapFiller, gap_sample_size
-from somrpm.preprocessing.masking import StoredBlock, ValidPixels, look_like_counts, valid_pixels
+from somrpm.preprocessing.masking import StoredBlock, ValidPixels, valid_pixels
+from somrpm.preprocessing.noise_model import differ_as_counts
 from somrpm.preprocessing.sentinels import find_sentinels
 from somrpm.preprocessing.statistics import thinned
 from somrpm.preprocessing.tissue import OffTissue, fit_off_tissue, sample_rows
@@ -86,13 +87,13 @@ class Scene:
 
     def read(
         self, z: int, rows: slice, bands: Array, zero_is_fill: bool, negative_is_fill: bool,
-        fill: bool = True,
+        fill: bool = True, flawless: bool = False,
     ) -> ValidPixels:  # fmt: skip
         """Return the valid pixels of some rows of one slice of the picture. See `valid_pixels`."""
         rules = bands, zero_is_fill, negative_is_fill
         stored = self._stored(z, rows, *self._survey)
-        if self.config.drop_off_tissue:
-            stored = replace(stored, off_tissue=self.off_tissue)
+        off_tissue = self.off_tissue if self.config.drop_off_tissue else None
+        stored = replace(stored, off_tissue=off_tissue, flawless=flawless)
         return valid_pixels(stored, *rules, partial(self._fill, *rules) if fill else None)
 
     @cached_property
@@ -140,7 +141,7 @@ class Scene:
             sample[sample == cube.nodata] = np.nan
         usable = np.fmax.reduce(sample, axis=1) > np.fmin.reduce(sample, axis=1)
         pairs = thinned(np.flatnonzero(usable[:-1] & usable[1:]), 256)
-        return find_sentinels(sample), look_like_counts(sample[pairs], sample[pairs + 1])
+        return find_sentinels(sample), differ_as_counts(sample[pairs], sample[pairs + 1])
 
     def _seeded_rows(self, sentinels: Array, holds_counts: bool) -> Iterator[StoredBlock]:
         """Yield the picture's rows in a fixed random order, not to be binned."""

@@ -1,18 +1,21 @@
 """Which directions of a cube's spectra hold signal, and how large the noise is along them."""
 
 from collections.abc import Callable
+from functools import partial, reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 
 from somrpm._typing import Array
 from somrpm.preprocessing.noise_model import NoiseModel
-from somrpm.preprocessing.statistics import chance_variance
+from somrpm.preprocessing.statistics import by_chunks, chance_variance, transformed
 
 MOST_DIRECTIONS = 24
 SEARCHED = 32  # principal components, among which the directions are sought
 MOST_EXACT_BANDS = 512
 SUBSPACE, POWER_STEPS = 96, 4
+FLOAT32_SQUARES = 1e4  # of a row, in units of noise: up to here, rounding is far below the noise
 LEAST_PIXELS = 50  # fewer cannot tell noise from signal
 BEYOND_CHANCE = 1.35
 DOUBTFUL = 0.8  # once there is signal, such a direction costs little, and may hold a thin feature
@@ -46,10 +49,16 @@ def find_signal(
     """
     counts, brightness = noise.kind == "counts", noise.brightness(sample)
     level_noise = float(1 / (np.linalg.norm(noise.mean) or 1))
-    residuals = noise.residuals(sample)
-    if counts:
-        residuals /= np.sqrt(np.maximum(brightness, 0) + level_noise**2)[:, None]
-    variances, components = _eigenpairs(residuals, residuals)
+
+    def in_noise_units(values: Array) -> Array:
+        residuals = noise.residuals(values)
+        if counts:
+            residuals /= np.sqrt(np.maximum(noise.brightness(values), 0) + level_noise**2)[:, None]
+        return residuals
+
+    residuals = transformed(in_noise_units, sample)
+    variances, components = _eigenpairs(residuals)
+    del residuals
     variances, components = np.maximum(variances[:SEARCHED], 0), components[:, :SEARCHED]
     if len(sample) < LEAST_PIXELS:
         count = count or max(int(np.count_nonzero(variances > 1e-6 * variances[0])), 1)
@@ -96,23 +105,33 @@ def find_signal(
     )
 
 
-def _eigenpairs(first: Array, second: Array) -> tuple[Array, Array]:
+def _eigenpairs(*sides: Array) -> tuple[Array, Array]:
     """Return the eigenvalues, falling, and the vectors of the rows' symmetric mean product.
 
-    For many bands, these are only the ones furthest from zero, by subspace iteration.
+    One side is multiplied by itself. For many bands, only the eigenvalues furthest from zero are
+    found, by subspace iteration.
     """
-    count, bands = first.shape
+    count, bands = sides[0].shape
     basis = None
     if bands > MOST_EXACT_BANDS:
-        basis = np.random.default_rng(0).standard_normal((bands, SUBSPACE)).astype(first.dtype)
+        basis = np.random.default_rng(0).standard_normal((bands, SUBSPACE)).astype(sides[0].dtype)
         for _ in range(POWER_STEPS):
-            basis = np.linalg.qr(first.T @ (second @ basis) + second.T @ (first @ basis))[0]
-        first, second = first @ basis, second @ basis
-    # In float32, the rounding of a strong direction would pass for weak ones.
-    wide = first.astype(float, copy=False)
-    product = wide.T @ (wide if second is first else second) / max(count, 1)
+            basis = np.linalg.qr(reduce(iadd, by_chunks(partial(_power_step, basis), *sides)))[0]
+    product = reduce(iadd, by_chunks(partial(_product, basis), *sides)) / max(count, 1)
     values, vectors = np.linalg.eigh((product + product.T) / 2)
     return values[::-1], (vectors if basis is None else basis @ vectors)[:, ::-1]
+
+
+def _power_step(basis: Array, *sides: Array) -> Array:
+    return reduce(iadd, (a.T @ (b @ basis) for a, b in zip(sides, sides[::-1], strict=True)))
+
+
+def _product(basis: Array | None, *sides: Array) -> Array:
+    parts = [side if basis is None else side @ basis for side in sides]
+    # In float32, the rounding of a strong direction would pass for weak ones.
+    if not np.vdot(parts[0], parts[0]) < FLOAT32_SQUARES * len(parts[0]):
+        parts = [part.astype(float, copy=False) for part in parts]
+    return (parts[0].T @ parts[-1]).astype(float, copy=False)
 
 
 def _shared_directions(least: float, first: Array, second: Array) -> tuple[Array, int]:

@@ -11,7 +11,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
 from somrpm.preprocessing.smoothing import Averaged, Smoother
-from somrpm.preprocessing.statistics import compressed
+from somrpm.preprocessing.statistics import compressed, lengths
 
 FAR = 1.3  # further out, distances are compressed, so that no outlier takes all the colors
 RARE_DISTANCE = 2.5  # at which the pixel that gave a rare direction lies
@@ -41,21 +41,25 @@ class Features:
         return len(self.center) + 1
 
     def of(self, pixels: Averaged, smoother: Smoother) -> Array:
-        centered = _root_and_shapes(pixels, smoother) - self.center
-        common = len(self.matrix)
-        lengths = np.linalg.norm(centered[:, 1:] @ self.whitening, axis=1, keepdims=True)
+        centered, common = _root_and_shapes(pixels, smoother), len(self.matrix)
+        centered -= self.center
+        features = np.empty((len(centered), len(self)), np.float32)
+        # The transposes keep each feature's values together, where NumPy is several times quicker.
+        features[:, :common] = compressed((self.matrix.T @ centered.T[:common]).T, FAR)
         rare = np.maximum(centered[:, common:] - self.thresholds, 0) * self.gains
-        parts = (
-            compressed(centered[:, :common] @ self.matrix, FAR),
-            compressed(rare, RARE_DISTANCE),
-            self.unusual * np.log(np.maximum(lengths, 1)),
-        )
-        return np.hstack(parts, dtype=np.float32)
+        features[:, common:-1] = compressed(rare, RARE_DISTANCE)
+        features[:, -1] = 0
+        if self.unusual:
+            unusual = lengths((self.whitening.T @ centered.T[1:]).T)
+            features[:, -1] = self.unusual * np.log(np.maximum(unusual, 1))
+        return features
 
 
 def _root_and_shapes(pixels: Averaged, smoother: Smoother) -> Array:
-    shapes = pixels.scores / smoother.divisor(pixels.brightness.astype(float))[:, None]
-    return np.column_stack([np.sqrt(np.maximum(pixels.shown_brightness, 0)), shapes])
+    columns = np.empty((pixels.scores.shape[1] + 1, len(pixels.scores)))
+    columns[0], columns[1:] = np.sqrt(np.maximum(pixels.shown_brightness, 0)), pixels.scores.T
+    columns[1:] /= smoother.divisor(pixels.brightness.astype(float))
+    return columns.T
 
 
 class Balance(NamedTuple):
@@ -158,6 +162,5 @@ def _shape_matrix(covariance: Array, left: float, loadings: Array, balance: Bala
 def _whitening(shapes: Array, left: float) -> Array:
     variances, axes = np.linalg.eigh(shapes.T @ shapes / len(shapes))
     whitening = axes / np.sqrt(np.maximum(variances, max(left, 1e-9 * variances.max()) or 1))
-    lengths = np.linalg.norm(shapes @ whitening, axis=1)
     gaussian = np.sqrt(len(variances)) + 2  # noise and even gradients stay within this
-    return whitening / max(np.quantile(lengths, 1 - UNUSUAL_SHARE), gaussian)
+    return whitening / max(np.quantile(lengths(shapes @ whitening), 1 - UNUSUAL_SHARE), gaussian)

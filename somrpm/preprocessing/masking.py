@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel, kernel_part
+from somrpm._runtime.jit import bare_kernel
 from somrpm._runtime.simd import LANES, transpose
 from somrpm._typing import Array
 from somrpm.preprocessing.bands import band_numbers
 from somrpm.preprocessing.sentinels import NEAR, is_sentinel
-from somrpm.preprocessing.statistics import group_sums
+from somrpm.preprocessing.statistics import group_sums, thinned
 from somrpm.preprocessing.tissue import OffTissue
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ class StoredBlock:
     sentinels: Array  # see `find_sentinels`
     holds_counts: bool
     off_tissue: OffTissue | None = None
+    flawless: bool = False  # an earlier pass found neither fill nor gaps, so none are sought
 
     def measured(self) -> tuple[Array, Array]:
         """Return which pixels are neither masked nor fill, and their good bands with 0 in gaps."""
@@ -109,18 +110,8 @@ class PixelCounts(NamedTuple):
 
 def negatives_are_rare(sample: Array) -> bool:
     """If they are, a flat pixel below zero is fill. In centered or logarithmic data it is not."""
-    spectra = sample[(sample != sample[:, :1]).any(axis=1)]
+    spectra = sample[thinned(np.flatnonzero((sample != sample[:, :1]).any(axis=1)), 2048)]
     return len(spectra) > 0 and bool(np.quantile((spectra < 0).mean(axis=0), 0.75) < RARE_ZEROS)
-
-
-def look_like_counts(left: Array, right: Array) -> bool:
-    """Tell whether pairs of neighbors hold whole numbers that differ as Poisson counts do."""
-    left, right = (np.where(np.abs(part) < 1e9, part, 0).astype(float) for part in (left, right))
-    if not len(left) or (left < 0).mean() > RARE_ZEROS or (left != np.rint(left)).any():
-        return False
-    ratios = np.minimum((left - right) ** 2 / np.maximum(left + right, 1), 9).mean(axis=0)
-    low, high = np.quantile(ratios, [0.25, 0.5])
-    return bool(low > 0.6 and high < 3)
 
 
 @dataclass(frozen=True)
@@ -150,7 +141,13 @@ def valid_pixels(
     if has_references and (useless := ~np.isfinite(span) | (span == 0)).any():
         values = np.where(useless, np.nan, values.reshape(shape)).reshape(values.shape)
 
-    states, gaps, counts = _judge(stored, values, bands, zero_is_fill, negative_is_fill)
+    states, counts = _masked_states(stored), PixelCounts.empty(shape[2])
+    if not stored.flawless:
+        rule = _rule(stored, bands, values.dtype.type, zero_is_fill, negative_is_fill)
+        gaps = _judge(stored, values, bands, rule, states, counts)
+    sizes = np.bincount(states.reshape(-1), minlength=SATURATED + 1)
+    counts.pixels[FILLED:] = sizes[FILLED : GAP + 1]
+    counts.pixels[WITH_DATA] = sizes[[WITH_DATA, FILLED, GAP, SATURATED]].sum()
     valid = (states == WITH_DATA) | (states == SATURATED) | ((states == FILLED) & bool(fill))
     values = _physical(stored, values, valid.reshape(-1), bands)
     if has_references:
@@ -158,51 +155,56 @@ def valid_pixels(
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # in the gaps
             values = ((values - dark) / span).astype(values.dtype, order="C")
     if fill and counts.pixels[FILLED]:
-        values = np.where(gaps[valid.reshape(-1)].take(bands, axis=1), np.nan, values)
-        fill(values)
+        rows = states[valid] == FILLED
+        fill(gappy := np.where(gaps.take(bands, axis=1), np.nan, values[rows]))
+        values = np.require(values, requirements="O")  # it may be a view of the user's array
+        values[rows] = gappy
     if stored.bin > 1:
         valid, values = _binned(valid, values, stored.bin)
         return ValidPixels(valid, values, counts, np.zeros(len(values), bool))
     return ValidPixels(valid, values, counts, states[valid] == SATURATED)
 
 
-def _judge(
-    stored: StoredBlock, values: Array, bands: Array, zero_is_fill: bool, negative_is_fill: bool
-) -> tuple[Array, Array, PixelCounts]:
-    """Return each pixel's state, which of its values are missing, and the counts."""
-    lines, cols, total = stored.lines.shape
-    states, gaps = np.full((lines, cols), WITH_DATA, np.uint8), np.zeros(values.shape, bool)
+def _masked_states(stored: StoredBlock) -> Array:
+    states = np.full(stored.lines.shape[:2], WITH_DATA, np.uint8)
     if stored.mask is not None:
         states[~stored.mask] = MASKED
     if stored.off_tissue is not None:
         usable, spectra = stored.measured()
         states[usable] = np.where(stored.off_tissue.find(spectra), OFF_TISSUE, WITH_DATA)
-    required, zeros = np.zeros((2, total), np.int32)
-    required[bands] = 1
-    counts, met = PixelCounts.empty(total), np.zeros(len(stored.sentinels), np.int64)
-    rule = _rule(stored, bands, values.dtype.type, zero_is_fill, negative_is_fill)
-    _find_states(
-        values, required, rule, states.reshape(-1), gaps, counts.pixels, counts.missing, zeros, met
-    )
-    if (flat := states > GAP).any():
-        _tell_borders(stored, states, rule.largest)
-        flat[flat] = gaps[flat.reshape(-1)][:, bands].any(axis=1)  # those that have gaps too
-        states[flat & (states == SATURATED)] = NO_DATA
-        flat &= states == WITH_DATA
-        own = gaps[flat.reshape(-1)]
-        states[flat] = np.where(own[:, bands].sum(axis=1) <= rule.most_gaps, FILLED, GAP)
-        counts.missing[:] += own.sum(axis=0)
+    return states
+
+
+def _judge(
+    stored: StoredBlock, values: Array, bands: Array, rule: _Rule, states: Array,
+    counts: PixelCounts,
+) -> Array:  # fmt: skip
+    """Set the states of pixels with fill or gaps, and count. Return the gaps of the FILLED ones."""
+    required, zeros = np.zeros((2, values.shape[1]), np.int32)
+    required[bands], by_pixel = 1, states.reshape(-1)
+    known, odd = np.full(len(values), -1), np.zeros(len(values), bool)
+    levels = np.empty(len(values), values.dtype)
+    _screen(values, required, rule.fill_bands, *rule.limits, by_pixel, known, levels, odd, zeros)
     counts.zeros[:] = zeros
-    counts.sentinels.update(
-        {float(np.sum(stored.sentinels[i] / 2)): int(met[i]) for i in np.flatnonzero(met)}
-    )
-    sizes = np.bincount(states.reshape(-1), minlength=SATURATED + 1)
-    counts.pixels[FILLED:] = sizes[FILLED : GAP + 1]
-    counts.pixels[WITH_DATA] = sizes[[WITH_DATA, FILLED, GAP, SATURATED]].sum()
-    if sizes[FILLED]:
-        lost = gaps[states.reshape(-1) == GAP].sum(axis=0)
-        counts.filled[:] = (counts.missing - lost) * required
-    return states, gaps, counts
+    if len(rows := np.flatnonzero(known >= 0)):
+        by_pixel[rows] = _fill_states(values, rows, known[rows], levels[rows], rule, counts)
+    rows = np.flatnonzero(odd & ((by_pixel == WITH_DATA) | (by_pixel > GAP)))
+    gaps, lacking = _gaps(values, rows, by_pixel[rows] > GAP, required, rule, counts)
+    rows, gaps, lacking = (part[lacking > 0] for part in (rows, gaps, lacking))
+    by_gaps = np.where(lacking <= int(MOST_GAPS * len(bands)), FILLED, GAP)
+    flat = by_pixel[rows] > GAP
+    none = (lacking == len(bands)) & (len(bands) >= FILL_BANDS)
+    by_pixel[rows[~flat]] = np.where(none, NO_DATA, by_gaps)[~flat]
+    if (states > GAP).any():
+        _tell_borders(stored, states, rule.largest)
+        own = by_pixel[rows]  # flat pixels may have gaps too
+        by_pixel[rows] = np.select([own == SATURATED, own == WITH_DATA], [NO_DATA, by_gaps], own)
+    if len(rows):
+        lost, gaps = gaps[by_pixel[rows] == GAP], gaps[by_pixel[rows] == FILLED]
+        filled = gaps.sum(axis=0, dtype=np.int32)
+        counts.missing[:] = filled + lost.sum(axis=0, dtype=np.int32)
+        counts.filled[:] = filled * required
+    return gaps
 
 
 def _tell_borders(stored: StoredBlock, states: Array, largest: float) -> None:
@@ -218,13 +220,16 @@ def _tell_borders(stored: StoredBlock, states: Array, largest: float) -> None:
         states[states == SATURATED] = NO_DATA
 
 
-class _Rule(NamedTuple):
+class _Limits(NamedTuple):
     nodata: float  # NaN for none; a no-data value of 0 is `zero_is_nodata`
     ceiling: float  # values of this size are missing
-    sentinels: Array
     low: float  # between these two lies no sentinel, and not the ceiling
     high: float
-    most_gaps: int
+
+
+class _Rule(NamedTuple):
+    limits: _Limits
+    sentinels: Array
     fill_bands: Array  # a pixel is flat if it has one value in all of these
     fill_count: int  # and can be fill if that many of them are not missing
     largest: float  # of the stored type
@@ -235,24 +240,24 @@ class _Rule(NamedTuple):
     cols: int
 
 
+def largest_value(dtype: np.dtype) -> float:
+    return float(np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max)
+
+
 def _rule(
     stored: StoredBlock, bands: Array, number: type, zero_is_fill: bool, negative_is_fill: bool
 ) -> _Rule:
     dtype, size = stored.lines.dtype, abs(stored.nodata or 0)
     ceiling, ends = 0.99999 * size if size > EXTREME else np.inf, stored.sentinels
+    low, high = ends[ends < 0].max(initial=-ceiling), ends[ends > 0].min(initial=ceiling)
     with np.errstate(over="ignore"):
-        low = number(ends[ends < 0].max(initial=-ceiling))
-        high = number(ends[ends > 0].min(initial=ceiling))
+        limits = _Limits(*map(number, (stored.nodata or np.nan, ceiling, low, high)))
     return _Rule(
-        nodata=number(stored.nodata or np.nan),
-        ceiling=number(ceiling),
+        limits=limits,
         sentinels=stored.sentinels,
-        low=low,
-        high=high,
-        most_gaps=int(MOST_GAPS * len(bands)),
-        fill_bands=bands if len(bands) >= FILL_BANDS else stored.good_bands,
+        fill_bands=(bands if len(bands) >= FILL_BANDS else stored.good_bands).astype(np.uint32),
         fill_count=FILL_BANDS if stored.find_fill else stored.lines.shape[2] + 1,
-        largest=float(np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max),
+        largest=largest_value(dtype),
         largest_state=BORDER if dtype.kind == "f" else SATURATED,
         zero_state=(EMPTY if stored.holds_counts else BORDER) if zero_is_fill else WITH_DATA,
         zero_is_nodata=stored.nodata == 0,
@@ -263,133 +268,150 @@ def _rule(
 
 
 @bare_kernel
-def _find_states(
-    values: Array, required: Array, rule: _Rule, states: Array, gaps: Array, pixels: Array,
-    missing: Array, zeros: Array, met: Array,
+def _screen(
+    values: Array, required: Array, fill_bands: Array, nodata: float, ceiling: float, low: float,
+    high: float, states: Array, known: Array, levels: Array, odd: Array, zeros: Array,
 ) -> None:  # fmt: skip
-    """Set `states` and `gaps`, and count. `zeros` is narrow, so its loop vectorizes."""
-    nodata, low, high = rule.nodata, rule.low, rule.high
+    """Find the few pixels that need a closer look, and count zeros.
+
+    One that is flat or negative throughout gets the count of its `known` values, and its level if
+    it has one. One that may have a gap is `odd`. The integers are narrow, so that loops vectorize.
+    """
     for pixel in range(len(values)):
-        if states[pixel] in (MASKED, OFF_TISSUE):
+        if states[pixel] != WITH_DATA:
             continue
-        spectrum = values[pixel]
-        states[pixel] = _flat_state(spectrum, rule, pixels)
-        if states[pixel] == WITH_DATA and _is_scaled_fill(values, pixel, rule):
-            pixels[FLAT_NEGATIVE] += 1
-            states[pixel] = BORDER if rule.negative_is_fill else WITH_DATA
-        if states[pixel] not in (WITH_DATA, EMPTY, SATURATED):
-            continue
-        odd, counted = np.int32(0), np.int32(states[pixel] == WITH_DATA)
-        for k in range(len(spectrum)):
-            value = spectrum[k]
-            odd = np.int32(
-                odd | (required[k] & ~((low < value) & (value < high) & (value != nodata)))
-            )
-            zeros[k] += counted & (value == 0)
-        if not odd:
-            continue
-        lacking = wanted = 0
-        for k in range(len(spectrum)):
-            value = spectrum[k]
-            gap = not abs(value) < rule.ceiling or value == nodata
-            if not gap and not low < value < high and counted:
-                gap = _is_sentinel(spectrum, value, rule.sentinels, met, required[k])
-            gaps[pixel, k] = gap
-            lacking, wanted = lacking + gap * required[k], wanted + required[k]
-        if not counted:
-            continue
-        if lacking == wanted and wanted >= FILL_BANDS:
-            states[pixel] = NO_DATA
-        elif lacking:
-            states[pixel] = FILLED if lacking <= rule.most_gaps else GAP
-            for k in range(len(spectrum)):
-                missing[k] += gaps[pixel, k]
+        count, level, flat, negative = 0, nodata, True, True
+        for k in range(len(fill_bands)):
+            value = values[pixel, fill_bands[k]]
+            if abs(value) < ceiling and value != nodata:
+                flat &= (count == 0) | (value == level)
+                negative &= value < 0
+                if not (flat | negative):
+                    count = -1
+                    break
+                count, level = count + 1, value
+        known[pixel], levels[pixel] = count, level if flat and count else np.nan
+        unusual = np.int32(0)
+        for k in range(len(zeros)):
+            value = values[pixel, k]
+            usual = (low < value) & (value < high) & (value != nodata)
+            unusual = np.int32(unusual | (0 if usual else required[k]))
+            zeros[k] += value == 0
+        odd[pixel] = unusual != 0
 
 
-@kernel_part
-def _flat_state(spectrum: Array, rule: _Rule, pixels: Array) -> int:
-    """Return WITH_DATA, unless the pixel has no values or one that is fill."""
-    equal, level = 0, rule.nodata
-    for k in rule.fill_bands:
-        value = spectrum[k]
-        if abs(value) < rule.ceiling and value != rule.nodata:
-            if equal and value != level:
-                return WITH_DATA
-            equal, level = equal + 1, value
-    if equal and level == 0:
-        pixels[ALL_ZERO] += 1
-    if not equal or (level == 0 and rule.zero_is_nodata):
-        return NO_DATA
-    if equal < rule.fill_count:
-        return WITH_DATA
-    if level == 0:
-        return rule.zero_state
-    if FILL_BELOW < level < 0:
-        pixels[FLAT_NEGATIVE] += 1
-        return BORDER if rule.negative_is_fill else WITH_DATA
-    if level == rule.largest:
-        return rule.largest_state
-    return BORDER if level <= FILL_BELOW else WITH_DATA
+def _fill_states(
+    values: Array, rows: Array, known: Array, levels: Array, rule: _Rule, counts: PixelCounts
+) -> Array:
+    """Return the states of the pixels that `_screen` found flat or negative, and count them."""
+    enough, zero = known >= rule.fill_count, levels == 0
+    negative = enough & (levels > FILL_BELOW) & (levels < 0)
+    uneven = enough & np.isnan(levels)
+    negative[uneven] = _is_scaled_fill(values, rows[uneven], rule)
+    states = np.full(len(rows), WITH_DATA, np.uint8)
+    states[enough & zero] = rule.zero_state
+    states[enough & (levels == np.float64(rule.largest))] = rule.largest_state
+    states[(enough & (levels <= FILL_BELOW)) | (negative & rule.negative_is_fill)] = BORDER
+    states[(known == 0) | (zero & rule.zero_is_nodata)] = NO_DATA
+    counts.pixels[[ALL_ZERO, FLAT_NEGATIVE]] = np.count_nonzero(zero), np.count_nonzero(negative)
+    counts.zeros[:] = np.maximum(counts.zeros - np.count_nonzero(states[zero] != WITH_DATA), 0)
+    return states
 
 
-@kernel_part
-def _is_scaled_fill(values: Array, pixel: int, rule: _Rule) -> bool:
+def _is_scaled_fill(values: Array, rows: Array, rule: _Rule) -> Array:
     """Fill that was scaled band by band is negative throughout, and repeats or ends its line."""
-    col, negative = pixel % rule.cols, 0
-    before = after = True
-    inside = 0 < col < rule.cols - 1
-    for k in rule.fill_bands:
-        value = values[pixel, k]
-        if abs(value) < rule.ceiling and value != rule.nodata:
-            if value >= 0:
-                return False
-            negative += 1
-            if inside:
-                before &= value == values[pixel - 1, k]
-                after &= value == values[pixel + 1, k]
-    return negative >= rule.fill_count and (before or after)
+    found: Array = (rows % rule.cols == 0) | (rows % rule.cols == rule.cols - 1)
+    for side in (-1, 1) if len(rows) else ():
+        alike = np.flatnonzero(~found)
+        for bands in (rule.fill_bands[:1], rule.fill_bands):  # the first rules out most
+            own, other = (values[np.ix_(rows[alike] + step, bands)] for step in (0, side))
+            known = (np.abs(own) < rule.limits.ceiling) & (own != rule.limits.nodata)
+            alike = alike[(own == other).all(axis=1, where=known)]
+        found[alike] = True
+    return found
 
 
-@kernel_part
-def _is_sentinel(spectrum: Array, value: float, sentinels: Array, met: Array, count: int) -> bool:
-    """It is a measurement after all if the pixel's other values come near it, as in a glint."""
-    for index in range(len(sentinels)):
-        if sentinels[index, 0] <= value <= sentinels[index, 1]:
-            for other in spectrum:
-                inside = sentinels[index, 0] <= other <= sentinels[index, 1]
-                if not inside and NEAR < other / value < 1 / NEAR:
-                    return False
-            met[index] += count
-            return True
-    return False
+def _gaps(
+    values: Array, rows: Array, flat: Array, required: Array, rule: _Rule, counts: PixelCounts
+) -> tuple[Array, Array]:
+    """Return which values these pixels lack, and how many of those are required."""
+    gaps, lacking = np.empty((len(rows), len(required)), bool), np.zeros(len(rows), np.int64)
+    if len(rows):
+        met = np.zeros(len(rule.sentinels), np.int64)
+        _mark_gaps(values, rows, flat, required, *rule.limits, rule.sentinels, gaps, lacking, met)
+        counts.sentinels.update(
+            {float(np.sum(rule.sentinels[i] / 2)): int(met[i]) for i in np.flatnonzero(met)}
+        )
+    return gaps, lacking
+
+
+@bare_kernel
+def _mark_gaps(
+    values: Array, rows: Array, flat: Array, required: Array, nodata: float, ceiling: float,
+    low: float, high: float, sentinels: Array, gaps: Array, lacking: Array, met: Array,
+) -> None:  # fmt: skip
+    """A sentinel is a measurement after all if other values come near it, as in a glint."""
+    for row in range(len(rows)):
+        spectrum, marks, beyond = values[rows[row]], gaps[row], False
+        for k in range(len(spectrum)):
+            value = spectrum[k]
+            marks[k] = (not abs(value) < ceiling) | (value == nodata)
+            beyond |= (not marks[k]) & ((value <= low) | (value >= high))
+        judged, index = np.nan, -1  # many bands may hold one sentinel, which is judged once
+        for k in range(len(spectrum) if beyond and not flat[row] else 0):
+            value = spectrum[k]
+            if low < value < high or marks[k]:
+                continue
+            if value != judged:
+                judged, index = value, -1
+                for each in range(len(sentinels)):
+                    if sentinels[each, 0] <= value <= sentinels[each, 1]:
+                        index = each
+                        break
+                if index >= 0:
+                    first, last, near = sentinels[index, 0], sentinels[index, 1], False
+                    for j in range(len(spectrum)):
+                        other, ratio = spectrum[j], spectrum[j] / value
+                        outside = (other < first) | (other > last)
+                        near |= outside & (ratio > NEAR) & (ratio < 1 / NEAR)
+                    index = -1 if near else index
+            if index >= 0:
+                marks[k] = True
+                met[index] += required[k]
+        count = 0
+        for k in range(len(spectrum)):
+            count += marks[k] * required[k]
+        lacking[row] = count
 
 
 def _physical(stored: StoredBlock, values: Array, valid: Array, bands: Array) -> Array:
     """Pick pixels and bands, and apply gain and offset. Copy only if that changes anything."""
-    whole = valid.all() and np.array_equal(bands, np.arange(values.shape[1]))
     unscaled = stored.gain is None and stored.offset is None
-    if whole and unscaled:
-        return values
+    if unscaled and np.array_equal(bands, np.arange(values.shape[1])):
+        return values if valid.all() else values.compress(valid, axis=0)
     scaled = bands[:0] if unscaled else bands
     gain = np.ones(len(scaled)) if stored.gain is None else stored.gain[scaled]
     offset = np.zeros(len(scaled)) if stored.offset is None else stored.offset[scaled]
     chosen = np.empty((np.count_nonzero(valid), len(bands)), values.dtype)
-    _gather(values, valid, bands.astype(np.uint32), gain, offset, chosen)
+    runs = np.append(np.flatnonzero(np.diff(bands, prepend=-2) != 1), len(bands))
+    _gather(values, valid, bands[runs[:-1]].astype(np.int64), runs, gain, offset, chosen)
     return chosen
 
 
 @bare_kernel
 def _gather(
-    values: Array, valid: Array, bands: Array, gain: Array, offset: Array, out: Array
+    values: Array, valid: Array, firsts: Array, runs: Array, gain: Array, offset: Array, out: Array
 ) -> None:
+    """Copy runs of neighboring bands. They begin at `firsts`, and at `runs` in `out`."""
     row = 0
     for pixel in range(len(values)):
         if valid[pixel]:
-            spectrum, chosen = values[pixel], out[row]
-            for k in range(len(bands)):
-                chosen[k] = spectrum[bands[k]]
-            for k in range(len(gain)):
-                chosen[k] = chosen[k] * gain[k] + offset[k]
+            for run in range(len(firsts)):
+                first, start = np.uint64(firsts[run]), np.uint64(runs[run])
+                for k in range(np.uint64(runs[run + 1]) - start):
+                    out[row, start + k] = values[pixel, first + k]
+            for band in range(len(gain)):
+                out[row, band] = out[row, band] * gain[band] + offset[band]
             row += 1
 
 

@@ -72,11 +72,17 @@ class SpikeRule:
         few = np.sort(thinned(sample, MEDIAN_PIXELS).T)
         median = few[:, (few.shape[1] - 1) // 2].astype(np.float64)
         # Interpolating would let the spike of a small cube raise its own threshold.
-        usual = np.quantile(_distances(sample, median), 0.999, method="lower")
+        usual = np.quantile(SpikeRule(median, np.inf).distances(sample), 0.999, method="lower")
         return SpikeRule(median, float(SPIKE_FACTOR * usual) if usual > 0 else np.inf)
 
     def distances(self, values: Array) -> Array:
-        return _distances(values, self.median)
+        _distances(values, self.median, distances := np.empty(len(values)))
+        return distances
+
+    def excludes(self, low: Array, high: Array) -> bool:
+        """Tell whether no pixel can be a spike if its bands lie in these ranges."""
+        corner = np.where(high - self.median > self.median - low, high, low)
+        return bool(self.distances(corner[None])[0] < self.radius)
 
     def find(self, values: Array, in_patch: Callable[[Array], Array] | None = None) -> Array:
         """Return which pixels are faults: those beyond the radius that are no real object.
@@ -123,11 +129,9 @@ def without(values: Array, unwanted: Array) -> Array:
 
 
 @summing_kernel
-def _distances(values: Array, median: Array) -> Array:
-    distances = np.empty(len(values))
+def _distances(values: Array, median: Array, distances: Array) -> None:
     for pixel in range(len(values)):
         squares = 0.0
         for k in range(len(median)):
             squares += (values[pixel, k] - median[k]) ** 2
         distances[pixel] = np.sqrt(squares)
-    return distances

@@ -1,17 +1,27 @@
 """What kind of noise a cube has, and how large it is in each band."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
+from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.config.schema import NoiseKind
 from somrpm.cube import SpectralAxis
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.statistics import (
+    Moments,
+    are_whole,
+    by_chunks,
+    chunks,
+    thinned,
+    transformed,
+)
 
 SPARSE_ZEROS = 0.3
 POISSON_RATIOS = (0.7, 1.5)  # of variance to mean
+TEXTURED_RATIOS = (0.6, 3)  # the same between neighbors, which texture sets further apart
+RARE_NEGATIVES = 0.05
 LEAST_RELATIVE_NOISE = 0.05
 PROPORTIONAL_SLOPE = 0.8  # of log noise on log level; photon noise gives 0.5
 PEAK_SLOPE = 0.75
@@ -24,47 +34,76 @@ LEAST_NOISE = 1e-4  # of a band's deviation: less is rounding
 USUAL_BEND = 1.65  # the median size of a second difference of unit noise
 
 
-class Unpredictable(NamedTuple):
-    variances: Array
-    extremes: Array  # the size that one value in a thousand exceeds
-
-
-def unpredictable(sample: Array) -> Unpredictable:
-    """Return what the other bands cannot predict of each band (Roger and Arnold, 1996).
+class Unpredictable:
+    """What the other bands cannot predict of each band (Roger and Arnold, 1996).
 
     Many bands are split into interleaved groups, each of which still spans the whole spectrum.
     """
-    count, bands = sample.shape
-    groups = -(-bands // max(1, min(REGRESSION_BANDS, count // PIXELS_A_BAND)))
-    variances, extremes = np.empty((2, bands))
-    for first in range(groups):
-        centered = sample[:, first::groups].astype(float)
-        centered -= centered.mean(axis=0)
-        lengths = np.linalg.norm(centered, axis=0)
-        centered /= np.where(lengths > 0, lengths, 1)
-        correlation = centered.T @ centered + LEAST_NOISE**2 * np.eye(len(lengths))
-        freedom = max(count - len(lengths), 1)
+
+    def __init__(self, sample: Array) -> None:
+        count, bands = sample.shape
+        groups = -(-bands // max(1, min(REGRESSION_BANDS, count // PIXELS_A_BAND)))
+        self._groups = [slice(first, None, groups) for first in range(groups)]
+        self._sample, self._means = sample, sample.mean(axis=0, dtype=float)
+        self.variances = np.empty(bands)
+        self._weights = list(map_in_order(self._regress, self._groups))
+
+    def _regress(self, group: slice) -> Array:
+        """Set the group's variances, and return the matrix that gives its errors."""
+        values, means = self._sample[:, group], self._means[group]
+        products = np.zeros((len(means), len(means)))
+        for rows in chunks(self._sample):
+            centered = values[rows] - means
+            products += centered.T @ centered
+        lengths = np.sqrt(np.diag(products))
+        units = np.where(lengths > 0, lengths, 1)
+        correlation = products / units / units[:, None] + LEAST_NOISE**2 * np.eye(len(means))
         inverse = np.linalg.inv(correlation)
-        variances[first::groups] = lengths**2 / np.diag(inverse) / freedom
-        errors = np.abs((inverse * (lengths / np.diag(inverse))).T @ centered.T, dtype=np.float32)
+        self.variances[group] = lengths**2 / np.diag(inverse) / max(len(values) - len(means), 1)
+        return (inverse * (lengths / np.diag(inverse)) / units[:, None]).T.astype(values.dtype)
+
+    @cached_property
+    def extremes(self) -> Array:
+        """Return the size that one error in a thousand exceeds."""
+        count, extremes = len(self._sample), np.empty(len(self.variances))
         rank = count - 1 - max(count // 1000, 2) * (count > 2)
-        extremes[first::groups] = np.partition(errors, rank)[:, rank]
-    return Unpredictable(variances, extremes)
+
+        def measure(index: int) -> None:
+            group, weights = self._groups[index], self._weights[index]
+            means = self._means[group].astype(weights.dtype)
+            errors = np.empty((len(means), count), np.float32)
+            for rows in chunks(self._sample):
+                np.abs(weights @ (self._sample[rows, group] - means).T, out=errors[:, rows])
+            errors.partition(rank)
+            extremes[group] = errors[:, rank]
+
+        list(map_in_order(measure, range(len(self._groups))))
+        return extremes
 
 
 def is_poisson(sample: Array, variances: Array) -> bool:
     varying = variances > 0
-    if varying.sum() < LEAST_BANDS_TO_TELL or not np.array_equal(sample, np.rint(sample)):
+    if varying.sum() < LEAST_BANDS_TO_TELL or not are_whole(sample):
         return False
     ratios = variances[varying] / sample.mean(axis=0, dtype=float)[varying]
     return bool(POISSON_RATIOS[0] < np.median(ratios) < POISSON_RATIOS[1])
 
 
+def differ_as_counts(left: Array, right: Array) -> bool:
+    """Stand in for `is_poisson` on a few pairs of stored neighbors, which may still hold fill."""
+    left, right = (np.where(np.abs(part) < 1e9, part, 0).astype(float) for part in (left, right))
+    if not len(left) or (left < 0).mean() > RARE_NEGATIVES or not are_whole(left):
+        return False
+    ratios = np.minimum((left - right) ** 2 / np.maximum(left + right, 1), 9).mean(axis=0)
+    low, high = np.quantile(ratios, [0.25, 0.5])
+    return bool(low > TEXTURED_RATIOS[0] and high < TEXTURED_RATIOS[1])
+
+
 def noise_kind(sample: Array, variances: Array) -> NoiseKind:
-    """`variances` are those of `unpredictable`."""
+    """`variances` are those of `Unpredictable`."""
     if sample.min() < 0:
         return "optical"
-    if (sample == 0).mean() > SPARSE_ZEROS:
+    if np.count_nonzero(sample == 0) > SPARSE_ZEROS * sample.size:
         return "counts"
     if is_poisson(sample, variances):
         return "counts"
@@ -215,20 +254,21 @@ def fit_noise_model(
     elif kind == "multiplicative":
         # Below the floor, noise is that of the baseline, and a logarithm would blow it up.
         floor = np.maximum(means, 0) + FLOOR_PEAKS * np.median(thinned(sample[sample > 0], 1 << 16))
+        weights = to_brightness.astype(sample.dtype)
         sample, first, second = (
-            _logarithms(part, (part @ to_brightness)[:, None], floor)
+            transformed(lambda v: _logarithms(v, (v @ weights)[:, None], floor), part)
             for part in (sample, first, second)
         )
-        means = sample.mean(axis=0)
+        means = sample.mean(axis=0, dtype=float)
         if has_neighbors:  # an ion's isotopes predict each other's noise, so regression misses it
-            variances = np.minimum(_between(first - second), sample.var(axis=0))
+            variances = np.minimum(_between(first, second), Moments.of(sample).variance)
         else:
-            variances = unpredictable(sample).variances
+            variances = Unpredictable(sample).variances
         variances = np.maximum(variances, QUIETEST * _usual(variances))
     else:
         variances = errors.variances
         if has_neighbors:  # their differences bound the noise from above
-            variances = np.minimum(variances, _between(first - second))
+            variances = np.minimum(variances, _between(first, second))
         # A faulty detector element must not pass for a material. In few bands, it may be one.
         if len(means) >= LEAST_BANDS_FOR_FAULTS:
             faulty = errors.extremes > FAULTY * np.sqrt(errors.variances)
@@ -238,7 +278,7 @@ def fit_noise_model(
     scale = ~ignored / np.sqrt(variances)
     if kind == "optical":
         to_brightness = means * scale**2 / (np.sum((means * scale) ** 2) or np.inf)
-        brightness = sample @ to_brightness
+        brightness = sample @ to_brightness.astype(sample.dtype)
         centered = not flattened and (means < 0).mean() > 2 * MOST_UNLIT
         if centered or (brightness < -BLANK * flattened).mean() > MOST_UNLIT:
             to_brightness = np.zeros(len(means))
@@ -249,20 +289,27 @@ def _usual(variances: Array) -> float:
     return float(np.median(variances[variances > 0])) if variances.any() else 1.0
 
 
-def _between(differences: Array) -> Array:
+def _between(first: Array, second: Array) -> Array:
     """Return each band's noise variance by neighbors, without edges; infinite where it is 0."""
-    squares = np.square(thinned(differences, 2048), dtype=float) / 2
-    estimates = np.array([squares.mean(axis=0), 1.25 * np.quantile(squares, 0.683, axis=0)])
+    squares = np.square(
+        np.sort(np.abs(thinned(first, 2048) - thinned(second, 2048)).T), dtype=float
+    )
+    usual = squares[:, round(0.683 * (squares.shape[1] - 1))]
+    estimates = np.array([squares.mean(axis=1), 1.25 * usual]) / 2
     return estimates.min(axis=0, where=estimates > 0, initial=np.inf)
 
 
 def _gain(pairs: tuple[Array, Array], means: Array, to_brightness: Array) -> float:
     """Return the value of one count, which is not 1 in scaled or averaged data."""
-    differences = pairs[0] - pairs[1]
-    differences = differences - np.outer(differences @ to_brightness, means).astype(np.float32)
-    if not differences.any():
+
+    def squares(first: Array, second: Array) -> Array:
+        differences = np.subtract(first, second, dtype=float)
+        differences -= np.outer(differences @ to_brightness, means)
+        return np.einsum("pk,pk->k", differences, differences)
+
+    ratios = np.sum(list(by_chunks(squares, *pairs)), axis=0) / (2 * max(len(pairs[0]), 1) * means)
+    if not ratios.any():
         return float(means.mean())
-    ratios = np.square(differences, dtype=float).mean(axis=0) / (2 * means)
     return float(np.median(ratios[ratios > 1e-3 * ratios.mean()]))
 
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import summing_kernel
 from somrpm._typing import Array
 from somrpm.io.archive import Archive
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.noise import without
+from somrpm.preprocessing.statistics import standard_scores, thinned
 
 DIRECTIONS = 5
 GROUPS = 16
@@ -82,9 +82,8 @@ class NoveltyRule:
         return float(max(np.linalg.norm(self.mean * self.scale), np.sqrt(len(self.mean))))
 
     def measure(self, values: Array) -> Measures:
-        table = np.empty((len(values), len(self.axes) + 1), np.float32)
-        _project(np.ascontiguousarray(values), self.mean, self.scale, self.axes, table)
-        along, scores, squares = table[:, 0], table[:, 1:-1], table[:, -1]
+        scores, squares = standard_scores(values, self.mean, self.scale, self.axes.T)
+        along, scores = scores[:, 0], scores[:, 1:]
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
             brightness = (along + float(self.axes[0] @ (self.mean * self.scale))) / self._unit
             contrast = squares - along**2
@@ -93,7 +92,7 @@ class NoveltyRule:
         return Measures(brightness, lengths[0], lengths[1], scores)
 
     def extent_of(self, values: Array, spikes: Array) -> Extent:
-        found = Measures(*(part[~spikes] for part in self.measure(values)))
+        found = self.measure(without(values, spikes))
         darkest = np.full(GROUPS, np.inf, np.float32)
         np.minimum.at(darkest, self._groups(found), found.brightness)
         return Extent(np.abs(found[:3]).max(axis=1, initial=0), darkest, bool(spikes.any()))
@@ -137,23 +136,6 @@ def _shapes(found: Measures) -> Array:
 def _orthonormal(rows: list[Array]) -> Array:
     columns, triangle = np.linalg.qr(np.transpose(rows))
     return np.ascontiguousarray(columns.T * np.copysign(1, np.diag(triangle))[:, None])
-
-
-@summing_kernel
-def _project(values: Array, mean: Array, scale: Array, axes: Array, table: Array) -> None:
-    """Give each centered pixel's score along each axis, and last its squared length."""
-    centered = np.empty(len(mean), np.float32)
-    for pixel in range(len(values)):
-        squares = np.float32(0)
-        for k in range(len(mean)):
-            centered[k] = (values[pixel, k] - mean[k]) * scale[k]
-            squares += centered[k] * centered[k]
-        table[pixel, len(axes)] = squares
-        for axis in range(len(axes)):
-            total = np.float32(0)
-            for k in range(len(mean)):
-                total += centered[k] * axes[axis, k]
-            table[pixel, axis] = total
 
 
 def pack_novelty(rule: NoveltyRule) -> dict[str, Array]:

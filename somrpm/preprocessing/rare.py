@@ -10,16 +10,19 @@ from somrpm._runtime.jit import bare_kernel
 from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
 from somrpm.preprocessing.noise_model import NoiseModel
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.statistics import standard_scores, thinned
 
 MOST_RARE = 6
 MARKED = 0.6  # an outlier needs no direction if another gives it this share of its own score
 DEVIATIONS = 8  # of the scores, by which an optical outlier exceeds the median
 CHANCE_DEVIANCE = 8.0  # of one band: less is not counted
+LEAST_SEEN = 1.5  # one count is no surprise
 LEAST_EXPECTED = 0.3  # of the mean spectrum, as a few directions can predict less than nothing
 LARGEST_JUMP = 2.0  # of a score, for one count
 CHANCE_DEVIATIONS, LEAST_EXCESS = 4, 36  # of a peak area; and the sum of squares beyond them
 LEAST_BANDS = 3  # of an optical outlier: in fewer, it is a fault of the detector
+SLACK = 0.05  # of the least score: what a bound gives away by leaving out weak components
+ROUNDING = 1e-5  # of a sum of squares in float32
 
 
 @dataclass(frozen=True)
@@ -46,32 +49,39 @@ class CountOutliers:
         projected = noise.project(values, self.directions).astype(float)
         directions = np.ascontiguousarray(self.directions)
         to_counts = noise.scale * noise.mean
-        _add_deviances(values, to_counts, noise.mean, directions, projected, scores, ratios)
+        with np.errstate(divide="ignore", over="ignore"):  # ignored bands have no counts
+            least = (LEAST_SEEN / to_counts).astype(values.dtype)
+        places = np.flatnonzero(values >= least)
+        _add_deviances(values, places, to_counts, noise.mean, directions, projected, scores, ratios)
         return scores
 
 
 @bare_kernel
 def _add_deviances(
-    values: Array, to_counts: Array, roots: Array, directions: Array, projected: Array,
-    scores: Array, ratios: Array,
+    values: Array, places: Array, to_counts: Array, roots: Array, directions: Array,
+    projected: Array, scores: Array, ratios: Array,
 ) -> None:  # fmt: skip
-    for pixel in range(len(values)):
-        brightness = projected[pixel, -1]
-        for band in range(len(roots)):
-            seen, usual = values[pixel, band] * to_counts[band], brightness * roots[band] ** 2
-            if seen < 1.5 or seen < usual:
-                continue
-            expected = usual
-            for k in range(directions.shape[1]):
-                expected += roots[band] * directions[band, k] * projected[pixel, k]
-            expected = max(expected, LEAST_EXPECTED * usual)
-            if seen > expected and (seen - expected) ** 2 > CHANCE_DEVIANCE * expected:
-                ratio = math.log(seen / expected)
-                excess = 2 * (seen * ratio - seen + expected) - CHANCE_DEVIANCE
-                if excess > 0:
-                    scores[pixel] += excess
-                    if len(ratios):
-                        ratios[pixel, band] = ratio
+    """Only the values at these flat `places`, which are in order, can be a surprise."""
+    pixel = 0
+    for index in range(len(places)):
+        while places[index] >= (pixel + 1) * len(roots):
+            pixel += 1
+        band = places[index] - pixel * len(roots)
+        seen = values[pixel, band] * to_counts[band]
+        usual = projected[pixel, -1] * roots[band] * roots[band]
+        if seen < usual:
+            continue
+        expected = 0.0
+        for k in range(directions.shape[1]):
+            expected += directions[band, k] * projected[pixel, k]
+        expected = max(usual + roots[band] * expected, LEAST_EXPECTED * usual)
+        if (seen > expected) & ((seen - expected) * (seen - expected) > CHANCE_DEVIANCE * expected):
+            ratio = math.log(seen / expected)
+            excess = 2 * (seen * ratio - seen + expected) - CHANCE_DEVIANCE
+            if excess > 0:
+                scores[pixel] += excess
+                if len(ratios):
+                    ratios[pixel, band] = ratio
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,25 @@ class OpticalOutliers:
     least: float = math.inf
 
     def scores(self, values: Array) -> Array:
+        """Those that cannot reach `least` are 0, which spares most pixels most of the work."""
+        scores, near = np.zeros(len(values), values.dtype), ~(self._bounds(values) <= self.least)
+        scores[near] = self.distances(values[near])
+        return scores
+
+    def _bounds(self, values: Array) -> Array:
+        """Return upper bounds of the distances: the squared length, less its strongest parts."""
+        noise, variances = self.noise, np.maximum(self.variances, 1)
+        strong = np.cumsum(variances[::-1] - 1)[::-1] > SLACK * self.least
+        axes = self.components[:, strong] * np.sqrt(1 - 1 / variances[strong])
+        length = float(np.linalg.norm(noise.mean))
+        along = noise.mean / length if noise.has_brightness else np.zeros(len(axes))
+        axes = np.column_stack([axes - np.outer(along, along @ axes), along])
+        scores, squares = standard_scores(values, noise.mean * noise.deviations, noise.scale, axes)
+        with np.errstate(over="ignore", invalid="ignore"):
+            bounds = squares * (1 + ROUNDING) - np.einsum("pk,pk->p", scores, scores)
+            return bounds / np.maximum(1 + scores[:, -1] / (length or 1), 1)
+
+    def distances(self, values: Array) -> Array:
         whitened = self._whiten(self.noise.residuals(values), 0.5)
         squares = np.square(whitened, out=whitened)
         scores = squares.sum(axis=1)
@@ -153,7 +182,7 @@ def outlier_detector(noise: NoiseModel, signal: Signal, sample: Array, pixels: i
         peaks = replace(peaks, noisiest=float(np.quantile(peaks.errors(few)[1], 0.99)))
         return replace(peaks, least=LEAST_EXCESS + 4 * float(np.quantile(peaks.scores(few), 0.95)))
     detector = OpticalOutliers(noise, signal.components, signal.variances)
-    low, high = np.quantile(detector.scores(thinned(sample, 4096)), [0.5, 0.84])
+    low, high = np.quantile(detector.distances(thinned(sample, 4096)), [0.5, 0.84])
     return replace(detector, least=float(low + DEVIATIONS * (high - low + 2)))
 
 

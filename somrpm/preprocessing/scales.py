@@ -8,7 +8,8 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.errors import InputError
 from somrpm.preprocessing.matching import brightness
-from somrpm.preprocessing.noise_model import noise_kind, unpredictable
+from somrpm.preprocessing.noise_model import Unpredictable, noise_kind
+from somrpm.preprocessing.statistics import are_whole
 
 OTHER_UNITS = 50  # times as bright; snow is less than that beside water
 # Less is enough where one cube could be reflectance and the other could not.
@@ -39,8 +40,8 @@ def check_common_scale(
 def _are_doses(dark: Array, bright: Array) -> bool:
     """Counts have no unit to mistake, however many there are."""
     for sample in (dark, bright):
-        if (sample != np.rint(sample)).any() or np.abs(sample).max(initial=0) > 2**53:
+        if not are_whole(sample) or np.abs(sample).max(initial=0) > 2**53:
             return False
         if np.gcd.reduce(sample.astype(np.int64), axis=None) != 1:
             return False
-    return noise_kind(dark, unpredictable(dark).variances) == "counts"
+    return noise_kind(dark, Unpredictable(dark).variances) == "counts"

@@ -7,13 +7,14 @@ A pixel's channels are its scores along some directions, and last its brightness
 in the light, so they can be averaged. Its shape, the scores over the brightness, decides with whom.
 """
 
-import math
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import summing_kernel
+from somrpm._runtime.jit import bare_kernel
+from somrpm._runtime.simd import TILE, load, multiply_add, splat, store, where_above
 from somrpm._typing import Array
 from somrpm.preprocessing.noise_model import NoiseModel
 from somrpm.preprocessing.window import Window
@@ -58,6 +59,11 @@ class Smoother:
 
     def average(self, measured: Estimate, last: Estimate, radius: int) -> Estimate:
         """Make one round. Both estimates have a margin of `radius`, which the result lacks."""
+        rows, cols = (length - 2 * radius for length in last.variance.shape)
+        if cols < TILE:
+            wide = _widened(measured)
+            result = self.average(wide, wide if last is measured else _widened(last), radius)
+            return Estimate(*(part[..., :cols] for part in result))
         window, divisor = self.window, self.divisor(last.channels[-1])
         guide = last.channels / divisor
         guide[-1] = window.brightness_gain * np.log(divisor)
@@ -66,52 +72,63 @@ class Smoother:
         doubt = np.maximum(left, window.least_variance) * measured.variance / divisor**2
         if last is not measured:
             doubt *= 1 + window.lone_tolerance * left**2
-        rows, cols = (length - 2 * radius for length in divisor.shape)
-        sums = np.zeros((len(guide) + 2, rows, cols), np.float32)
+        result = np.empty((len(guide) + 1, rows, cols), np.float32)
+        down, right, nearness = _disk(radius)
+        steps, weights = down * divisor.shape[1] + right, np.empty(len(down) * TILE, np.float32)
         low, high = map(np.float32, window.limits)
-        _add_neighbors(*measured, guide, doubt, radius, low, high, sums)
-        weights = np.where(sums[-1] > 0, sums[-1], np.inf)
-        return Estimate(sums[:-2] / weights, sums[-2] / weights**2)
+        _average(*measured, guide, doubt, steps, nearness, low, high, weights, result)
+        return Estimate(result[:-1], result[-1])
 
 
-@summing_kernel
-def _add_neighbors(
-    values: Array, variance: Array, guide: Array, doubt: Array, radius: int, low: np.float32,
-    high: np.float32, sums: Array,
+def _widened(estimate: Estimate) -> Estimate:
+    return Estimate(*(np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, TILE)]) for a in estimate))
+
+
+@cache
+def _disk(radius: int) -> tuple[Array, Array, Array]:
+    """Return how far down and to the right each neighbor lies, and the weight of its nearness."""
+    down, right = np.mgrid[-radius : radius + 1, -radius : radius + 1].astype(np.int64)
+    reach = (down**2 + right**2) / (radius + 0.5) ** 2
+    return down[reach <= 1], right[reach <= 1], np.exp(-reach[reach <= 1]).astype(np.float32)
+
+
+@bare_kernel
+def _average(
+    values: Array, variance: Array, guide: Array, doubt: Array, steps: Array, nearness: Array,
+    low: np.float32, high: np.float32, weights: Array, result: Array,
 ) -> None:  # fmt: skip
-    """Sum the weighted values, then the weighted variances, and last the weights.
+    """Give the weighted means, and last their variance, for a vector of a row's pixels at a time.
 
-    `doubt` is the variance of `guide`. Every inner loop runs along a row, so that it vectorizes.
+    `doubt` is the variance of `guide`, and `steps` lead to the neighbors in a flat plane.
     """
-    _, rows, cols = sums.shape
-    weights, zero, one = np.empty(cols, np.float32), np.float32(0), np.float32(1)
-    slope = one / (high - low)
+    (channels, height, width), (_, rows, cols) = values.shape, result.shape
+    radius, zero, one = (height - rows) // 2, splat(0), splat(1)
+    limit, slope = splat(high), one / splat(high - low)
     for row in range(rows):
-        for down in range(2 * radius + 1):
-            for right in range(2 * radius + 1):
-                reach = ((down - radius) ** 2 + (right - radius) ** 2) / (radius + 0.5) ** 2
-                if reach > 1:
-                    continue
-                nearness = np.float32(math.exp(-reach))
-                for col in range(cols):
-                    weights[col] = 0
-                for k in range(len(guide)):
-                    own, other = guide[k, row + radius, radius:], guide[k, row + down, right:]
-                    for col in range(cols):
-                        weights[col] += (own[col] - other[col]) * (own[col] - other[col])
-                own, other = doubt[row + radius, radius:], doubt[row + down, right:]
-                for col in range(cols):
-                    weight = (high - weights[col] / (own[col] + other[col])) * slope
-                    weight = weight if weight > zero else zero  # also for NaN
-                    weights[col] = nearness * (weight if weight < one else one)
-                for k in range(len(values)):
-                    total, other = sums[k, row], values[k, row + down, right:]
-                    for col in range(cols):
-                        total[col] += weights[col] * other[col]
-                squares, total, other = sums[-2, row], sums[-1, row], variance[row + down, right:]
-                for col in range(cols):
-                    squares[col] += weights[col] * weights[col] * other[col]
-                    total[col] += weights[col]
+        for start in range(0, cols, TILE):
+            col = start if start + TILE < cols else cols - TILE
+            here, to = (row + radius) * width + radius + col, row * cols + col
+            total = left = zero
+            for n in range(len(steps)):
+                squares, there = zero, here + steps[n]
+                for k in range(channels):
+                    plane = k * height * width
+                    apart = load(guide, plane + here) - load(guide, plane + there)
+                    squares = multiply_add(apart, apart, squares)
+                weight = (limit - squares / (load(doubt, here) + load(doubt, there))) * slope
+                weight = where_above(weight, zero, weight, zero)  # also for NaN
+                weight = where_above(weight, one, one, weight) * splat(nearness[n])
+                store(weights, n * TILE, weight)
+                total = total + weight
+                left = multiply_add(weight * weight, load(variance, there), left)
+            share = where_above(total, zero, one / total, zero)
+            store(result, channels * rows * cols + to, left * share * share)
+            for k in range(channels):
+                sums, center = zero, k * height * width + here
+                for n in range(len(steps)):
+                    other = load(values, center + steps[n])
+                    sums = multiply_add(load(weights, n * TILE), other, sums)
+                store(result, k * rows * cols + to, sums * share)
 
 
 class Averaged(NamedTuple):

@@ -1,15 +1,19 @@
 """Statistics that are gathered block by block, and come out the same on any number of threads."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel
+from somrpm._runtime.jit import bare_kernel, summing_kernel
+from somrpm._runtime.threads import even_parts, map_in_order
 from somrpm._typing import Array
 
 SAMPLE_VALUES = 4_400_000
 SAMPLE_PIXELS = (256, 65_536)
+CHUNK_VALUES = 1 << 18  # of a sample: what is made of them stays in the processor's cache
+FOLDED_VALUES = 2048
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,16 @@ class Moments:
         _add_moments(values, first, sums, squares)
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
             return Moments(count, first + sums / count, squares - sums**2 / count, low, high)
+
+    @staticmethod
+    def range_of(values: Array) -> Moments:
+        """Find only the count and the range, which takes a quarter of the time."""
+        unknown = np.full(values.shape[1], np.nan)
+        return Moments(len(values), unknown, unknown, *value_range(values))
+
+    def of_bands(self, chosen: Array) -> Moments:
+        parts = self.mean, self.squares, self.low, self.high
+        return Moments(self.count, *(part[chosen] for part in parts))
 
     def __add__(self, other: Moments) -> Moments:
         if not (self.count and other.count):
@@ -63,18 +77,58 @@ def _add_moments(values: Array, first: Array, sums: Array, squares: Array) -> No
 
 
 def value_range(values: Array) -> tuple[Array, Array]:
-    low, high = (np.full(values.shape[1], end, values.dtype) for end in (np.inf, -np.inf))
-    if len(values):
-        _widen_range(values, low, high)
+    """Return each band's lowest and highest value. NumPy is quick only along long rows."""
+    count, bands = values.shape
+    fold = max(FOLDED_VALUES // max(bands, 1), 1)
+    whole = count - count % fold
+    folded, rest = values[:whole].reshape(whole // fold, fold * bands), values[whole:]
+    low, high = (
+        end.reduce(np.vstack([end.reduce(folded, initial=start).reshape(fold, bands), rest]))
+        for end, start in ((np.fmin, np.inf), (np.fmax, -np.inf))
+    )
     return low, high
 
 
-@bare_kernel
-def _widen_range(values: Array, low: Array, high: Array) -> None:
+def standard_scores(values: Array, mean: Array, scale: Array, axes: Array) -> tuple[Array, Array]:
+    """Return the scores of (values - mean) * scale along `axes`, and its squared lengths."""
+    standard, squares = np.empty(values.shape, np.float32), np.empty(len(values), np.float32)
+    number = values.dtype
+    with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
+        mean, scale = mean.astype(number), scale.astype(number)
+        _standardize(np.ascontiguousarray(values), mean, scale, standard, squares)
+        return standard @ axes.astype(np.float32), squares
+
+
+@summing_kernel
+def _standardize(values: Array, mean: Array, scale: Array, out: Array, squares: Array) -> None:
     for pixel in range(len(values)):
-        for k in range(len(low)):
-            low[k] = min(low[k], values[pixel, k])
-            high[k] = max(high[k], values[pixel, k])
+        total = np.float32(0)
+        for k in range(len(mean)):
+            value = np.float32((values[pixel, k] - mean[k]) * scale[k])
+            out[pixel, k] = value
+            total += value * value
+        squares[pixel] = total
+
+
+def chunks(sample: Array) -> list[slice]:
+    """Split a sample's rows into parts that depend on its shape alone."""
+    return even_parts(len(sample), max(CHUNK_VALUES // sample.shape[1], 256)) or [slice(0)]
+
+
+def by_chunks[R](function: Callable[..., R], *samples: Array) -> Iterator[R]:
+    """Yield the results for each chunk of these samples, in order, from the pool's threads."""
+    return map_in_order(lambda rows: function(*(s[rows] for s in samples)), chunks(samples[0]))
+
+
+def transformed(function: Callable[[Array], Array], sample: Array) -> Array:
+    """Apply, chunk by chunk, a function that keeps the shape and type of its rows."""
+    result = np.empty_like(sample)
+    list(by_chunks(lambda out, rows: np.copyto(out, function(rows)), result, sample))
+    return result
+
+
+def are_whole(sample: Array) -> bool:
+    return all(np.array_equal(sample[rows], np.rint(sample[rows])) for rows in chunks(sample))
 
 
 def group_sums(values: Array, groups: Array, count: int) -> Array:
@@ -104,10 +158,14 @@ def thinned(pixels: Array, most: int) -> Array:
     return pixels[:: max(1, math.ceil(len(pixels) / most))]
 
 
+def lengths(points: Array) -> Array:
+    return np.sqrt(np.einsum("pk,pk->p", points, points, dtype=np.float64))
+
+
 def compressed(points: Array, radius: float) -> Array:
     """Return the points with their lengths beyond `radius` shortened logarithmically."""
-    far = np.maximum(np.linalg.norm(points, axis=1, keepdims=True) / radius, 1)
-    return points * ((1 + np.log(far)) / far)
+    far = np.maximum(lengths(points) / radius, 1)[:, None]
+    return points * ((1 + np.log(far)) / far).astype(points.dtype)
 
 
 def chance_variance(pixels: int, bands: int) -> float:
@@ -141,27 +199,38 @@ class Reservoir:
 
     def __init__(self, size: int, seed: int) -> None:
         self.reservoir_keys = ReservoirKeys(seed)
-        self._size = size
-        self._parts: list[tuple[Array, ...]] = []
-        self._held = 0
+        # A pixel that enters takes the slot of one that has left, so that the others never move.
+        self._size, self._free = size, np.arange(size + size // 4 + 1)
+        self._keys, self._arrivals = np.full(len(self._free), np.inf), np.zeros_like(self._free)
+        self._slots: list[Array] = []
+        self._arrived = 0
 
     def add(self, keys: Array, *columns: Array) -> None:
-        self._parts.append((keys, *columns))
-        self._held += len(keys)
-        if self._held > 2 * self._size:
-            self._trim()
+        if not self._slots:
+            self._slots = [np.empty((len(self._keys), *c.shape[1:]), c.dtype) for c in columns]
+        if np.count_nonzero(keys < self.reservoir_keys.limit) > len(self._free):
+            self._trim(keys)
+        entering = np.flatnonzero(keys < self.reservoir_keys.limit)
+        taken, self._free = self._free[: len(entering)], self._free[len(entering) :]
+        self._keys[taken], self._arrivals[taken] = keys[entering], self._arrived + entering
+        self._arrived += len(keys)
+        for index, column in enumerate(columns):
+            if not np.can_cast(column.dtype, self._slots[index].dtype):  # cubes may differ in type
+                with np.errstate(invalid="ignore"):  # free slots hold anything
+                    self._slots[index] = self._slots[index].astype(column.dtype)
+            self._slots[index][taken] = column if len(entering) == len(keys) else column[entering]
 
     def columns(self) -> list[Array]:
-        self._trim()
-        return [np.concatenate(column) for column in zip(*self._parts, strict=True)][1:]
+        self._trim(np.empty(0))
+        held = np.flatnonzero(self._keys < self.reservoir_keys.limit)
+        order = held[np.argsort(self._arrivals[held])]
+        return [slots.take(order, axis=0) for slots in self._slots]
 
-    def _trim(self) -> None:
-        if self._held > self._size:
-            keys = np.concatenate([part[0] for part in self._parts])
-            self.reservoir_keys.limit = limit = np.partition(keys, self._size)[self._size]
-            for index, part in enumerate(self._parts):
-                self._parts[index] = tuple(column[part[0] < limit] for column in part)
-            self._held = self._size
+    def _trim(self, waiting: Array) -> None:
+        """Free all slots but those of the sample, as it will be once these keys have come."""
+        keys = np.concatenate([self._keys, waiting])
+        limit = min(self.reservoir_keys.limit, np.partition(keys, self._size)[self._size])
+        self.reservoir_keys.limit, self._free = limit, np.flatnonzero(self._keys >= limit)
 
 
 class Extremes:

@@ -21,8 +21,8 @@ from somrpm.preprocessing.bands import BandChoice, band_numbers
 from somrpm.preprocessing.baseline import remove_baseline
 from somrpm.preprocessing.continuum import remove_continuum
 from somrpm.preprocessing.cosmic_rays import narrow_lines, remove_rays
-from somrpm.preprocessing.noise_model import unpredictable, water_vapor_bands
-from somrpm.preprocessing.statistics import Moments
+from somrpm.preprocessing.noise_model import Unpredictable, water_vapor_bands
+from somrpm.preprocessing.statistics import Moments, lengths
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class Step:
         """Leave out the bands in water vapor, whose noise would lift the hull of all others."""
         wet = np.zeros(len(bands.used), bool)
         if config.water_vapor != "keep":
-            means, noises = sample.mean(axis=0, dtype=float), unpredictable(sample).variances ** 0.5
+            means, noises = sample.mean(axis=0, dtype=float), Unpredictable(sample).variances ** 0.5
             wet = water_vapor_bands(bands.used_axis, means, noises, config.water_vapor == "ignore")
         if wet.any():
             log.info(
@@ -113,10 +113,6 @@ class Step:
 def _by_pixel(values: Array, divisor: Array, out: Array | None = None) -> Array:
     divisor = np.where(divisor == 0, np.inf, divisor).astype(values.dtype)
     return np.divide(values, divisor[:, None], out=out)
-
-
-def _norms(values: Array) -> Array:
-    return np.sqrt(np.einsum("pk,pk->p", values, values, dtype=np.float64))
 
 
 @bare_kernel
@@ -147,11 +143,11 @@ def apply_step(
     if step.name == "tic":
         return _by_pixel(values, values.sum(axis=1, dtype=np.float64))
     if step.name == "l2":
-        return _by_pixel(values, _norms(values))
+        return _by_pixel(values, lengths(values))
     if step.name == "snv":
         centered = values - values[:, :1]  # so that a flat pixel becomes exactly 0
         centered -= centered.mean(axis=1, dtype=np.float64, keepdims=True).astype(values.dtype)
-        return _by_pixel(centered, _norms(centered) / np.sqrt(values.shape[1]), centered)
+        return _by_pixel(centered, lengths(centered) / np.sqrt(values.shape[1]), centered)
     if step.name == "savgol":
         return _savgol(values, savgol, bands.runs)
     if step.name == "baseline":
