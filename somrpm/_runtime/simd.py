@@ -21,6 +21,7 @@ from somrpm._runtime.jit import summing_kernel
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 TILE = 2 * LANES  # float32 values in a vector: two registers, so that two chains are in flight
+GROUP = 64  # float32 values in a long vector: as many as a mask has bits
 WIDE = 16  # float64 values in a wide vector: the same everywhere, as it fixes an order of summing
 
 Vector = Any  # exists only inside kernels
@@ -28,6 +29,7 @@ Vector = Any  # exists only inside kernels
 _INT32 = ir.IntType(32)
 _SINGLES = ir.VectorType(ir.FloatType(), TILE)
 _REGISTER = ir.VectorType(ir.FloatType(), LANES)
+_LONG = ir.VectorType(ir.FloatType(), GROUP)
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDE)
 
 
@@ -43,7 +45,8 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, vector.lanes)
 
 
-_VECTOR, _SHORT_VECTOR, _WIDE_VECTOR = map(_Vector, (_SINGLES, _REGISTER, _DOUBLES))
+_VECTOR, _SHORT_VECTOR, _LONG_VECTOR = map(_Vector, (_SINGLES, _REGISTER, _LONG))
+_WIDE_VECTOR = _Vector(_DOUBLES)
 
 
 def _operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -110,6 +113,13 @@ def load_short(builder: Any, data: Any, index: Any) -> Any:
     return builder.load(_vector_at(builder, data, index, LANES), align=4)
 
 
+@_operation(_LONG_VECTOR, None, types.intp)
+def load_long(builder: Any, data: Any, index: Any) -> Any:
+    """Load a vector of GROUP values, which are float32 or unsigned integers."""
+    vector = builder.load(_vector_at(builder, data, index, GROUP), align=2)
+    return vector if vector.type == _LONG else builder.uitofp(vector, _LONG)
+
+
 @_operation(_VECTOR, None, types.intp)
 def load_integers(builder: Any, data: Any, index: Any) -> Any:
     return builder.sitofp(builder.load(_vector_at(builder, data, index, TILE), align=2), _SINGLES)
@@ -143,26 +153,38 @@ def splat_short(builder: Any, value: Any) -> Any:
     return _splat(builder, value, _REGISTER)
 
 
+@_operation(_LONG_VECTOR, types.float32)
+def splat_long(builder: Any, value: Any) -> Any:
+    return _splat(builder, value, _LONG)
+
+
 @_operation(None, None, None, None)
 def multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
     return _call(builder, f"llvm.fmuladd.v{first.type.count}f32", first.type, first, second, addend)
 
 
-@_operation(_VECTOR, _VECTOR)
+@_operation(None, None)
 def square_root(builder: Any, vector: Any) -> Any:
-    return _call(builder, f"llvm.sqrt.v{TILE}f32", _SINGLES, vector)
+    return _call(builder, f"llvm.sqrt.v{vector.type.count}f32", vector.type, vector)
 
 
-@_operation(_VECTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR)
+@_operation(None, None)
+def absolute(builder: Any, vector: Any) -> Any:
+    return _call(builder, f"llvm.fabs.v{vector.type.count}f32", vector.type, vector)
+
+
+@_operation(None, None, None, None, None)
 def where_above(builder: Any, first: Any, second: Any, then: Any, otherwise: Any) -> Any:
     """Pick `then` where first > second. NaN is above nothing, and nothing is above NaN."""
     return builder.select(builder.fcmp_ordered(">", first, second), then, otherwise)
 
 
-@_operation(types.int64, _VECTOR, _VECTOR)
+@_operation(types.int64, None, None)
 def lanes_not_above(builder: Any, first: Any, second: Any) -> Any:
     """Return a bit for each lane, set unless first > second."""
-    bits = builder.bitcast(builder.fcmp_unordered("<=", first, second), ir.IntType(TILE))
+    bits = builder.bitcast(
+        builder.fcmp_unordered("<=", first, second), ir.IntType(first.type.count)
+    )
     return builder.zext(bits, ir.IntType(64))
 
 
@@ -178,6 +200,12 @@ def where_set(builder: Any, bits: Any, then: Any, otherwise: Any) -> Any:
 @_operation(types.int64, types.int64)
 def lowest_lane(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(0))
+
+
+@_operation(types.int64, types.int64)
+def without_lowest_lane(builder: Any, bits: Any) -> Any:
+    """In numba itself, `bits - 1` is undefined when only the highest lane is set."""
+    return builder.and_(bits, builder.sub(bits, bits.type(1)))
 
 
 @_operation(types.int64, types.int64)
@@ -217,11 +245,22 @@ def transpose_listed(builder: Any, source: Any, starts: Any, shift: Any, *target
     _store_transposed(builder, source, [builder.add(start, shift) for start in listed], *target)
 
 
+def _prefetch(builder: Any, data: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
+
+
 @_operation(types.void, None, types.intp)
 def prefetch(builder: Any, data: Any, index: Any) -> None:
     """Ask for a value to be brought into the second cache. It may lie outside the array."""
-    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
+    _prefetch(builder, data, index)
+
+
+@_operation(types.void, None, types.intp)
+def prefetch_long(builder: Any, data: Any, index: Any) -> None:
+    """Like `prefetch`, for the cache lines of GROUP float32 values."""
+    for step in range(0, GROUP, 16):
+        _prefetch(builder, data, builder.add(index, index.type(step)))
 
 
 @_operation(_WIDE_VECTOR, None, types.intp)
@@ -242,7 +281,7 @@ def total(builder: Any, vector: Any) -> Any:
     return _fold(builder, vector, builder.fadd)
 
 
-@_operation(types.float32, _VECTOR)
+@_operation(types.float32, None)
 def smallest(builder: Any, vector: Any) -> Any:
     """Return the least lane of a vector without NaN."""
     return _fold(

@@ -1,5 +1,6 @@
 """One pool of threads, which all code inside a `use_threads` block shares."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -86,3 +87,20 @@ def for_each[T](function: Callable[[T], object], items: Sequence[T]) -> None:
 def even_parts(count: int, longest: int) -> list[slice]:
     parts = -(-count // longest)
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def shrinking_ranges(
+    lengths: Sequence[int], step: int, least: float, most: float
+) -> Iterator[tuple[int, int, int]]:
+    """Divide some arrays for a work queue. The ranges shrink, so that the threads end together.
+
+    Yield an array's number, and a range in it that starts at a multiple of `step`.
+    """
+    left, threads = sum(lengths), thread_count()
+    for number, length in enumerate(lengths):
+        start = 0
+        while start < length:
+            wanted = min(max(left / threads, least), most)
+            stop = min(start + math.ceil(wanted / step) * step, length)
+            yield number, start, stop
+            left, start = left - (stop - start), stop

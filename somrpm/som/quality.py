@@ -10,6 +10,7 @@ from somrpm._typing import Array
 from somrpm.som.grid import Grid
 from somrpm.som.search.candidates import Bmus
 from somrpm.som.search.codebook import NO_PRODUCT
+from somrpm.som.search.groups import FEW_BANDS, Neurons, find_in_groups
 from somrpm.som.search.kernel import Searched, search_once
 from somrpm.som.search.planner import Strategy
 from somrpm.som.search.storage import choose_storage
@@ -54,13 +55,16 @@ class CurveSample:
     """A few fixed pixels, on which the errors are followed from epoch to epoch."""
 
     def __init__(self, sample: Array, grid: Grid, seed: int) -> None:
+        self._grid, self._drawn = grid, curve_pixels(sample, seed)
         storage = choose_storage(sample)
-        rows = storage.of(curve_pixels(sample, seed))
-        self._grid, self._strategy = grid, Strategy(storage, rows.longest)
+        rows = storage.of(self._drawn)
+        self._strategy = Strategy(storage, rows.longest)
         self._pixels = Searched.of(rows, NO_PRODUCT)
 
     def measure(self, weights: Array) -> Quality:
-        bmus = Bmus.empty(len(self._pixels.order), detailed=True)
+        if weights.shape[1] <= FEW_BANDS:
+            return Quality.of(find_in_groups(Neurons.of(weights), self._drawn), self._grid)
+        bmus = Bmus.empty(len(self._drawn), detailed=True)
         search_once(self._pixels, self._strategy.codebook(weights), bmus)
         return Quality.of(bmus, self._grid)
 

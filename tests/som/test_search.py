@@ -18,21 +18,30 @@ from somrpm.som.batch import PART_VALUES, train_batch
 from somrpm.som.search.accumulator import scales_for
 from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.dense import DenseRows
-from somrpm.som.search.epochs import FIRST_SORT, LocalPixels
+from somrpm.som.search.epochs import LocalPixels
+from somrpm.som.search.group_epochs import sort_alike
 from somrpm.som.search.lower_bounds import order_neurons
 from somrpm.som.search.planner import Planner
 from somrpm.som.search.sparse import SparseRows
+from somrpm.som.search.tile_epochs import FIRST_SORT
 
 SIGMA_MIN = cubes.PUBLISHED["som.sigma_min"]
 STRATEGIES = [
     pytest.param(storage, dimensions, id=f"{storage.__name__}-{dimensions}")
     for storage in (DenseRows, SparseRows)
     for dimensions in (0, 2, 12)
-]
+] + [pytest.param(DenseRows, "groups", id="groups")]
+
+
+def planner_for(pixels, storage, dimensions):
+    """Force a strategy. The search by groups then takes any number of bands."""
+    planner = Planner(pixels, storage, None if dimensions == "groups" else dimensions)
+    planner.by_groups |= dimensions == "groups"
+    return planner
 
 
 def held(pixels, neurons, storage, dimensions):
-    planner = Planner(pixels, storage, dimensions)
+    planner = planner_for(pixels, storage, dimensions)
     shards = [planner.storage.of(part) for part in np.array_split(pixels, 3) if len(part)]
     return LocalPixels(
         shards, scales_for(len(pixels), np.abs(pixels).max(axis=0)), planner, neurons
@@ -48,7 +57,7 @@ def assert_exact(pixels, weights, storage, dimensions):
     """Check one search with details, and one as training does it."""
     distances = oracle.squared_distances(pixels, weights)
     order = oracle.ranking(pixels, weights)
-    found = BmuSearch(weights, Planner(pixels, storage, dimensions), len(pixels)).find(pixels)
+    found = BmuSearch(weights, planner_for(pixels, storage, dimensions), len(pixels)).find(pixels)
     rows = np.arange(len(pixels))
     for rank, neurons in enumerate((found.bmu, found.second)):
         ours, theirs = distances[rows, neurons], distances[rows, order[:, rank]]
@@ -244,6 +253,34 @@ def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, dimensions, 
     assert winners & set(rivals)
 
 
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.sampled_from([1, 1e-22, 1e25]), st.sampled_from([0, 1e3]))
+def test_a_neuron_that_wins_only_a_corner_of_a_bounding_box(seed, scale, offset):
+    """The bound by the box is all but exact there, at first and as the neurons then come near."""
+    random = np.random.default_rng(seed)
+    corners = random.choice([-1, 1], (70, 3)) * random.uniform(0.1, 1, 3)
+    pixels = ((corners + offset) * scale).astype(np.float32)
+    # Each rival mirrors the neuron in the middle, nearly, in a plane through one corner.
+    normals = corners * random.uniform(0.2, 1, corners.shape)
+    rivals = 2 * normals * ((corners * normals).sum(axis=1) / (normals**2).sum(axis=1))[:, None]
+    start = random.choice([1 + 1e-7, 1 + 1e-5, 1.3])
+    shards, far = held(pixels, 72, DenseRows, "groups"), np.full(3, random.choice([9, 1e4]))
+    for reach in (start, 1 + 1e-7, 1 - 1e-7, 1 - 1e-3, 5, 1 - 1e-7):
+        weights = (np.vstack([np.zeros(3), rivals * reach, far]) + offset) * scale
+        hits = np.bincount(oracle.ranking(pixels, weights)[:, 0], minlength=72)
+        np.testing.assert_array_equal(shards.sums(weights)[:, :][:, -1], hits)
+
+
+@pytest.mark.parametrize("count", [1, 64, 65, 1000, 1024])
+def test_sorting_keeps_the_pixels_and_puts_like_ones_in_a_group(count):
+    values = np.random.default_rng(8).permutation(count)
+    pixels = np.column_stack([values % 2, values]).astype(np.float32)
+    sort_alike(pixels[None])
+    assert sorted(pixels[:, 1]) == list(range(count))
+    np.testing.assert_array_equal(pixels[:, 0], pixels[:, 1] % 2)
+    np.testing.assert_array_equal(pixels[:, 1] // 64, np.arange(count) // 64)
+
+
 @pytest.mark.parametrize("neighborhood", ["gaussian", "triangle"])
 @pytest.mark.stress
 def test_a_map_whose_update_is_shared_among_threads(neighborhood):
@@ -263,7 +300,7 @@ def test_threads_search_each_pixel_once(storage, dimensions, threads, shards):
     random = np.random.default_rng(7)
     pixels = random.poisson(random.gamma(1, 3, (20_011, 14))).astype(np.float32)
     weights, scales = random.gamma(2, 2, (64, 14)), scales_for(len(pixels), pixels.max(axis=0))
-    planner = Planner(pixels, storage, dimensions)
+    planner = planner_for(pixels, storage, dimensions)
     rows = [planner.storage.of(part) for part in np.array_split(pixels, shards)]
     with use_threads(threads):
         shared = LocalPixels(rows, scales, planner, 64)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel, kernel_part
+from somrpm._runtime.jit import kernel_part
 from somrpm._typing import Array
 from somrpm.som.search.storage import Rows, fetch, transfer
 
@@ -29,28 +29,13 @@ class Totals:
     """
 
     def __init__(self, threads: int, neurons: int, scales: Array) -> None:
-        self.layers = np.zeros(
-            (threads, neurons + 1, len(scales) + 1), np.int64
-        )  # see `Accumulator`
-        self._neurons, self._units = neurons, units_of(scales)
+        # Each layer is laid out as in `Accumulator`.
+        self.layers = np.zeros((threads, neurons + 1, len(scales) + 1), np.int64)
+        self._units = units_of(scales)
 
     def __getitem__(self, key: tuple[slice, slice]) -> Array:
         neurons, columns = key
-        first, stop, _ = columns.indices(len(self._units))
-        sums = np.empty((self._neurons, stop - first))
-        _merge(self.layers, first, self._units[columns], np.empty(stop - first, np.int64), sums)
-        return sums[neurons]
-
-
-@bare_kernel
-def _merge(layers: Array, first: int, units: Array, buffer: Array, sums: Array) -> None:
-    for j in range(len(sums)):
-        for thread in range(len(layers)):
-            totals = layers[thread, j, first:]
-            for k in range(len(buffer)):
-                buffer[k] = totals[k] + (buffer[k] if thread else 0)
-        for k in range(len(buffer)):
-            sums[j, k] = buffer[k] * units[k]
+        return self.layers[:, :-1, columns].sum(axis=0)[neurons] * self._units[columns]
 
 
 LOOK_AHEAD = 6

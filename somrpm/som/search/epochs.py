@@ -1,175 +1,57 @@
-"""The BMU search in batch training, which carries bounds and sums from one epoch to the next."""
+"""Training pixels that this process holds, in memory or in a scratch file."""
 
-import logging
-import math
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from somrpm._runtime.simd import TILE
-from somrpm._runtime.threads import even_parts, for_each, run_on_threads, thread_count
 from somrpm._typing import Allocate, Array
-from somrpm.som.search.accumulator import Accumulator, Totals
-from somrpm.som.search.candidates import Bmus
-from somrpm.som.search.codebook import NO_PRODUCT, Codebook
-from somrpm.som.search.kernel import Searched, find_bmus
-from somrpm.som.search.lower_bounds import Drift, LowerBounds, order_neurons
-from somrpm.som.search.planner import DIMENSIONS, Planner, Strategy, Workload
-from somrpm.som.search.projection import Projections
+from somrpm.som.search.accumulator import Totals
+from somrpm.som.search.group_epochs import GroupEpochs, group_bytes
+from somrpm.som.search.groups import FEW_BANDS
+from somrpm.som.search.planner import Planner
 from somrpm.som.search.storage import Rows
-from somrpm.som.search.tiles import NARROWEST_PANEL, own_workspace, padded
-
-log = logging.getLogger(__name__)
-
-FIRST_PLANS = 3  # epochs that each get a plan, as the neurons leave the plane of the start
-FIRST_SORT = 4  # the epoch; until then, most pixels change their BMU every time
-SORT_INTERVAL = 12  # epochs, and this many more each time, as the map moves less and less
-SORTED_PIXELS = 50_000  # so many can be sorted within a core's cache
-SORTED_PER_NEURON = 400  # at least, so that few tiles hold the pixels of several neurons
-MOST_PRODUCTS = 2e10  # in one call of the kernel, since only Python can respond to a signal
-LEAST_WORK = 1e6  # pixels x (neurons + 64) in one call, so that Python's overhead stays small
-PROJECTION_BYTES = 64 << 20
+from somrpm.som.search.tile_epochs import TileEpochs, projection_bytes
 
 
-def projection_bytes(pixel_bytes: float, pixels: int, bands: int) -> int:
-    """Return the memory for projections: a small share of the pixels' own, or a fixed amount."""
-    room = max(PROJECTION_BYTES, min(pixel_bytes / 2, 4 * pixels * bands / 6))
-    return int(min(room, 2 * pixels * min(bands, DIMENSIONS[-1])))
-
-
-class Shard:
-    """Stored pixels, and what the search remembers of them. Other arrays follow `order`."""
-
-    def __init__(self, rows: Rows, neurons: int, dimensions: int, allocate: Allocate) -> None:
-        self.rows = rows
-        self.order = allocate((rows.pixels,), np.int32)
-        self.order[:] = np.arange(rows.pixels)
-        self.assigned, bmu = allocate((2, rows.pixels), np.uint16)  # see `Accumulator`
-        self.assigned[:] = bmu[:] = neurons
-        self.bmus = Bmus.empty(0, detailed=False)._replace(bmu=bmu)
-        self.projections = Projections.empty(rows.pixels, dimensions, allocate)
-        tiles = len(self.projections.lengths)
-        self.bounds = allocate((tiles, neurons // NARROWEST_PANEL + 1), np.float32)
-
-    def sort(self, part: slice, slots: Array) -> None:
-        """Put pixels with one BMU side by side, which makes the lower bounds of a tile tight."""
-        order, assigned = self.order[part], self.assigned[part]
-        by_slot = np.argsort(slots.take(assigned), kind="stable")
-        order[:], assigned[:] = order.take(by_slot), assigned.take(by_slot)
+def search_bytes(pixel_bytes: float, pixels: int, bands: int, neurons: int) -> int:
+    """Return about how much memory batch training takes, beside that of the pixels."""
+    if bands <= FEW_BANDS:
+        return group_bytes(pixels, bands, neurons)
+    return projection_bytes(pixel_bytes, pixels, bands)
 
 
 class LocalPixels:
-    """Training pixels that this process holds, in memory or in a scratch file."""
+    """Batch training asks for `sums`, and online training only for `take`."""
 
     def __init__(
         self, rows: Sequence[Rows], scales: Array, planner: Planner, neurons: int,
         allocate: Allocate = np.empty,
     ) -> None:  # fmt: skip
-        self.count, bands = sum(part.pixels for part in rows), len(scales)
-        room = projection_bytes(sum(part.nbytes for part in rows), self.count, bands)
-        dimensions = room // (2 * self.count)
-        self._shards = [Shard(part, neurons, dimensions, allocate) for part in rows]
-        self._ranges = list(self._divide(neurons, bands))
-        self._threads = min(thread_count(), len(self._ranges))
-        self._scales, self._totals = scales, Totals(self._threads, neurons, scales)
-        terms = max(part.longest for part in rows)
-        self._planner, self._work = planner, Workload(self.count / self._threads, terms, dimensions)
-        self._strategy = Strategy(planner.storage, terms)
-        self._previous: Codebook | None = None
-        self._epoch, self._sorts, self._next_sort = 0, 0, FIRST_SORT
-        self._excess = 0.0  # float64 distances for a pixel, beyond those that the plan foresaw
+        self.count = sum(part.pixels for part in rows)
+        self._rows, self._scales, self._planner = rows, scales, planner
+        self._neurons, self._allocate = neurons, allocate
 
-    def _divide(self, neurons: int, bands: int) -> Iterator[tuple[int, int, int]]:
-        """Yield a shard and a range in it. Ranges shrink, so that the threads end together."""
-        left, threads = self.count, thread_count()
-        least, most = LEAST_WORK / (neurons + 64), MOST_PRODUCTS / neurons / bands
-        for number, shard in enumerate(self._shards):
-            start = 0
-            while start < shard.rows.pixels:
-                length = min(max(left / threads, least), most)
-                stop = min(start + padded(math.ceil(length), TILE), shard.rows.pixels)
-                yield number, start, stop
-                left, start = left - (stop - start), stop
+    @cached_property
+    def _search(self) -> GroupEpochs | TileEpochs:
+        if self._planner.by_groups:
+            pixels = [part.values for part in self._rows]
+            return GroupEpochs(pixels, self._scales, self._neurons, self._allocate)
+        return TileEpochs(self._rows, self._scales, self._planner, self._neurons, self._allocate)
 
     def sums(self, weights: Array) -> Totals:
         """Find every pixel's BMU, and return each neuron's sum of pixels, and their count."""
-        sorting = self._epoch == self._next_sort
-        projector = self._strategy.projector() if self._replan(weights, sorting) else NO_PRODUCT
-        codebook = self._strategy.codebook(weights, self._neuron_order(weights, sorting))
-        if sorting:
-            self._sort(codebook)
-        drift, queue = Drift.between(self._previous, codebook), iter(self._ranges)
-        inputs = [
-            Searched(s.rows, s.order, s.projections.narrowed(self._strategy.dimensions), projector)
-            for s in self._shards
-        ]
-
-        def search(thread: int) -> list[tuple[int, int, int]]:
-            work, layer, counts = own_workspace(*weights.shape), self._totals.layers[thread], []
-            own = codebook._replace(pair_bounds=np.zeros_like(codebook.pair_bounds))
-            for number, start, stop in queue:
-                shard = self._shards[number]
-                counts.append(find_bmus(
-                    inputs[number], start, stop, own, LowerBounds(shard.bounds, drift),
-                    shard.bmus, Accumulator(shard.assigned, self._scales, layer), work,
-                ))  # fmt: skip
-            return counts
-
-        counts = chain.from_iterable(run_on_threads(search, self._threads))
-        panels, _, distances = (sum(each) / self.count for each in zip(*counts, strict=True))
-        self._work = self._work._replace(share=panels / len(codebook.product.panels))
-        self._excess += max(distances - self._strategy.distances, 0)
-        self._previous, self._epoch = codebook, self._epoch + 1
-        return self._totals
+        return self._search.sums(weights)
 
     def totals(self, weights: Array) -> Array:
         """Like `sums`, but in fixed point, so that they add to those of other processes."""
         return self.sums(weights).layers[:, :-1].sum(axis=0)
 
-    def _replan(self, weights: Array, sorting: bool) -> bool:
-        """Plan anew if that is due, and tell whether it was.
-
-        A subspace ages as the neurons move. It is replaced once it has wasted as much time as a
-        new one takes, or when sorting voids the projections anyway.
-        """
-        planner, work, dimensions = self._planner, self._work, self._strategy.dimensions
-        renewing = planner.product_cost(dimensions) + planner.planning_cost / work.pixels
-        stale = self._excess * planner.distance_cost > renewing
-        if not (self._epoch < FIRST_PLANS or sorting or (dimensions and stale)):
-            return False
-        widest = 2 * max(dimensions, 8) if dimensions or self._epoch < 2 else DIMENSIONS[-1]
-        work = work._replace(
-            epochs=min(max(self._epoch, 1), SORT_INTERVAL),
-            max_dimensions=min(work.max_dimensions, widest),
-        )
-        earlier = self._previous.weights if self._previous else None
-        self._strategy, self._excess = planner.plan(weights, work, earlier), 0.0
-        log.debug("epoch %d: searching %s", self._epoch + 1, self._strategy)
-        return True
-
-    def _neuron_order(self, weights: Array, sorting: bool) -> Array:
-        """Keep the order between sorts, since a new one voids all lower bounds."""
-        previous, width = self._previous, self._strategy.panel_width
-        if previous and not sorting and previous.product.panels.shape[2] == width:
-            return previous.neurons
-        early = self._epoch < FIRST_SORT
-        return np.arange(len(weights)) if early else order_neurons(weights, width)
-
-    def _sort(self, codebook: Codebook) -> None:
-        slots = np.argsort(codebook.neurons).astype(np.uint16)
-        longest = max(SORTED_PIXELS, SORTED_PER_NEURON * len(slots))
-        parts = [(s, part) for s in self._shards for part in even_parts(s.rows.pixels, longest)]
-        for_each(lambda item: item[0].sort(item[1], slots), parts)
-        self._sorts += 1
-        self._next_sort += self._sorts * SORT_INTERVAL
-
     def take(self, pixels: Array) -> Array:
-        shards = [shard.rows for shard in self._shards]
-        ends = np.cumsum([rows.pixels for rows in shards])
+        ends = np.cumsum([rows.pixels for rows in self._rows])
         owners = np.searchsorted(ends, pixels, side="right")
         spectra = np.empty((len(pixels), len(self._scales)), np.float32)
         for owner in np.unique(owners):
-            rows, own = shards[owner], owners == owner
+            rows, own = self._rows[owner], owners == owner
             spectra[own] = rows.take(pixels[own] - (ends[owner] - rows.pixels))
         return spectra

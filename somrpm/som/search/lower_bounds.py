@@ -29,7 +29,7 @@ from somrpm.som.search.tiles import Workspace
 
 SHRINK = np.float32(1 - 2.0**-20)  # outweighs the rounding of each subtraction
 LEAST_DRIFT = 1e-37  # and this its underflow
-LARGEST_BOUND = 1e38
+LARGEST_BOUND = np.float32(1e38)
 
 
 class Drift(NamedTuple):

@@ -21,6 +21,7 @@ from somrpm.som.search.codebook import (
     projected_codebook,
 )
 from somrpm.som.search.dense import DenseRows
+from somrpm.som.search.groups import FEW_BANDS
 from somrpm.som.search.kernel import Searched, search_once
 from somrpm.som.search.projection import STORAGE_TERMS, leading_directions
 from somrpm.som.search.storage import Storage, choose_storage
@@ -91,6 +92,7 @@ class Planner:
         self, sample: Array, storage: Storage | None = None, dimensions: int | None = None
     ) -> None:
         self.storage, self._forced = storage or choose_storage(sample), dimensions
+        self.by_groups = storage is None and dimensions is None and sample.shape[1] <= FEW_BANDS
         few = sample[np.random.default_rng(0).permutation(len(sample))[:TRIAL_PIXELS]]
         self._rows, bands = self.storage.of(few), sample.shape[1]
         # A non-zero takes as long as two dense values, since its weights must be looked up.

@@ -78,6 +78,15 @@ def multiply_tile(tile: Array, panels: Array, bias: Array, wanted: Array, out: A
         store(out, (j + 5) * TILE, f)
 
 
+MOST_PRODUCTS = 2e10  # in one call of a kernel, since only Python can respond to a signal
+LEAST_WORK = 1e6  # pixels x (neurons + 64) in one call, so that Python's overhead stays small
+
+
+def pixels_per_call(neurons: int, bands: int) -> tuple[float, float]:
+    """Return the least and the most pixels that one call of a kernel should search."""
+    return LEAST_WORK / (neurons + 64), MOST_PRODUCTS / neurons / bands
+
+
 QUEUE_LENGTH = 128
 CHUNK = 1024  # pixels that are searched between two updates of the sums
 

@@ -1,0 +1,98 @@
+"""The search by groups in batch training, with bounds and sums carried from epoch to epoch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from somrpm._runtime.simd import GROUP
+from somrpm._runtime.threads import (
+    even_parts,
+    for_each,
+    run_on_threads,
+    shrinking_ranges,
+    thread_count,
+)
+from somrpm._typing import Allocate, Array
+from somrpm.som.search.accumulator import Totals
+from somrpm.som.search.candidates import Bmus
+from somrpm.som.search.codebook import SAFETY
+from somrpm.som.search.groups import Buffers, Neurons, fill_groups, search_groups
+from somrpm.som.search.lower_bounds import LARGEST_BOUND, LEAST_DRIFT
+from somrpm.som.search.tiles import aligned, padded, pixels_per_call
+
+# Pixels that are sorted together. More make tighter groups, but leave threads and caches behind.
+LEAST_SORTED, MOST_SORTED = 1 << 14, 1 << 16
+SPLIT_SAMPLE = 16  # pixels, which show the widest band
+
+
+def group_bytes(pixels: int, bands: int, neurons: int) -> int:
+    return pixels * (4 * bands + 2 + 4 * padded(neurons, GROUP) // GROUP)
+
+
+def sort_alike(sets: Array) -> None:
+    """Reorder each of (sets, pixels, bands) so that its groups are the leaves of a k-d tree."""
+    count, size, bands = sets.shape
+    if size <= GROUP:
+        return
+    half = GROUP << ((size - 1) // GROUP).bit_length() - 1
+    each = np.arange(count)
+    few = np.ascontiguousarray(sets[:, :: size // SPLIT_SAMPLE].swapaxes(0, 1), np.float64)
+    order = np.argpartition(sets[each, :, few.var(axis=0).argmax(axis=1)], half, axis=1)
+    sets[:] = sets.reshape(-1, bands).take(order + each[:, None] * size, axis=0)
+    if size == 2 * half:
+        sort_alike(sets.reshape(2 * count, half, bands))
+    else:  # only ever a single set
+        sort_alike(sets[:, :half])
+        sort_alike(sets[:, half:])
+
+
+class Shard:
+    """A copy of some pixels in groups of similar ones, and what the search remembers of them."""
+
+    def __init__(self, pixels: Array, neurons: int, allocate: Allocate) -> None:
+        self._pixels, count = pixels, -(-len(pixels) // GROUP)
+        self.groups = aligned(count, pixels.shape[1], GROUP, allocate=allocate)
+        self.bounds = aligned(count, padded(neurons, GROUP), allocate=allocate)
+        self.bmus = Bmus.empty(0, False)._replace(bmu=allocate((count * GROUP,), np.uint16))
+        self.bmus.bmu[:] = neurons  # see `Accumulator`
+
+    def fill(self, groups: slice) -> None:
+        pixels = self._pixels[groups.start * GROUP : groups.stop * GROUP].copy()
+        sort_alike(pixels[None])
+        fill_groups(self.groups[groups], pixels)
+        self.bounds[groups] = 0
+
+
+class GroupEpochs:
+    """Similar pixels share their BMU or its neighbors, so each group rules most neurons out."""
+
+    def __init__(
+        self, pixels: Sequence[Array], scales: Array, neurons: int, allocate: Allocate
+    ) -> None:
+        self._shards = shards = [Shard(part, neurons, allocate) for part in pixels]
+        lengths, bands = [len(part) for part in pixels], len(scales)
+        longest = min(max(sum(lengths) // thread_count(), LEAST_SORTED), MOST_SORTED) // GROUP
+        parts = [(s, part) for s in shards for part in even_parts(len(s.groups), longest)]
+        for_each(lambda item: item[0].fill(item[1]), parts)
+        self._ranges = list(shrinking_ranges(lengths, GROUP, *pixels_per_call(neurons, bands)))
+        threads = min(thread_count(), len(self._ranges))
+        self._buffers = [Buffers.of(neurons, bands) for _ in range(threads)]
+        self._scales, self._totals = scales, Totals(threads, neurons, scales)
+        self._previous, self._drift = np.zeros((neurons, bands)), aligned(padded(neurons, GROUP))
+
+    def sums(self, weights: Array) -> Totals:
+        moves = weights - self._previous
+        drift = SAFETY * np.sqrt(np.einsum("jk,jk->j", moves, moves)) + LEAST_DRIFT
+        self._drift[: len(weights)] = np.minimum(drift, LARGEST_BOUND)
+        self._previous, neurons, queue = weights, Neurons.of(weights), iter(self._ranges)
+
+        def search(thread: int) -> None:
+            for number, start, stop in queue:
+                shard = self._shards[number]
+                search_groups(
+                    shard.groups, start, stop, neurons, shard.bounds, self._drift, shard.bmus,
+                    self._scales, self._totals.layers[thread], self._buffers[thread],
+                )  # fmt: skip
+
+        run_on_threads(search, len(self._buffers))
+        return self._totals
