@@ -1,81 +1,109 @@
-"""L-BFGS with a backtracking line search.
+"""L-BFGS with a backtracking line search, in float32.
 
-Every report fits two palettes. scipy's L-BFGS-B, with its import, would add 11% to a `run` on a
-large scene, and 17% on a small one.
+Every report fits three palettes, beside other work. With scipy's L-BFGS-B, each of their thousand
+steps would wait for the GIL, and its import alone would take longer than the fits.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from somrpm._runtime.jit import summing_kernel
+from somrpm._runtime.jit import bare_kernel, kernel_part, method_of_first
+from somrpm._runtime.simd import TILE, Vector, load, multiply_add, splat, store
 from somrpm._typing import Array
 
 MEMORY = 8
+SLOTS = MEMORY + 1  # the newest pair is stored before it is known to be of use
 SUFFICIENT_DECREASE = 1e-4
-MOST_HALVINGS = 12
+SHORTEST_STEP = 2.0**-11
+
+_evaluate = method_of_first("evaluate")
 
 
-def minimize(
-    objective: Callable[[Array], tuple[float, Array]], start: Array, scales: Array, steps: int
-) -> tuple[float, Array]:
+def minimize(objective: Any, start: Array, scales: Array, steps: int) -> tuple[float, Array]:
     """Return the least value found, and where.
 
-    `objective` gives a value and its gradient; `scales` guesses each variable's inverse curvature.
+    `objective` is a NamedTuple whose method `evaluate(point, gradient)` is compiled: it fills in
+    the gradient and returns the value. `scales` guesses each variable's inverse curvature. The
+    number of variables is a multiple of TILE.
     """
-    point = start
-    value, gradient = objective(point)
-    moves, changes = np.zeros((2, MEMORY, len(point)))
-    products, factors = np.zeros((2, MEMORY))
-    stored, size = 0, 1.0
-    for _ in range(steps):
-        move = -gradient
-        _apply_inverse_hessian(move, moves, changes, products, factors, stored, size * scales)
-        slope = move @ gradient
-        for _ in range(MOST_HALVINGS):
-            trial = point + move
-            trial_value, trial_gradient = objective(trial)
-            if trial_value < value + SUFFICIENT_DECREASE * slope:
-                break
-            move /= 2
-            slope /= 2
-        else:
-            break
-        change = trial_gradient - gradient
-        if (product := move @ change) > 0:
-            slot = stored % MEMORY
-            moves[slot], changes[slot], products[slot] = move, change, product
-            size = product / (change @ (scales * change))
-            stored += 1
-        point, value, gradient = trial, trial_value, trial_gradient
+    point = np.array(start, np.float32)
+    vectors = np.zeros((4, len(point)), np.float32)
+    moves, changes = np.zeros((2, SLOTS, len(point)), np.float32)
+    value = _descend(
+        objective, point, scales.astype(np.float32), steps, *vectors, moves, changes,
+        *np.zeros((2, SLOTS)), np.zeros(TILE, np.float32),
+    )  # fmt: skip
     return value, point
 
 
-@summing_kernel
-def _apply_inverse_hessian(
-    vector: Array,
-    moves: Array,
-    changes: Array,
-    products: Array,
-    factors: Array,
-    stored: int,
-    scales: Array,
-) -> None:
-    """The two-loop recursion, in place."""
-    oldest = stored - MEMORY if stored > MEMORY else 0
-    for age in range(stored - 1, oldest - 1, -1):
-        slot, total = age % MEMORY, 0.0
-        for i in range(len(vector)):
-            total += moves[slot, i] * vector[i]
-        factor = factors[slot] = total / products[slot]
-        for i in range(len(vector)):
-            vector[i] -= factor * changes[slot, i]
-    for i in range(len(vector)):
-        vector[i] *= scales[i]
-    for age in range(oldest, stored):
-        slot, total = age % MEMORY, 0.0
-        for i in range(len(vector)):
-            total += changes[slot, i] * vector[i]
-        factor = factors[slot] - total / products[slot]
-        for i in range(len(vector)):
-            vector[i] += factor * moves[slot, i]
+@bare_kernel
+def _descend(
+    objective: Any, point: Array, scales: Array, steps: int, gradient: Array, direction: Array,
+    trial: Array, trial_gradient: Array, moves: Array, changes: Array, products: Array,
+    factors: Array, lanes: Array,
+) -> float:  # fmt: skip
+    # The first trial is the start itself, so that the objective is compiled into one place.
+    value, slope, length, size, stored = np.inf, 0.0, 1.0, 1.0, 0
+    while steps >= 0 and length >= SHORTEST_STEP:
+        _add(point, -length, direction, trial)
+        trial_value = _evaluate(objective, trial, trial_gradient)
+        if not trial_value < value - SUFFICIENT_DECREASE * length * slope:
+            length /= 2
+            continue
+
+        slot = stored % SLOTS
+        move, change = moves[slot], changes[slot]
+        product = curvature = splat(0.0)
+        for i in range(0, len(point), TILE):
+            moved = load(trial, i) - load(point, i)
+            changed = load(trial_gradient, i) - load(gradient, i)
+            product = multiply_add(moved, changed, product)
+            curvature = multiply_add(changed * load(scales, i), changed, curvature)
+            store(move, i, moved)
+            store(change, i, changed)
+            store(point, i, load(trial, i))
+            store(gradient, i, load(trial_gradient, i))
+            store(direction, i, load(trial_gradient, i))
+        products[slot] = lane_sum(product, lanes)
+        if products[slot] > 0:
+            size = products[slot] / lane_sum(curvature, lanes)
+            stored += 1
+
+        # The two-loop recursion multiplies the gradient by the inverse Hessian.
+        oldest = stored - MEMORY if stored > MEMORY else 0
+        for age in range(stored - 1, oldest - 1, -1):
+            slot = age % SLOTS
+            factors[slot] = _dot(moves[slot], direction, lanes) / products[slot]
+            _add(direction, -factors[slot], changes[slot], direction)
+        for i in range(0, len(point), TILE):
+            store(direction, i, load(direction, i) * load(scales, i) * splat(size))
+        for age in range(oldest, stored):
+            slot = age % SLOTS
+            excess = _dot(changes[slot], direction, lanes) / products[slot]
+            _add(direction, factors[slot] - excess, moves[slot], direction)
+        value, slope, length, steps = trial_value, _dot(direction, gradient, lanes), 1.0, steps - 1
+    return value
+
+
+@kernel_part
+def _add(first: Array, factor: float, second: Array, out: Array) -> None:
+    for i in range(0, len(out), TILE):
+        store(out, i, multiply_add(splat(factor), load(second, i), load(first, i)))
+
+
+@kernel_part
+def _dot(first: Array, second: Array, lanes: Array) -> float:
+    sums = splat(0.0)
+    for i in range(0, len(first), TILE):
+        sums = multiply_add(load(first, i), load(second, i), sums)
+    return lane_sum(sums, lanes)
+
+
+@kernel_part
+def lane_sum(vector: Vector, lanes: Array) -> float:
+    store(lanes, 0, vector)
+    total = 0.0
+    for lane in lanes:
+        total += lane
+    return total

@@ -6,25 +6,22 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.color import Evidence, Palette
-from somrpm.color.lbfgs import minimize
-from somrpm.color.space import to_bytes, to_lab
-from somrpm.color.stress import (
+from somrpm.color.fitting import (
     KNEE,
     MOST_FITTED_NEURONS,
     NORMAL_VISION,
     Emphasis,
-    from_angles,
     stress_of,
     through_landmarks,
-    to_angles,
     wanted_distances,
 )
+from somrpm.color.space import to_bytes, to_lab
+from somrpm.color.stress import from_angles, to_angles
 
 CONTRAST = 52  # the mean deltaE wanted between two pixels
 STEPS = (100, 200)  # before and after turning
 RING_CONTRAST = 60
-GLARE = 0.15  # the penalty for colors so dark or pale that their hues fade
-MENDED = Emphasis(0.25, 8, 0.55, 20, 30)
+MENDED = Emphasis(0.25, 8, 0.55, 20, 30, glare=0.15)
 STRAIGHT = 0.15  # of the mean distance: below it the power fades, or a gradient would ripple
 GAMUT_CENTER = np.array([58, 5, 8])
 BRIGHTER = np.array([0.89, 0, 0.456])  # from dark blue to pale yellow, the gamut's longest way up
@@ -48,15 +45,13 @@ def mended_palette(
         weights, hits, metric, exponent, CONTRAST, evidence.noise, STRAIGHT
     )
     mass = (hits + 1.0) ** MENDED.mass
-    _, stress, scales = stress_of(
-        distances, hits, MENDED, KNEE, np.array([NORMAL_VISION]), np.ones(1)
-    )
-    shares, stress.glare = mass / mass.sum(), GLARE * hits / max(hits.sum(), 1)
+    _, stress = stress_of(distances, hits, MENDED, KNEE, np.array([NORMAL_VISION]), np.ones(1))
+    shares = mass / mass.sum()
     lab = (ring.lab - shares @ ring.lab) * (contrast / RING_CONTRAST)
-    srgb = from_angles(minimize(stress, to_angles(lab + GAMUT_CENTER), scales, STEPS[0])[1])
+    srgb = from_angles(stress.fit(to_angles(lab + GAMUT_CENTER), STEPS[0])[1])
     lab = to_lab(srgb) - shares @ to_lab(srgb)
     if levels is not None and (way := (shares * (levels - shares @ levels)) @ lab).any():
         mirror = way / np.linalg.norm(way) - BRIGHTER
         lab -= 2 * np.outer(lab @ mirror, mirror) / (mirror @ mirror)
-    srgb = from_angles(minimize(stress, to_angles(lab + GAMUT_CENTER), scales, STEPS[1])[1])
+    srgb = from_angles(stress.fit(to_angles(lab + GAMUT_CENTER), STEPS[1])[1])
     return Palette("mended", ring.rigidity, to_bytes(srgb), to_lab(srgb))

@@ -8,21 +8,17 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.color import Evidence, Palette
-from somrpm.color.lbfgs import minimize
-from somrpm.color.space import (
-    to_bytes,
-    to_lab,
-)
-from somrpm.color.stress import (
+from somrpm.color.fitting import (
     KNEE,
     MOST_FITTED_NEURONS,
     NORMAL_VISION,
     Emphasis,
-    from_angles,
     stress_of,
     through_landmarks,
     wanted_distances,
 )
+from somrpm.color.space import to_bytes, to_lab
+from somrpm.color.stress import from_angles
 
 # On linear RGB, at full severity: Machado, Oliveira and Fernandes (2009).
 DEUTERANOPIA = (
@@ -44,6 +40,7 @@ class Audience:
     views: Array
     shares: Array
     starts: Array  # matrices from the three leading scores to red, green and blue
+    final_steps: int
 
 
 def _mirrored(*frames: list[list[float]]) -> Array:
@@ -65,6 +62,7 @@ AUDIENCES = {
         starts=_mirrored(
             [BLUE_TO_GREEN, CYAN_TO_RED, LIGHTER], [NAVY_TO_YELLOW, GREEN_TO_PINK, BLUER]
         ),
+        final_steps=300,
     ),
     "colorblind": Audience(
         contrast=50,
@@ -72,6 +70,7 @@ AUDIENCES = {
         views=np.array([DEUTERANOPIA, PROTANOPIA, NORMAL_VISION]),
         shares=np.array([0.49, 0.49, 0.02]),  # without the last, red and green vary at random
         starts=_mirrored([LIGHTER, YELLOWER, UNUSED], [YELLOWER, LIGHTER, UNUSED]),
+        final_steps=150,
     ),
 }
 
@@ -79,7 +78,8 @@ AUDIENCES = {
 SOLID = Emphasis(0.5, 30, 0.25, 25, 300)
 # The eye sees fine detail through lightness. Among starts that fit alike, this favours its spread.
 RELIEF = 0.04
-TRIAL_STEPS, FINAL_STEPS = 60, 300
+TRIAL_STEPS = (10, 30)  # after each round, the best quarter of the starts go on
+SUBSPACE = 12
 
 
 def solid_palette(
@@ -97,19 +97,20 @@ def solid_palette(
     distances, _ = wanted_distances(
         weights, hits, metric, exponent, audience.contrast, evidence.noise
     )
-    wanted, stress, scales = stress_of(
+    wanted, stress = stress_of(
         distances, hits, SOLID, audience.knee, audience.views, audience.shares
     )
     # The scores are squeezed into the gamut, short of its faces, where an angle has no slope.
     starts = 0.95 * np.arcsin(np.tanh(_leading_scores(wanted, hits) @ audience.starts))
-    trials = (minimize(stress, start.T.ravel(), scales, TRIAL_STEPS) for start in starts)
 
     def cost(trial: tuple[float, Array]) -> float:
         lightness = to_lab(from_angles(trial[1]))[:, 0]
         return trial[0] - RELIEF * math.sqrt(np.cov(lightness, aweights=hits + 1, ddof=0))
 
-    _, best = min(trials, key=cost)
-    srgb = from_angles(minimize(stress, best, scales, FINAL_STEPS)[1])
+    for steps in TRIAL_STEPS:
+        trials = sorted((stress.fit(start, steps) for start in starts), key=cost)
+        starts = np.array([angles for _, angles in trials[: max(2, len(trials) // 4)]])
+    srgb = from_angles(stress.fit(starts[0], audience.final_steps)[1])
     return Palette(name, None, to_bytes(srgb), to_lab(srgb))
 
 
@@ -120,6 +121,11 @@ def _leading_scores(distances: Array, hits: Array) -> Array:
     products -= shares @ products
     products -= (products @ shares)[:, None]
     root = np.sqrt(shares)[:, None]
-    variances, vectors = np.linalg.eigh(root * products * root.T)
-    variances, vectors = np.maximum(variances[:-4:-1], 0), vectors[:, :-4:-1]
+    products *= root * root.T
+    # Subspace iteration is enough for a start, and far quicker than finding every eigenvector.
+    basis = np.random.default_rng(0).standard_normal((len(hits), SUBSPACE))
+    for _ in range(3):
+        basis = np.linalg.qr(products @ basis)[0]
+    variances, vectors = np.linalg.eigh(basis.T @ products @ basis)
+    variances, vectors = np.maximum(variances[:-4:-1], 0), basis @ vectors[:, :-4:-1]
     return vectors / root * np.sqrt(variances / (variances[0] or 1))

@@ -5,33 +5,41 @@ no color can leave the gamut, and one can rest on its surface.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import summing_kernel
-from somrpm._runtime.simd import vector_exp, vector_log
+from somrpm._runtime.jit import kernel_part
+from somrpm._runtime.simd import (
+    TILE,
+    Vector,
+    load,
+    multiply_add,
+    splat,
+    square_root,
+    store,
+    where_above,
+)
 from somrpm._typing import Array
-from somrpm.color import Palette
-from somrpm.color.shading import fit_shading
+from somrpm.color.lbfgs import lane_sum, minimize
 from somrpm.color.space import (
+    LAB_FROM_ROOTS,
+    LIGHTNESS_OFFSET,
     TOE_END,
     TOE_SLOPE,
     TOE_START,
     XYZ_FROM_LINEAR,
     lab_to_bytes,
     linear_to_srgb,
-    to_lab,
     to_linear,
 )
-from somrpm.rpm.distances import drop_repeats, pair_distances
+from somrpm.som.search.tiles import aligned, padded
 
-WANTED, WEIGHT, LEAST = range(3)  # the tables of a pair's terms, laid out as in PairDistances
 TOE = 0.15  # the share of `brightness` that is linear, so that its slope never vanishes
-TINY = np.float32(1e-6)
-COMFORTABLE = (35, 82)
+TINY = 1e-6
+DARKEST, PALEST = 35 + LIGHTNESS_OFFSET, 82 + LIGHTNESS_OFFSET  # beyond these, hues fade
+ROUNDING = 1.5 * 2**23  # a float32 of this size has no fraction
+VIEW, XYZ, LAB, BACK_FROM_LAB, BACK_FROM_XYZ, BACK_FROM_VIEW = range(6)  # a view's matrices
 
 
 def brightness(sines: Array) -> Array:
@@ -39,217 +47,202 @@ def brightness(sines: Array) -> Array:
     return level * (TOE + (1 - TOE) * level)
 
 
-class Stress:
-    """The sum over views and pairs of weight (dE - wanted)^2 + crowding max(0, least - dE)^2."""
-
-    def __init__(
-        self,
-        wanted: Array,
-        weight: Array,
-        least: Array,
-        crowding: float,
-        views: Array,
-        shares: Array,
-        glare: Array | None = None,
-    ) -> None:
-        """Take three symmetric matrices, and for each view a matrix on linear RGB and a share.
-
-        `glare` is each neuron's penalty for a lightness beyond COMFORTABLE, where hues fade.
-        """
-        self.glare = glare
-        neurons = len(wanted)
-        own = np.arange(neurons)[:, None]
-        partners = (own + 1 + np.arange(neurons // 2)) % neurons
-        self.terms = np.array([term[own, partners] for term in (wanted, weight, least)], np.float32)
-        drop_repeats(self.terms)
-        self.crowding, self.views, self.shares = np.float32(crowding), views, shares
-        self.work = np.empty((6, neurons + neurons // 2), np.float32)
-        self.slopes = np.empty((6, neurons))
-
-    def __call__(self, angles: Array) -> tuple[float, Array]:
-        """Return the stress and its gradient, for angles (3, neurons) laid flat."""
-        single = angles.astype(np.float32)  # NumPy vectorizes only this sine
-        sines = np.sin(single)
-        linear = brightness(sines).reshape(3, -1)
-        value, gradient = 0.0, np.zeros(linear.shape)
-        for view, share in zip(self.views, self.shares, strict=True):
-            _see(linear, view, self.work, self.slopes)
-            value += share * _add_pulls(self.terms, self.crowding, self.work)
-            if self.glare is not None:
-                lightness = self.work[0, : len(self.glare)]
-                excess = lightness - lightness.clip(*COMFORTABLE)
-                value += share * float(self.glare @ excess**2)
-                self.work[3, : len(excess)] += self.glare * excess
-            _pull_back(self.work, self.slopes, view, share, gradient)
-        return value, gradient.ravel() * ((1 + (1 - TOE) * sines) / 2 * np.cos(single))
-
-
-@summing_kernel
-def _see(linear: Array, view: Array, work: Array, slopes: Array) -> None:
-    """Put CIELAB into the first three rows of `work`, and keep the slopes of its two curves."""
-    neurons = linear.shape[1]
-    for c in range(3):
-        for i in range(neurons):
-            slopes[c, i] = (
-                view[c, 0] * linear[0, i] + view[c, 1] * linear[1, i] + view[c, 2] * linear[2, i]
-            )
-    for c in range(3):
-        for i in range(neurons):
-            xyz = 0.0
-            for k in range(3):
-                seen = slopes[k, i]
-                xyz += XYZ_FROM_LINEAR[c, k] * (0.0 if seen < 0 else 1.0 if seen > 1 else seen)
-            root = vector_exp(vector_log(xyz if xyz > TOE_END else TOE_END) * (1 / 3))
-            work[3 + c, i] = root if xyz > TOE_END else TOE_SLOPE * xyz + TOE_START
-            slopes[3 + c, i] = 1 / (3 * root * root)
-    for i in range(neurons):
-        x, y, z = work[3, i], work[4, i], work[5, i]
-        work[0, i], work[1, i], work[2, i] = 116 * y - 16, 500 * (x - y), 200 * (y - z)
-    for c in range(3):
-        for i in range(neurons, work.shape[1]):
-            work[c, i] = work[c, i - neurons]
-        for i in range(work.shape[1]):
-            work[3 + c, i] = 0
-
-
-@summing_kernel
-def _add_pulls(terms: Array, crowding: np.float32, work: Array) -> float:
-    """Add half the gradient in CIELAB to the last three rows of `work`, and return the stress."""
-    _, neurons, partners = terms.shape
-    zero = np.float32(0)
-    total = 0.0
-    for i in range(neurons):
-        own_l, own_a, own_b = work[0, i], work[1, i], work[2, i]
-        value = pull_l = pull_a = pull_b = zero
-        for k in range(partners):
-            j = np.uint64(i + 1 + k)
-            dl, da, db = own_l - work[0, j], own_a - work[1, j], own_b - work[2, j]
-            delta = math.sqrt(dl * dl + da * da + db * db + TINY)
-            excess, lack = delta - terms[WANTED, i, k], terms[LEAST, i, k] - delta
-            lack = lack if lack > zero else zero
-            tension, pressure = terms[WEIGHT, i, k] * excess, crowding * lack
-            value += tension * excess + pressure * lack
-            pull = (tension - pressure) / delta
-            pull_l += pull * dl
-            pull_a += pull * da
-            pull_b += pull * db
-            work[3, j] -= pull * dl
-            work[4, j] -= pull * da
-            work[5, j] -= pull * db
-        work[3, i] += pull_l
-        work[4, i] += pull_a
-        work[5, i] += pull_b
-        total += float(value)
-    for c in range(3, 6):
-        for i in range(partners):
-            work[c, i] += work[c, neurons + i]
-    return total
-
-
-@summing_kernel
-def _pull_back(work: Array, slopes: Array, view: Array, share: float, gradient: Array) -> None:
-    """Carry the gradient from CIELAB back to linear RGB."""
-    for i in range(gradient.shape[1]):
-        x = 500 * work[4, i] * slopes[3, i]
-        y = (116 * work[3, i] - 500 * work[4, i] + 200 * work[5, i]) * slopes[4, i]
-        z = -200 * work[5, i] * slopes[5, i]
-        for k in range(3):
-            if 0 <= slopes[k, i] <= 1:
-                seen = (
-                    XYZ_FROM_LINEAR[0, k] * x
-                    + XYZ_FROM_LINEAR[1, k] * y
-                    + XYZ_FROM_LINEAR[2, k] * z
-                )
-                for c in range(3):
-                    gradient[c, i] += 2 * share * view[k, c] * seen
-
-
-class Emphasis(NamedTuple):
-    mass: float  # a neuron counts as its hits to this power
-    near: float  # errors count relative to a pair's distance plus this
-    least_share: float  # of its distance, by which a pair's colors should differ at least
-    least_limit: float  # or by this deltaE, if that is less
-    crowding: float  # the penalty for falling short of that, however few a neuron's pixels
-
-
-NORMAL_VISION = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
-KNEE, KNEE_SOFTNESS = 150, 20  # in deltaE: beyond it sRGB runs out, and distances are compressed
-MOST_FITTED_NEURONS = 576
-NOISE_GATE = 1.5  # distances below this many times the noise shrink
-NOISE_CONTRAST, EVIDENCE_POWER = 7, 2.5  # the mean deltaE of mere noise, and how it grows
-LEAST_CONTRAST = 3
-
-
-def wanted_distances(
-    weights: Array,
-    hits: Array,
-    metric: str,
-    exponent: float,
-    contrast: float,
-    noise: float,
-    straight: float = 0.0,
-) -> tuple[Array, float]:
-    """Return the neurons' distances in deltaE, and their mean, which follows the evidence."""
-    neurons, shares = np.arange(len(weights)), hits / max(1, hits.sum())
-    distances = pair_distances(weights, metric).between(neurons[:, None], neurons)
-    if noise:
-        plain = pair_distances(weights, "euclidean")
-        in_noise = plain.between(neurons[:, None], neurons) * (plain.unit / noise)
-        supported = NOISE_CONTRAST * float(shares @ in_noise @ shares) ** EVIDENCE_POWER
-        contrast = min(contrast, max(supported, LEAST_CONTRAST))
-        distances = distances * in_noise / np.hypot(in_noise, NOISE_GATE)
-    near = straight * (shares @ distances @ shares)
-    distances = (distances + near) ** exponent - near**exponent
-    return distances * (contrast / (shares @ distances @ shares or distances.mean() or 1)), contrast
-
-
-def stress_of(
-    distances: Array, hits: Array, emphasis: Emphasis, knee: float, views: Array, shares: Array
-) -> tuple[Array, Stress, Array]:
-    """Return the deltaE wanted, the stress, and a guess at each angle's inverse curvature."""
-    beyond = np.maximum(distances - knee, 0)
-    wanted = np.minimum(distances, knee) + KNEE_SOFTNESS * np.log1p(beyond / KNEE_SOFTNESS)
-    mass = (hits + 1.0) ** emphasis.mass
-    weight = np.outer(mass, mass) / (distances + emphasis.near) ** 2
-    np.fill_diagonal(weight, 0)
-    weight /= weight.sum() / 2
-    occupied = hits > 0
-    least = np.minimum(emphasis.least_share * distances, emphasis.least_limit)
-    least *= np.outer(occupied, occupied)
-    crowding = emphasis.crowding / max(1, occupied.sum() * (occupied.sum() - 1) / 2)
-    # A color's curvature grows with the weight of its pairs.
-    scales = np.tile(1 / np.sqrt(len(hits) * weight.sum(1) + 0.2), 3) * len(hits) * 1e-4
-    return wanted, Stress(wanted, weight, least, crowding, views, shares), scales
-
-
 def to_angles(lab: Array) -> Array:
-    """Return the variables of colors, which are first brought well inside the gamut."""
+    """Return the (neurons, 3) variables of colors, which are first brought inside the gamut."""
     linear = to_linear(lab_to_bytes(lab.T.copy()) / 255).clip(0.01, 0.99)
     level = (np.sqrt(TOE**2 + 4 * (1 - TOE) * linear) - TOE) / (2 * (1 - TOE))
-    return np.arcsin(2 * level - 1).T.ravel()
+    return np.arcsin(2 * level - 1)
 
 
 def from_angles(angles: Array) -> Array:
-    return linear_to_srgb(brightness(np.sin(angles)).reshape(3, -1).T)
+    return linear_to_srgb(brightness(np.sin(angles)))
 
 
-def through_landmarks(
-    weights: Array, hits: Array, fit: Callable[[Array, Array], Palette]
-) -> Palette:
-    """Fit neurons that are far apart, which include the rare ones, and shade the rest from them."""
-    centered = weights - weights.mean(0)
-    centered /= np.abs(centered).max() or 1
-    norms = np.einsum("ij,ij->i", centered, centered)
-    landmarks = np.full(MOST_FITTED_NEURONS, hits.argmax())
-    nearest, gaps = np.zeros(len(hits), np.uint16), np.full(len(hits), np.inf)
-    for slot in range(MOST_FITTED_NEURONS):
-        if slot:
-            landmarks[slot] = gaps.argmax()
-        squares = norms - 2 * (centered @ centered[landmarks[slot]]) + norms[landmarks[slot]]
-        nearest[squares < gaps] = slot
-        gaps = np.minimum(gaps, squares)
-    pooled_hits = np.bincount(nearest, hits, MOST_FITTED_NEURONS)
-    fitted = fit(landmarks, pooled_hits)
-    shading = fit_shading(centered[landmarks], fitted)
-    rgb = shading.colors(centered.astype(np.float32, order="C"), nearest, centered[landmarks])
-    return replace(fitted, rgb=rgb, lab=to_lab(rgb))
+class Stress(NamedTuple):
+    """The sum over views and pairs of weight (dE - wanted)^2 + crowding max(0, least - dE)^2.
+
+    The neurons are taken a tile at a time, one in each lane. Each step pairs the tile, lane by
+    lane, with the neurons from `others[step]` on. Colors lie flat, as three padded rows.
+    """
+
+    terms: Array  # (steps, 3, TILE): wanted, weight and least
+    others: Array
+    first_steps: Array  # of each tile
+    crowding: float
+    glare: Array
+    matrices: Array  # (views, 6, 3, 3)
+    shares: Array
+    scales: Array
+    work: tuple[Array, ...]
+    stiffness: Array  # of the pairs of the tile at hand
+    reactions: Array  # the pulls on `others`, a row for each shift within a tile
+
+    @staticmethod
+    def of(
+        wanted: Array, weight: Array, least: Array, crowding: float, views: Array, shares: Array,
+        glare: Array | float = 0.0,
+    ) -> Stress:  # fmt: skip
+        """Take three symmetric matrices, and for each view a matrix on linear RGB and a share.
+
+        `glare` is each neuron's penalty for a lightness beyond DARKEST or PALEST.
+        """
+        neurons = len(wanted)
+        width = padded(neurons, TILE) + TILE
+        later = np.arange(width).reshape(-1, TILE).T.ravel()  # by shift, then by tile
+        tile, place = np.nonzero((later > np.arange(0, neurons, TILE)[:, None]) & (later < neurons))
+        pairs = (tile * TILE * width + later[place])[:, None] + np.arange(TILE) * (width + 1)
+        terms, square = aligned(len(pairs), 3, TILE), aligned(width, width)
+        for index, term in enumerate((wanted, weight, least)):
+            square[:neurons, :neurons] = term
+            terms[:, index] = square.take(pairs)
+
+        matrices = [
+            [
+                view, XYZ_FROM_LINEAR, LAB_FROM_ROOTS,
+                2 * share * LAB_FROM_ROOTS.T, XYZ_FROM_LINEAR.T, view.T,
+            ]
+            for view, share in zip(views, shares, strict=True)
+        ]  # fmt: skip
+        glares, scales = aligned(width), np.zeros((3, width))
+        glares[:neurons] = glare
+        # A guess at each angle's inverse curvature, which grows with the weight of its pairs.
+        scales[:, :neurons] = 1e-4 * neurons / np.sqrt(neurons * weight.sum(1) + 0.2)
+        return Stress(
+            terms, later[place], np.searchsorted(tile, np.arange(width // TILE)), float(crowding),
+            glares, np.array(matrices, np.float32), shares, scales.ravel(),
+            tuple(aligned(7, 3 * width)), aligned(neurons * TILE), aligned(3 * width * TILE),
+        )  # fmt: skip
+
+    def fit(self, angles: Array, steps: int) -> tuple[float, Array]:
+        """Return the least stress found from (neurons, 3) angles, and its angles."""
+        start = np.pad(angles.T, ((0, 0), (0, len(self.glare) - len(angles))))
+        value, found = minimize(self, start.ravel(), self.scales, steps)
+        return value, found.reshape(3, -1).T[: len(angles)].astype(np.float64)
+
+    def evaluate(self, angles: Array, gradient: Array) -> float:
+        """Fill in the gradient, and return the stress. This is compiled into `minimize`."""
+        linear, angle_slopes, gamut_slopes, root_slopes, first, second, pulls = self.work
+        zero, one, value = splat(0.0), splat(1.0), 0.0
+        for i in range(0, len(angles), TILE):
+            sine, cosine = _sine_and_cosine(load(angles, i))
+            level = (one + sine) * splat(0.5)
+            store(linear, i, level * (splat(TOE) + splat(1 - TOE) * level))
+            store(angle_slopes, i, (splat(TOE / 2) + splat(1 - TOE) * level) * cosine)
+            store(gradient, i, zero)
+        for view in range(len(self.shares)):
+            matrices = self.matrices[view]
+            _mix(matrices, VIEW, linear, first)
+            for i in range(0, len(angles), TILE):
+                seen = load(first, i)
+                store(first, i, _clipped(seen, zero, one))
+                store(gamut_slopes, i, where_above(zero, seen * (one - seen), zero, one))
+            _mix(matrices, XYZ, first, second)
+            for i in range(0, len(angles), TILE):
+                root, slope = _lab_curve(load(second, i))
+                store(second, i, root)
+                store(root_slopes, i, slope)
+                store(pulls, i, zero)
+            _mix(matrices, LAB, second, first)
+            value += self.shares[view] * _add_pulls(
+                self.terms, self.others, self.first_steps, self.crowding, self.glare, first, pulls,
+                self.stiffness, self.reactions,
+            )  # fmt: skip
+            _mix(matrices, BACK_FROM_LAB, pulls, first)
+            _multiply(first, root_slopes)
+            _mix(matrices, BACK_FROM_XYZ, first, second)
+            _multiply(second, gamut_slopes)
+            _mix(matrices, BACK_FROM_VIEW, second, first)
+            for i in range(0, len(angles), TILE):
+                store(gradient, i, load(gradient, i) + load(first, i) * load(angle_slopes, i))
+        return value
+
+
+@kernel_part
+def _add_pulls(
+    terms: Array, others: Array, first_steps: Array, crowding: float, glare: Array, lab: Array,
+    pulls: Array, stiffness: Array, reactions: Array,
+) -> float:  # fmt: skip
+    """Add half the gradient in CIELAB to `pulls`, and return the stress."""
+    a, b, zero, total = len(glare), 2 * len(glare), splat(0.0), 0.0
+    for tile in range(len(first_steps) - 1):
+        i, begin = tile * TILE, first_steps[tile]
+        partners = others[begin : first_steps[tile + 1]]
+        own_l, own_a, own_b = load(lab, i), load(lab, a + i), load(lab, b + i)
+        excess = own_l - _clipped(own_l, splat(DARKEST), splat(PALEST))
+        store(pulls, i, load(pulls, i) + load(glare, i) * excess)
+        value = load(glare, i) * excess * excess
+        # As one loop, these two would run out of registers, and take twice as long.
+        for step in range(len(partners)):
+            j, term = partners[step], 3 * TILE * (begin + step)
+            dl, da, db = own_l - load(lab, j), own_a - load(lab, a + j), own_b - load(lab, b + j)
+            squares = multiply_add(dl, dl, multiply_add(da, da, multiply_add(db, db, splat(TINY))))
+            delta = square_root(squares)
+            excess, lack = delta - load(terms, term), load(terms, term + 2 * TILE) - delta
+            lack = where_above(lack, zero, lack, zero)
+            tension, pressure = load(terms, term + TILE) * excess, splat(crowding) * lack
+            value = multiply_add(tension, excess, multiply_add(pressure, lack, value))
+            store(stiffness, step * TILE, (tension - pressure) / delta)
+        for row in range(0, len(lab), len(glare)):
+            own, own_pull = load(lab, row + i), zero
+            for step in range(len(partners)):
+                j = partners[step]
+                pull = load(stiffness, step * TILE) * (own - load(lab, row + j))
+                # A store that is not aligned is slow, so each shift has its own sums.
+                place = row + j + (j & (TILE - 1)) * (len(lab) - 1)
+                store(reactions, place, load(reactions, place) - pull)
+                own_pull = own_pull + pull
+            store(pulls, row + i, load(pulls, row + i) + own_pull)
+        total += lane_sum(value, stiffness[:TILE])
+    for shift in range(TILE):
+        for i in range(0, len(lab) - TILE, TILE):
+            store(pulls, i + shift, load(pulls, i + shift) + load(reactions, shift * len(lab) + i))
+            store(reactions, shift * len(lab) + i, zero)
+    return total
+
+
+@kernel_part
+def _mix(matrices: Array, which: int, colors: Array, out: Array) -> None:
+    """Multiply each color by a matrix."""
+    width = len(colors) // 3
+    for row in range(matrices.shape[1]):
+        factors = matrices[which, row]
+        x, y, z = splat(factors[0]), splat(factors[1]), splat(factors[2])
+        for i in range(0, width, TILE):
+            mixed = x * load(colors, i) + y * load(colors, width + i)
+            store(out, row * width + i, mixed + z * load(colors, 2 * width + i))
+
+
+@kernel_part
+def _multiply(values: Array, factors: Array) -> None:
+    for i in range(0, len(values), TILE):
+        store(values, i, load(values, i) * load(factors, i))
+
+
+@kernel_part
+def _clipped(values: Vector, low: Vector, high: Vector) -> Vector:
+    return where_above(values, high, high, where_above(values, low, values, low))
+
+
+@kernel_part
+def _sine_and_cosine(angles: Vector) -> tuple[Vector, Vector]:
+    """They come from the Taylor series at half the angle, less any whole turns."""
+    turns = angles * splat(1 / math.tau)
+    half = (turns - (turns + splat(ROUNDING) - splat(ROUNDING))) * splat(math.pi)
+    one = sine = cosine = splat(1.0)
+    for power in range(12, 0, -2):
+        sine = one - sine * half * half * splat(1 / (power * (power + 1)))
+        cosine = one - cosine * half * half * splat(1 / (power * (power - 1)))
+    sine = sine * half
+    return (sine + sine) * cosine, one - (sine + sine) * sine
+
+
+@kernel_part
+def _lab_curve(xyz: Vector) -> tuple[Vector, Vector]:
+    """Return CIELAB's cube root, with its straight toe, and the slope."""
+    end = splat(TOE_END)
+    cube = where_above(xyz, end, xyz, end)
+    root = square_root(square_root(cube * square_root(square_root(cube))))  # the power 5/16
+    for _ in range(3):  # Newton's method
+        root = (root + root + cube / (root * root)) * splat(1 / 3)
+    toe = splat(TOE_SLOPE) * xyz + splat(TOE_START)
+    return where_above(xyz, end, root, toe), splat(1 / 3) / (root * root)

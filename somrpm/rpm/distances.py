@@ -33,6 +33,15 @@ class PairDistances:
         ahead = np.where(wraps, neurons - (high - low), high - low)
         return np.where(ahead > 0, self.table[np.where(wraps, high, low), ahead - 1], 0)
 
+    def square(self) -> Array:
+        """Return the symmetric matrix of all distances."""
+        neurons, partners = self.table.shape
+        # Read with rows that are one shorter, row i moves i places to the right.
+        skewed = np.zeros((neurons, 2 * neurons + 1), self.table.dtype)
+        skewed[:, 1 : 1 + partners] = self.table
+        ahead = skewed.reshape(-1)[:-neurons].reshape(neurons, 2, neurons).sum(axis=1)
+        return ahead + ahead.T
+
 
 def check_metric(name: str) -> None:
     """Refuse a name that scipy does not know, or that cannot tell near spectra from far ones."""
@@ -67,17 +76,11 @@ def pair_distances(weights: Array, metric: str) -> PairDistances:
         unit = _fill_euclidean(table, _whitened(weights))
     else:
         unit = _fill_from_scipy(table, weights, metric)
-    drop_repeats(table)
+    if neurons % 2 == 0:
+        table[neurons // 2 :, -1] = 0
     largest = _power_of_two_above(table.max())
     table /= largest
     return PairDistances(table, unit * largest)
-
-
-def drop_repeats(tables: Array) -> None:
-    """With an even count, each pair of opposite neurons is listed twice. Zero the second."""
-    neurons = tables.shape[-2]
-    if neurons % 2 == 0:
-        tables[..., neurons // 2 :, -1] = 0
 
 
 def _power_of_two_above(value: float) -> float:

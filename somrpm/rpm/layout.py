@@ -12,7 +12,7 @@ from somrpm._runtime.jit import summing_kernel
 from somrpm._runtime.simd import vector_exp, vector_log
 from somrpm._typing import Array
 from somrpm.config.schema import RpmConfig
-from somrpm.preprocessing.statistics import SCORED_PAIRS, rank_correlation, unit_ranks
+from somrpm.preprocessing.statistics import SCORED_PAIRS, unit_ranks
 from somrpm.rpm.distances import PairDistances, pair_distances
 from somrpm.som.grid import Grid
 
@@ -30,6 +30,7 @@ def ring_points(places: Array) -> Array:
 LEAST_MAP_DISTANCE = 1e-9
 LEAST_RIGIDITY = 1e-9  # nearer to 0, rounding hides the changes of D / (p d^p); its limit is used
 PAIRS_PER_CALL = 1 << 25  # of a kernel, since only Python can respond to a signal
+INDEX_MASK = (1 << SCORED_PAIRS.bit_length()) - 1
 
 # Rows of the work array. Each repeats half of the neurons at its end, so that no index wraps.
 U, V, LENGTH_U, PUSH_U, PUSH_V, STIFFNESS_U, STIFFNESS_V = range(7)
@@ -198,12 +199,24 @@ def orient(
     shares = hits / hits.sum() if hits.any() else None
     first, second = np.random.default_rng(seed).choice(len(hits), (2, SCORED_PAIRS), p=shares)
     wanted = unit_ranks(distances.between(first, second))
-    pairs, drawn = np.unique(first * len(hits) + second, return_inverse=True)
+    # Each distinct pair is ranked once, and stands for all its draws.
+    keys = np.minimum(first, second) * len(hits) + np.maximum(first, second)
+    pairs, drawn = np.unique(np.where(first == second, 0, keys), return_inverse=True)
     first, second = np.divmod(pairs, len(hits))
+    counts, wanted_sums = np.bincount(drawn).astype(float), np.bincount(drawn, wanted)
 
     def faithfulness(candidate: Array) -> float:
-        squares = sum((axis[first] - axis[second]) ** 2 for axis in ring_points(candidate).T)
-        return rank_correlation(wanted, unit_ranks(np.asarray(squares), drawn)) or 0.0
+        """Spearman's correlation."""
+        points = ring_points(candidate)
+        steps = points.take(first, axis=0) - points.take(second, axis=0)
+        # Positive floats sort as their bits do. With the index in the lowest, none needs argsort.
+        bits = np.einsum("ij,ij->i", steps, steps).view(np.int64)
+        order = np.sort(bits & ~INDEX_MASK | np.arange(len(bits))) & INDEX_MASK
+        draws = counts.take(order)
+        ranks = np.cumsum(draws) - (draws + SCORED_PAIRS) / 2
+        return float(
+            np.sum(wanted_sums.take(order) * ranks) / (np.sqrt(np.sum(draws * ranks**2)) or 1)
+        )
 
     candidates = (
         (axes + np.array([0, shift / rotations])) % 1

@@ -1,16 +1,20 @@
+from typing import NamedTuple
+
 import color_oracle as oracle
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import rosen, rosen_der
 from scipy.spatial.distance import pdist, squareform
 
+from somrpm._runtime.jit import bare_kernel, method_of_first
+from somrpm._runtime.simd import TILE
 from somrpm.color import Evidence
+from somrpm.color.fitting import MOST_FITTED_NEURONS
 from somrpm.color.lbfgs import minimize
 from somrpm.color.palette import fit_palette, fit_palettes
 from somrpm.color.solid import AUDIENCES
-from somrpm.color.stress import MOST_FITTED_NEURONS, Stress, brightness
+from somrpm.color.stress import Stress, brightness
 from somrpm.config.schema import ColorConfig, Config, RpmConfig
 from somrpm.rpm.layout import Layout
 
@@ -69,7 +73,15 @@ def test_the_main_palette_comes_first(name, expected):
     assert [(palette.name, palette.rigidity) for palette in palettes] == expected
 
 
-@pytest.mark.parametrize("neurons", [9, 16])
+evaluate = method_of_first("evaluate")
+
+
+@bare_kernel
+def evaluated(stress, angles, gradient):
+    return evaluate(stress, angles, gradient)
+
+
+@pytest.mark.parametrize("neurons", [9, 16, 35])
 @pytest.mark.parametrize("name", FREE_PALETTES)
 def test_stress_and_its_gradient_equal_the_oracle(name, neurons):
     random = np.random.default_rng(0)
@@ -82,11 +94,17 @@ def test_stress_and_its_gradient_equal_the_oracle(name, neurons):
         srgb = np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
         deltas = np.array([pdist(oracle.lab_of(255 * srgb, vision)) for vision in visions])
         costs = weight * (deltas - wanted) ** 2 + 2 * np.maximum(least - deltas, 0) ** 2
-        return audience.shares @ costs.sum(1)
+        lightness = np.array([oracle.lab_of(255 * srgb, vision)[:, 0] for vision in visions])
+        return audience.shares @ (costs.sum(1) + (lightness - lightness.clip(35, 82)) ** 2 @ glare)
 
-    stress = Stress(*map(squareform, (wanted, weight, least)), 2, audience.views, audience.shares)
-    angles = random.uniform(-1.5, 1.5, 3 * neurons)
-    value, gradient = stress(angles)
+    terms, glare = map(squareform, (wanted, weight, least)), random.random(neurons)
+    stress = Stress.of(*terms, 2, audience.views, audience.shares, glare)
+    angles = random.uniform(-8, 8, 3 * neurons)
+    point, gradient = np.zeros((2, 3, len(stress.glare)), np.float32)
+    point[:, :neurons] = angles.reshape(3, -1)
+    value = evaluated(stress, point.ravel(), gradient.ravel())
+    assert not gradient[:, neurons:].any()
+    gradient = gradient[:, :neurons].ravel()
     slopes = [
         (expected(angles + h) - expected(angles - h)) / 2e-6 for h in 1e-6 * np.eye(len(angles))
     ]
@@ -94,9 +112,22 @@ def test_stress_and_its_gradient_equal_the_oracle(name, neurons):
     np.testing.assert_allclose(gradient, slopes, atol=1e-4 * np.abs(slopes).max())
 
 
+class Rosenbrock(NamedTuple):
+    variables: int
+
+    def evaluate(self, x, gradient):
+        value = gradient[0] = 0.0
+        for i in range(self.variables - 1):
+            across, along = x[i + 1] - x[i] * x[i], 1 - x[i]
+            value += 100 * across * across + along * along
+            gradient[i] -= 400 * x[i] * across + 2 * along
+            gradient[i + 1] = 200 * across
+        return value
+
+
 def test_lbfgs_follows_a_curved_valley():
-    _, point = minimize(lambda x: (rosen(x), rosen_der(x)), np.zeros(10), np.full(10, 1e-3), 150)
-    np.testing.assert_allclose(point, 1, atol=1e-5)
+    _, point = minimize(Rosenbrock(10), np.zeros(2 * TILE), np.full(2 * TILE, 1e-3), 150)
+    np.testing.assert_allclose(point[:10], 1, atol=1e-5)
 
 
 @pytest.mark.parametrize("neurons", [81, MOST_FITTED_NEURONS + 100])
