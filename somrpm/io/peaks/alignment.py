@@ -11,6 +11,7 @@ from somrpm._typing import Array
 from somrpm.config.schema import PeaksConfig
 from somrpm.cube import Picking
 from somrpm.io.peaks import kernels
+from somrpm.io.peaks.runs import bounds_of, largest
 from somrpm.io.peaks.spectra import Landmarks
 
 USUAL_REACH = 200e-6
@@ -19,23 +20,27 @@ MOST_REFERENCES = 1024
 ROUNDS = 12
 
 
-def _shift(picking: Picking, mz: Array, heights: Array) -> float:
-    reference, weights = picking.reference
-    return kernels.best_shift(mz, heights, reference, weights, picking.tolerance, picking.reach)
+def _shifts(picking: Picking, mz: Array, heights: Array, bounds: Array) -> Array:
+    shifts = np.full(len(bounds) - 1, np.nan)
+    if picking.reference.size:
+        reference, tolerance, reach = picking.reference.copy(), picking.tolerance, picking.reach
+        votes = np.empty(2 * (int(kernels.VOTES * reach / tolerance) + kernels.VOTES + 2))
+        pairs = np.empty((kernels.MOST_PAIRS * np.diff(bounds).max(), 3))
+        kernels.best_shifts(mz, heights, bounds, reference, tolerance, reach, votes, pairs, shifts)
+    return shifts
 
 
-def scale_for(picking: Picking, marks: Landmarks) -> float:
-    """Give the factor on a spectrum's masses. One that matches nothing stays where it is."""
-    shift = _shift(picking, marks.mz, marks.heights)
-    return 1 + shift if shift == shift else 1.0
+def placements_of(picking: Picking, marks: Landmarks) -> Array:
+    """Give the factor on each spectrum's masses, and the height and aligned m/z of its base peak.
 
-
-def placement(picking: Picking, marks: Landmarks) -> tuple[float, float, float]:
-    """Give a spectrum's scale, and the height and aligned m/z of its base peak."""
-    if not len(marks.mz):
-        return 1.0, 0.0, 0.0
-    scale, base = scale_for(picking, marks), marks.heights.argmax()
-    return scale, marks.heights[base], marks.mz[base] * scale
+    A spectrum that matches nothing stays where it is.
+    """
+    mz, heights, _, bounds = marks
+    shifts, bases = _shifts(picking, mz, heights, bounds), largest(heights, bounds)
+    scales, masses = np.where(np.isnan(shifts), 1, 1 + shifts), np.zeros(len(bases))
+    tops = np.flatnonzero(heights == np.repeat(bases, np.diff(bounds)))
+    masses[bases > 0] = mz[tops[np.searchsorted(tops, bounds[:-1][bases > 0])]]
+    return np.column_stack([scales, bases, masses * scales])
 
 
 def _pooled(marks: Sequence[Landmarks], shifts: Array, tolerance: float) -> Array:
@@ -72,13 +77,15 @@ def fit_alignment(marks: Sequence[Landmarks], tolerance: float, config: PeaksCon
     richness = np.array([np.sqrt(each.heights).sum() for each in marks])
     shifts, before = np.full(len(marks), np.nan), 0
     groups = np.zeros(len(marks), int)  # of spectra that share peaks
+    mz, heights = (np.concatenate([each[row] for each in marks]) for row in (0, 1))
+    bounds = bounds_of([len(each.mz) for each in marks])
     for number in range(ROUNDS):
         lost = np.isnan(shifts)
         if lost.any() and (~lost).sum() <= before:  # these share no peak with the others
             shifts[np.argmax(richness * lost)], groups[lost] = 0, number
         before = int((~lost).sum())
         picking = replace(picking, reference=_pooled(marks, shifts, tolerance))
-        shifts = np.array([_shift(picking, each.mz, each.heights) for each in marks])
+        shifts = _shifts(picking, mz, heights, bounds)
         if np.isnan(shifts).all():
             return replace(picking, reference=np.empty((2, 0)))
         for group in np.unique(groups[~np.isnan(shifts)]):
@@ -90,6 +97,7 @@ def fit_alignment(marks: Sequence[Landmarks], tolerance: float, config: PeaksCon
 
 def onto(picking: Picking, masses: Array) -> Picking:
     """Move the reference onto a user's masses, if enough of them are among its peaks."""
-    shift = _shift(replace(picking, reference=np.array([masses, np.ones(len(masses))])),
-                   picking.reference[0], picking.reference[1] ** 2)  # fmt: skip
+    listed = replace(picking, reference=np.array([masses, np.ones(len(masses))]))
+    mz, weights = picking.reference
+    (shift,) = _shifts(listed, mz, weights**2, bounds_of([len(mz)]))
     return replace(picking, reference=picking.reference * [[1 + np.nan_to_num(shift)], [1]])

@@ -13,8 +13,9 @@ from somrpm._typing import Array
 from somrpm.cube import Picking
 from somrpm.errors import InputError
 from somrpm.io.peaks import kernels
-from somrpm.io.peaks.alignment import placement
-from somrpm.io.peaks.spectra import Shape, Spectrum, SpectrumFile, nearest
+from somrpm.io.peaks.alignment import placements_of
+from somrpm.io.peaks.runs import Run, Spectrum, largest
+from somrpm.io.peaks.spectra import Shape, SpectrumFile, nearest
 
 CELLS = 8  # of the grid, in a peak width
 MARGIN = 4 * CELLS
@@ -83,28 +84,25 @@ class _Grid:
 
 
 def _scan(
-    file: SpectrumFile, shape: Shape, picking: Picking, averaged: Array, tall: float,
-    placements: Array, run: tuple[int, int],
-) -> tuple[list[Spectrum], Array]:  # fmt: skip
-    """Give the aligned spectra for the mean, and each strong peak's mass, height and strength."""
-    spectra, found = [], []
-    for number, (mz, y) in enumerate(file.tidy(*run), run[0]):
-        shape.level(mz, y)
-        marks = shape.landmarks(mz, y)
-        scale, base, _ = placements[number] = placement(picking, marks)
-        if len(marks.mz):
-            found.append((marks.mz, marks.heights, len(marks.mz), scale, base))
-            if averaged[number]:
-                spectra.append((mz * scale, y))
-    if not found:
-        return spectra, np.empty((3, 0))
-    masses, each, counts, scales, bases = zip(*found, strict=True)
-    mz, heights = np.concatenate(masses), np.concatenate(each)
+    file: SpectrumFile, shape: Shape, picking: Picking, tall: float, placements: Array,
+    span: tuple[int, int],
+) -> tuple[Run, Array]:  # fmt: skip
+    """Give the leveled spectra, and each strong peak's aligned mass, height and strength."""
+    run = shape.leveled(file.tidy(*span))
+    mz, heights, _, bounds = marks = shape.landmarks(run)
+    scales, bases, _ = (placed := placements_of(picking, marks)).T
+    placements[slice(*span)] = placed
     # The weakest landmark stands for the noise, unless it is tall itself.
-    noise = np.minimum(5 * np.minimum.reduceat(heights, np.cumsum(counts) - counts), tall)
-    scales, bases, noise = np.repeat([scales, bases, noise], counts, axis=1)
-    clear = heights >= np.maximum(STRONG * bases, noise)
-    return spectra, np.array([mz * scales, heights, heights / bases])[:, clear]
+    least = np.maximum(STRONG * bases, np.minimum(-5 * largest(-heights, bounds), tall))
+    clear = np.flatnonzero(heights >= np.repeat(least, np.diff(bounds)))
+    owners = np.searchsorted(bounds, clear, "right") - 1
+    heights = heights[clear]
+    return run, np.array([mz[clear] * scales[owners], heights, heights / bases[owners]])
+
+
+def _aligned_points(run: Run, scales: Array) -> Spectrum:
+    """Give the points of all the run's spectra together."""
+    return np.resize(run.mz, len(run.y)) * np.repeat(scales, np.diff(run.bounds)), run.y
 
 
 def _by_stretch(values: Array, level: Callable[[Array], float], cells: Array) -> Array:
@@ -177,15 +175,17 @@ def window_of(shape: Shape) -> float:
     return PROFILE_WINDOW if shape.profile else CENTROID_WINDOW
 
 
-def mean_of(spectra: list[Spectrum], shape: Shape) -> Spectrum:
-    """Average spectra on a common grid. Centroids are drawn as wide as they scatter."""
-    mz, y = map(np.concatenate, zip(*spectra, strict=True))
-    grid = _Grid.of(shape, mz.min(), mz.max())
+def mean_of(run: Run, scales: Array, shape: Shape) -> Spectrum:
+    """Average aligned spectra on a common grid. Centroids are drawn as wide as they scatter."""
+    spectra = run.spectra()
+    ends = np.array([mz[[0, -1]] for mz, _ in spectra]) * scales[:, None]
+    grid = _Grid.of(shape, ends.min(), ends.max())
     total = np.zeros(len(grid.masses))
     if shape.profile:
-        for spectrum in spectra:
-            kernels.add_profile(*spectrum, grid.masses, CELLS, total)
+        for spectrum, scale in zip(spectra, scales, strict=True):
+            kernels.add_profile(*spectrum, scale, grid.masses, CELLS, total)
     else:
+        mz, y = _aligned_points(run, scales)
         total = CELLS * _smoothed(np.bincount(grid.cells(mz), y, len(total)), CELLS / 3)
     return grid.masses, total / len(spectra)
 
@@ -193,7 +193,7 @@ def mean_of(spectra: list[Spectrum], shape: Shape) -> Spectrum:
 def find_peaks(
     file: SpectrumFile, sample: list[Spectrum], shape: Shape, picking: Picking, placements: Array
 ) -> Peaks:
-    """`sample` has had its baseline subtracted. `placements` gets each spectrum's `placement`."""
+    """`sample` has had its baseline subtracted. `placements` is filled by `placements_of`."""
     grid = _Grid.of(shape, *file.mass_range, picking.reach)
     count, min_snr = len(file.lengths), picking.config.min_snr
     share = MEAN_POINTS / file.lengths.sum() if shape.profile else 1
@@ -202,19 +202,23 @@ def find_peaks(
     # For profiles, two halves of the spectra; for centroids, their intensities and their number.
     sums, added = np.zeros((2, len(grid.masses))), 0
     tallest, strengths = np.zeros((2, len(grid.masses)), np.float32)
-    runs = list(file.runs(0, count))
-    scans = map_in_order(partial(_scan, file, shape, picking, averaged, tall, placements), runs)
-    for spectra, (mz, heights, beside_base) in track(scans, "Finding peaks", len(runs)):
+    spans = list(file.runs(0, count))
+    scans = map_in_order(partial(_scan, file, shape, picking, tall, placements), spans)
+    for span, (run, strong) in zip(spans, track(scans, "Finding peaks", len(spans)), strict=True):
+        mz, heights, beside_base = strong
         np.maximum.at(tallest, cells := grid.cells(mz), heights.astype(np.float32))
         np.maximum.at(strengths, cells, beside_base.astype(np.float32))
+        scales, bases, _ = placements[slice(*span)].T
+        chosen = np.flatnonzero(averaged[slice(*span)] & (bases > 0))
         if shape.profile:
-            for number, spectrum in enumerate(spectra, added):
-                kernels.add_profile(*spectrum, grid.masses, CELLS, sums[number % 2])
-        elif spectra:
-            mz, y = map(np.concatenate, zip(*spectra, strict=True))
+            for number, at in enumerate(chosen, added):
+                total = sums[number % 2]
+                kernels.add_profile(*run.spectrum(at), scales[at], grid.masses, CELLS, total)
+        else:
+            mz, y = _aligned_points(run, scales)
             np.add.at(sums[0], cells := grid.cells(mz[y > 0]), y[y > 0].astype(float))
             np.add.at(sums[1], cells, 1.0)
-        added += len(spectra)
+        added += len(chosen)
 
     if shape.profile:
         mz = max((mz for mz, _ in sample), key=len)

@@ -1,11 +1,15 @@
-"""The loops over one spectrum: rising float64 m/z, and finite float32 intensities.
+"""The loops over a run of spectra, which have rising float64 m/z and finite float32 intensities.
 
-An unsigned index spares the check for a negative one, in the loops that run most.
+Each takes a whole `Run`, so that threads seldom wait for the GIL. None allocates or calls another,
+which keeps compiling short. An unsigned index spares the check for a negative one.
 """
 
-import numpy as np
+import math
 
-from somrpm._runtime.jit import kernel, summing_kernel
+import numpy as np
+from numpy import float32, uint64
+
+from somrpm._runtime.jit import bare_kernel, summing_kernel
 from somrpm._typing import Array
 
 GAP = 2.5  # a step this many times the usual one means that points were left out
@@ -15,197 +19,222 @@ VOTES = 4  # bins of the histogram of shifts, for each tolerance
 
 
 @summing_kernel
-def subtract_baseline(mz: Array, y: Array, block: int, blocks: int) -> None:
-    """Subtract a line through the level of each stretch, which is `blocks` blocks of points.
+def subtract_baseline(
+    masses: Array, values: Array, starts: Array, bounds: Array, block: int, means: Array
+) -> None:
+    """Subtract a line through the level of each stretch, which has a block for each of `means`.
 
     That level is the mean of the blocks within noise of the lowest: a plain minimum would lie
     under the noise. A stretch with gaps was thresholded already, and has none.
     """
-    length = block * blocks
-    count = len(y) // length
-    levels, means = np.zeros(count, np.float32), np.empty(blocks, np.float32)
-    for stretch in range(count):
-        first, lowest, least, step = stretch * length, 0, np.float32(np.inf), np.inf
-        for number in range(blocks):
-            offset, total = np.uint64(first + number * block), np.float32(0)
-            for k in range(np.uint64(block)):
-                total += y[offset + np.uint64(k)]
-            means[number] = total / np.float32(block)
-            lowest, least = (number, total) if total < least else (lowest, least)
-        for start in range(first, first + length - 1, length // 4):
-            step = min(step, mz[start + 1] - mz[start])
-        if mz[first + length - 1] - mz[first] > 1.5 * length * step:
-            continue
-        noise = 0.0
-        for i in range(first + lowest * block, first + (lowest + 1) * block - 1):
-            noise += abs(y[i + 1] - y[i])
-        limit, level, quiet = means[lowest] + 4 * noise / (block - 1) / np.sqrt(block), 0.0, 0
-        for mean in means:
-            level += mean * (mean <= limit)
-            quiet += mean <= limit
-        levels[stretch] = level / quiet
-    for stretch in range(count + 1 if count else 0):
-        left, right = levels[max(stretch - 1, 0)], levels[min(stretch, count - 1)]
-        start = stretch * length - length // 2
-        part = y[max(start, 0) : start + length if stretch < count else len(y)]
-        slope = np.float32((right - left) / length)
-        for i in range(len(part)):
-            part[i] -= left + slope * np.float32(np.int32(i))
+    length, whole = block * len(means), block // 8 * 8
+    for spectrum in range(len(starts)):
+        mz, y = masses[starts[spectrum] :], values[bounds[spectrum] : bounds[spectrum + 1]]
+        count, done, before = len(y) // length, 0, float32(0)
+        for stretch in range(count + 1 if count else 0):
+            first, level = stretch * length, before
+            if stretch < count:
+                lowest, least, step = first, float32(np.inf), np.inf
+                for number in range(len(means)):
+                    at, total = first + number * block, float32(0)
+                    for k in range(at, at + whole, 8):
+                        for lane in range(8):
+                            total += y[uint64(k + lane)]
+                    for k in range(at + whole, at + block):
+                        total += y[uint64(k)]
+                    means[number] = total
+                    if total < least:
+                        lowest, least = at, total
+                for k in range(first, first + length - 1, length // 4):
+                    step = mz[k + 1] - mz[k] if mz[k + 1] - mz[k] < step else step
+                noise, level, quiet = float32(0), float32(0), float32(0)
+                for k in range(lowest, lowest + block - 1):
+                    noise += abs(y[uint64(k + 1)] - y[uint64(k)])
+                limit = least + noise * float32(4 * math.sqrt(block) / (block - 1))
+                for number in range(len(means)):
+                    level += means[number] if means[number] <= limit else float32(0)
+                    quiet += float32(means[number] <= limit)
+                gaps = mz[first + length - 1] - mz[first] > 1.5 * length * step
+                level = float32(0) if gaps else level / (quiet * float32(block))
+                before = before if stretch else level
+            # The line runs from the middle of the stretch before to the middle of this one.
+            stop = first + length - length // 2 if stretch < count else len(y)
+            part, slope = y[done:stop], (level - before) / float32(length)
+            for k in range(len(part)):
+                part[k] -= before + slope * float32(np.int32(k))
+            done, before = stop, level
 
 
-@kernel
-def stretch_maxima(bits: Array, length: int) -> Array:
+@bare_kernel
+def stretch_maxima(bits: Array, bounds: Array, maxima: Array) -> None:
     """Take intensities as int32, which keeps the order of positive ones and compiles to vectors."""
-    maxima = np.empty(-(-len(bits) // length), np.int32)
-    for stretch in range(len(maxima)):
-        part, most = bits[stretch * length : (stretch + 1) * length], np.int32(0)
-        for i in range(len(part)):
-            most = max(most, part[i])
-        maxima[stretch] = most
-    return maxima
+    for spectrum in range(len(maxima)):
+        first, stop = bounds[spectrum], bounds[spectrum + 1]
+        length = (stop - first) // maxima.shape[1] + 1
+        for stretch in range(maxima.shape[1]):
+            last, most = first + length if first + length < stop else stop, np.int32(0)
+            for k in range(first, last):
+                most = bits[uint64(k)] if bits[uint64(k)] > most else most
+            maxima[spectrum, stretch], first = most, last
 
 
-@kernel
-def apexes(mz: Array, y: Array, maxima: Array, length: int, least: float) -> Array:
-    """Give the m/z, height and FWHM of a profile's peaks above `least`, as three rows.
+@bare_kernel
+def apexes(
+    masses: Array, values: Array, starts: Array, bounds: Array, maxima: Array, least: Array,
+    tall: Array, found: Array, ends: Array,
+) -> None:  # fmt: skip
+    """Fill the rows of `found` with the m/z, height and FWHM of the peaks above each `least`.
 
-    A peak must fall to half its height on both sides before anything taller comes.
+    A peak must fall to half its height on both sides before anything taller comes. `ends` gets
+    where each spectrum's peaks end, and `tall` is room for the points of one spectrum.
     """
-    found, count, last = np.empty((3, 4 * len(maxima))), 0, len(y) - 1
-    for stretch in range(len(maxima)):
-        if maxima[stretch] <= least:
-            continue
-        for top in range(max(stretch * length, 1), min((stretch + 1) * length, last)):
-            height, before, after = y[np.uint64(top)], y[np.uint64(top - 1)], y[np.uint64(top + 1)]
-            if (height <= least) | (height <= before) | (height < after):  # one branch, not three
-                continue
-            step, half = min(mz[top] - mz[top - 1], mz[top + 1] - mz[top]), height / 2
+    count, most = 0, found.shape[1] // len(starts)
+    for spectrum in range(len(starts)):
+        mz, y = masses[starts[spectrum] :], values[bounds[spectrum] : bounds[spectrum + 1]]
+        length, last, floor = len(y) // maxima.shape[1] + 1, len(y) - 1, least[spectrum]
+        # Candidates are listed without branches, as noise would make those unpredictable.
+        points, tops, full = uint64(0), uint64(0), count + most
+        for stretch in range(maxima.shape[1]):
+            if maxima[spectrum, stretch] > floor:
+                stop = (stretch + 1) * length
+                for k in range(stop - length if stretch else 1, stop if stop < last else last):
+                    tall[points] = k
+                    points += uint64(y[uint64(k)] > floor)
+        for number in range(points):
+            k = tall[tops] = tall[number]
+            tops += uint64((y[uint64(k)] > y[uint64(k - 1)]) & (y[uint64(k)] >= y[uint64(k + 1)]))
+        for number in range(tops):
+            top = tall[number]
+            height, center = y[top], mz[top]
+            left, right, half = center - mz[top - 1], mz[top + 1] - center, height / 2
+            step = left if left < right else right
             weight, moment, width, alone = half, 0.0, 0.0, True
-            for side in (-1, 1):
-                i = top
-                while 0 < i < last and abs(mz[i + side] - mz[i]) <= GAP * step:
-                    if y[i + side] <= half:
-                        width += step * (y[i] - half) / (y[i] - y[i + side])
+            for side in range(-1, 2, 2):
+                i, here, away = top, height, 0.0
+                while 0 < i < last:
+                    beside, further = y[uint64(i + side)], mz[uint64(i + side)] - center
+                    if abs(further - away) > GAP * step:
                         break
-                    i += side
-                    if y[i] > height or (y[i] == height and side < 0):
+                    if beside <= half:
+                        width += step * (here - half) / (here - beside)
+                        break
+                    if beside > height or (beside == height and side < 0):
                         alone = False
                         break
-                    weight += y[i] - half
-                    moment += (y[i] - half) * (mz[i] - mz[top])
-                width += abs(mz[i] - mz[top])
-            if alone and count < found.shape[1]:
-                found[0, count], found[1, count] = mz[top] + moment / weight, height
+                    i, here, away = i + side, beside, further
+                    weight += here - half
+                    moment += (here - half) * away
+                width += abs(away)
+            if alone and count < full:
+                found[0, count], found[1, count] = center + moment / weight, height
                 found[2, count] = width
                 count += 1
-    return found[:, :count].copy()
+        ends[spectrum] = count
 
 
-@kernel
-def _mean_near(pairs: Array, center: float, tolerance: float) -> float:
-    """Average the pairs' shifts by Tukey's biweight."""
-    total, moment = 0.0, 0.0
-    for k in range(len(pairs)):
-        weight = pairs[k, 1] * max(0.0, tolerance**2 - (pairs[k, 0] - center) ** 2) ** 2
-        total += weight
-        moment += weight * pairs[k, 0]
-    return moment / total
+@bare_kernel
+def best_shifts(
+    mz: Array, heights: Array, bounds: Array, reference: Array, tolerance: float, reach: float,
+    votes: Array, pairs: Array, shifts: Array,
+) -> None:  # fmt: skip
+    """Find the relative shift that lays most of each spectrum's peaks on the reference.
 
-
-@kernel
-def _beyond_chance(pairs: Array, center: float, tolerance: float, reach: float) -> bool:
-    """Tell whether many peaks agree on a shift, or a few that are nearly all of the spectrum."""
-    excess, squares, matched, matches = 0.0, 0.0, 0.0, 0
-    chance = min(tolerance / reach, 0.25)
-    for k in range(len(pairs)):
-        excess -= chance * pairs[k, 1]
-        if abs(pairs[k, 0] - center) < tolerance:
-            excess += pairs[k, 1]
-            squares += pairs[k, 1] ** 2
-            matched += pairs[k, 2]
-            matches += 1
-    return matches >= LEAST_MATCHES and excess > (1.2 if matched > 0.8 else 3) * np.sqrt(squares)
-
-
-@kernel
-def best_shift(
-    mz: Array, heights: Array, reference: Array, weights: Array, tolerance: float, reach: float
-) -> float:
-    """Give the relative shift that lays most peaks on the reference, or NaN if none stands out.
-
-    Each pair of peaks within `reach` votes for its shift. The votes near the winner are averaged.
+    Each pair of peaks within `reach` votes for its shift. The votes near the winner are averaged,
+    by Tukey's biweight. A shift is NaN unless many peaks agree on it, or a few that are nearly all
+    of the spectrum. `pairs` is room for the shift, weight and power of one spectrum's pairs.
     """
-    middle = int(VOTES * reach / tolerance) + VOTES + 1
-    votes = np.zeros(2 * middle + 2)
-    pairs = np.empty((MOST_PAIRS * len(mz), 3))  # shift, weight, and share of the spectrum's power
-    first, count, best, power = 0, 0, 0, 0.0
-    for height in heights:
-        power += height**2
-    for i in range(len(mz)):
-        while first < len(reference) and reference[first] < mz[i] * (1 - reach):
-            first += 1
-        for j in range(first, min(first + MOST_PAIRS, len(reference))):
-            shift = reference[j] / mz[i] - 1
-            if not abs(shift) <= reach:
-                break
-            weight, place = np.sqrt(heights[i]) * weights[j], VOTES * shift / tolerance + middle
-            pairs[count, 0], pairs[count, 1] = shift, weight
-            pairs[count, 2] = heights[i] ** 2 / power
-            count += 1
-            for k in range(int(place) - VOTES + 1, int(place) + VOTES + 1):
-                votes[k] += weight * (VOTES - abs(k - place))
-    for k in range(len(votes)):
-        best = k if votes[k] > votes[best] else best
-    center = (best - middle) * tolerance / VOTES
-    for _ in range(3):
-        center = _mean_near(pairs[:count], center, tolerance)
-    return center if _beyond_chance(pairs[:count], center, tolerance, reach) else np.nan
+    middle, known = len(votes) // 2 - 1, reference.shape[1]
+    chance = tolerance / reach if 4 * tolerance < reach else 0.25
+    for spectrum in range(len(shifts)):
+        first, count, best, power = 0, 0, 0, 0.0
+        for k in range(len(votes)):
+            votes[k] = 0
+        for i in range(bounds[spectrum], bounds[spectrum + 1]):
+            power += heights[i] * heights[i]
+            while first < known and reference[0, uint64(first)] < mz[i] * (1 - reach):
+                first += 1
+            for j in range(first, first + MOST_PAIRS if first + MOST_PAIRS < known else known):
+                if not reference[0, j] <= mz[i] * (1 + reach):
+                    break
+                shift, weight = reference[0, j] / mz[i] - 1, math.sqrt(heights[i]) * reference[1, j]
+                pairs[count, 0], pairs[count, 1] = shift, weight
+                pairs[count, 2] = heights[i] * heights[i]
+                count += 1
+                place = VOTES * shift / tolerance + middle
+                for k in range(2 * VOTES):
+                    cell = int(place) - VOTES + 1 + k
+                    votes[uint64(cell)] += weight * (VOTES - abs(cell - place))
+        for k in range(len(votes)):
+            best = k if votes[k] > votes[best] else best
+        center = (best - middle) * tolerance / VOTES
+        for _ in range(3):
+            total, moment = 0.0, 0.0
+            for k in range(count):
+                near = tolerance * tolerance - (pairs[k, 0] - center) * (pairs[k, 0] - center)
+                weight = pairs[k, 1] * (near * (near + abs(near)))
+                total += weight
+                moment += weight * pairs[k, 0]
+            center = moment / total
+        excess, squares, matched, matches = 0.0, 0.0, 0.0, 0
+        for k in range(count):
+            match = abs(pairs[k, 0] - center) < tolerance
+            excess += (match - chance) * pairs[k, 1]
+            squares += match * pairs[k, 1] * pairs[k, 1]
+            matched += match * pairs[k, 2]
+            matches += match
+        clear = excess > (1.2 if matched > 0.8 * power else 3.0) * math.sqrt(squares)
+        shifts[spectrum] = center if clear and matches >= LEAST_MATCHES else np.nan
 
 
-@kernel
-def first_beyond(rising: Array, value: float, low: int) -> int:
-    high = len(rising)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if rising[middle] > value else (middle + 1, high)
-    return low
-
-
-@kernel
-def add_profile(mz: Array, y: Array, grid: Array, widest: int, total: Array) -> None:
+@bare_kernel
+def add_profile(mz: Array, y: Array, scale: float, grid: Array, widest: int, total: Array) -> None:
     """Add a profile, interpolated at the grid's masses, but for gaps of over `widest` cells."""
-    cell = first_beyond(grid, mz[0], 0)
-    for i in range(len(y) - 1):
-        if cell + widest < len(grid) and grid[cell + widest] < mz[i + 1]:
-            cell = first_beyond(grid, mz[i + 1], cell)
-        slope = (y[i + 1] - y[i]) / (mz[i + 1] - mz[i])
-        while cell < len(grid) and grid[cell] <= mz[i + 1]:
-            total[cell] += y[i] + slope * (grid[cell] - mz[i])
+    cell, end, before = 0, len(grid), 0.0
+    for i in range(len(y)):
+        mass = mz[i] * scale
+        if i == 0 or (cell + widest < end and grid[uint64(cell + widest)] < mass):
+            high = end
+            while cell < high:
+                middle = (cell + high) // 2
+                cell, high = (cell, middle) if grid[middle] > mass else (middle + 1, high)
+        slope = (y[i] - y[i - 1]) / (mass - before)
+        while cell < end and grid[uint64(cell)] <= mass:
+            total[uint64(cell)] += y[i - 1] + slope * (grid[uint64(cell)] - before)
             cell += 1
+        before = mass
 
 
-@kernel
-def integrate(mz: Array, y: Array, edges: Array, scale: float, profile: bool, out: Array) -> float:
-    """Sum the points between each band's two edges, times `scale`, and return the sum of all.
+@summing_kernel
+def integrate(
+    masses: Array, values: Array, starts: Array, bounds: Array, edges: Array, scales: Array,
+    profile: bool, areas: Array, totals: Array,
+) -> None:  # fmt: skip
+    """Sum each spectrum's points between each band's two edges, over its scale, and all of them.
 
-    A profile is interpolated by parabolas, so that no area jumps as an edge passes one.
+    A profile is interpolated by parabolas, so that no area jumps as an edge passes a point.
     """
-    i, below, start = 0, 0.0, 0.0
-    for number in range(len(edges)):
-        edge = edges[number] * scale
-        while i < len(y) and mz[np.uint64(i)] < edge:
-            below += y[np.uint64(i)]
-            i += 1
-        reached = below
-        if profile and 1 < i < len(y) - 1:
-            step = mz[i] - mz[i - 1]
-            if step < GAP * min(mz[i - 1] - mz[i - 2], mz[i + 1] - mz[i]):
-                t, bend = (edge - mz[i - 1]) / step, (y[i + 1] - y[i] - y[i - 1] + y[i - 2]) / 2
-                reached += y[i - 1] * (t - 0.5) - (y[i] - y[i - 2]) / 24
-                reached += t * t * ((y[i] - y[i - 1]) / 2 + bend * (t / 6 - 0.25))
-        if number % 2:
-            out[number // 2] = reached - start
-        start = reached
-    for rest in range(i, len(y)):
-        below += y[rest]
-    return below
+    for spectrum in range(len(starts)):
+        mz, y = masses[starts[spectrum] :], values[bounds[spectrum] : bounds[spectrum + 1]]
+        i, lower, total, scale = 0, 0.0, 0.0, 1 / scales[spectrum]
+        for k in range(len(y)):
+            total += y[k]
+        totals[spectrum] = total
+        for number in range(len(edges)):
+            edge, area = edges[number] * scale, 0.0
+            while not number & 1 and i + 8 < len(y) and mz[uint64(i + 8)] < edge:
+                i += 8
+            while i < len(y) and mz[uint64(i)] < edge:
+                area += y[uint64(i)]
+                i += 1
+            beyond = 0.0
+            if profile and 1 < i < len(y) - 1:
+                left, right = mz[uint64(i - 1)], mz[uint64(i)]
+                step = (right - left) / GAP
+                if step < left - mz[uint64(i - 2)] and step < mz[uint64(i + 1)] - right:
+                    a, b, c, d = y[uint64(i - 2)], y[uint64(i - 1)], y[uint64(i)], y[uint64(i + 1)]
+                    t, bend = (edge - left) / (right - left), (d - c - b + a) / 2
+                    beyond = b * (t - 0.5) - (c - a) * (1 / 24)
+                    beyond += t * t * ((c - b) / 2 + bend * (t * (1 / 6) - 0.25))
+            if number & 1:
+                areas[spectrum, number // 2] = area + beyond - lower
+            lower = beyond

@@ -12,9 +12,10 @@ from somrpm.config.schema import PeaksConfig
 from somrpm.cube import Picking, SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.peaks import kernels
-from somrpm.io.peaks.alignment import fit_alignment, onto, placement, scale_for
+from somrpm.io.peaks.alignment import fit_alignment, onto, placements_of
 from somrpm.io.peaks.finding import Peaks, find_peaks, mean_of, window_of
-from somrpm.io.peaks.spectra import Shape, Spectrum, SpectrumFile, is_profile, sample_of, shape_of
+from somrpm.io.peaks.runs import Run, Spectrum
+from somrpm.io.peaks.spectra import Shape, SpectrumFile, is_profile, sample_of, shape_of
 
 log = logging.getLogger(__name__)
 
@@ -45,22 +46,19 @@ class RawFile:
     def shape(self) -> Shape:
         return shape_of(self._sample(), self.config)
 
-    def leveled_sample(self) -> list[Spectrum]:
-        for spectrum in (sample := self._sample()):
-            self.shape.level(*spectrum)
-        return sample
+    def leveled_sample(self) -> Run:
+        return self.shape.leveled(Run.joined(self._sample()))
 
     def mean_spectrum(self, picking: Picking, among: Array | None) -> Spectrum:
         """Give the mean of a sample of all spectra or of those `among`, leveled and aligned."""
-        aligned = []
-        for mz, y in sample_of(self.file, among):
-            self.shape.level(mz, y)
-            aligned.append((mz * scale_for(picking, self.shape.landmarks(mz, y)), y))
-        return mean_of(aligned, self.shape) if aligned else (np.zeros(1), np.zeros(1))
+        if not (sample := sample_of(self.file, among)):
+            return np.zeros(1), np.zeros(1)
+        run = self.shape.leveled(Run.joined(sample))
+        return mean_of(run, placements_of(picking, self.shape.landmarks(run))[:, 0], self.shape)
 
     @cached_property
     def placements(self) -> Array:
-        """Each spectrum's `placement`, kept from the search for peaks; NaN if there was none."""
+        """What `placements_of` gives, kept from the search for peaks; NaN if there was none."""
         return np.full((len(self.file.lengths), 3), np.nan)
 
     def areas(self, picking: Picking, edges: Array, start: int, out: Array) -> Array:
@@ -68,15 +66,12 @@ class RawFile:
 
         Return each one's signal, the part of it in the bands, and its base peak's height and m/z.
         """
-        shape, signal = self.shape, np.empty((len(out), 4))
-        placements = self.placements[start : start + len(out)].copy()
-        for at, (mz, y) in enumerate(self.file.tidy(start, start + len(out))):
-            shape.level(mz, y)
-            if np.isnan(placements[at, 0]):
-                placements[at] = placement(picking, shape.landmarks(mz, y))
-            scale = 1 / placements[at, 0]
-            signal[at, 0] = kernels.integrate(mz, y, edges, scale, shape.profile, out[at])
-        signal[:, 1], signal[:, 2:] = out.sum(axis=1, dtype=float), placements[:, 1:]
+        shape, stop, totals = self.shape, start + len(out), np.empty(len(out))
+        run, placements = shape.leveled(self.file.tidy(start, stop)), self.placements[start:stop]
+        if np.isnan(placements).any():
+            placements = placements_of(picking, shape.landmarks(run))
+        kernels.integrate(*run, edges, placements[:, 0].copy(), shape.profile, out, totals)
+        signal = np.column_stack([totals, out.sum(axis=1, dtype=float), placements[:, 1:]])
         np.maximum(out, 0, out=out)  # noise reaches under the baseline
         return signal
 
@@ -84,7 +79,7 @@ class RawFile:
 def _merged(files: Sequence[RawFile], picking: Picking) -> Peaks:
     found = []
     for raw in files:
-        sample = raw.leveled_sample()
+        sample = raw.leveled_sample().spectra()
         if len(sample) < 2:
             raise InputError(
                 f"{raw.file.xml} holds a single spectrum with any signal, and a picture needs "
@@ -120,7 +115,7 @@ def pick_peaks(
     """
     marks, tolerances = [], []
     for raw in files:
-        marks += [raw.shape.landmarks(*spectrum) for spectrum in raw.leveled_sample()]
+        marks += raw.shape.landmarks(raw.leveled_sample()).each()
         middle = np.median(raw.file.mass_range, keepdims=True)
         tolerances.append((raw.shape.width.at(middle) / middle).item() / (1 + raw.shape.profile))
     picking = fit_alignment(marks, max(tolerances), config)

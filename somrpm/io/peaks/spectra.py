@@ -11,12 +11,12 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.config.schema import PeaksConfig
 from somrpm.io.peaks import kernels
-
-Spectrum = tuple[Array, Array]  # m/z and intensities
+from somrpm.io.peaks.runs import Run, Spectrum, parts
 
 SAMPLE_PAIRS = 64
 SAMPLE_POINTS = 1 << 22
 STRETCHES = 512  # a spectrum has about half as many landmarks
+MOST_LANDMARKS = 4 * STRETCHES  # of a profile
 BASELINE_BLOCKS = 32  # in a stretch of the baseline; each is two peak widths long
 LEAST_WIDTH, UNKNOWN_WIDTH = 3e-6, 10e-6  # of centroids, relative to their mass
 
@@ -33,17 +33,23 @@ class SpectrumFile(Protocol):
 
     def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]: ...
 
-    def tidy(self, start: int, stop: int) -> Iterator[Spectrum]:
-        """Give rising float64 m/z, and finite float32 intensities that may be overwritten."""
-        ...
+    def tidy(self, start: int, stop: int) -> Run: ...
 
 
 class Landmarks(NamedTuple):
-    """The taller peaks of one spectrum, by mass."""
+    """The taller peaks of some spectra, end to end, and by mass within each."""
 
     mz: Array
     heights: Array
     widths: Array
+    bounds: Array
+
+    def each(self) -> list[Landmarks]:
+        return [
+            Landmarks(self.mz[at], self.heights[at], self.widths[at], bounds)
+            for at in parts(self.bounds)
+            for bounds in [np.array([0, at.stop - at.start])]
+        ]
 
 
 class Width(NamedTuple):
@@ -62,32 +68,38 @@ class Shape:
     width: Width  # of centroids: how far they scatter from spectrum to spectrum
     baseline: tuple[int, int] | None = None  # points in a block, and blocks in a stretch
 
-    def level(self, mz: Array, y: Array) -> None:
+    def leveled(self, run: Run) -> Run:
         """Subtract the baseline, in place."""
         if self.baseline:
-            kernels.subtract_baseline(mz, y, *self.baseline)
+            block, blocks = self.baseline
+            kernels.subtract_baseline(*run, block, np.empty(blocks, np.float32))
+        return run
 
-    def landmarks(self, mz: Array, y: Array) -> Landmarks:
-        length = len(y) // STRETCHES + 1
-        maxima = kernels.stretch_maxima(y.view(np.int32), length).view(np.float32)
-        spare = len(maxima) - STRETCHES // 2
-        least = float(np.partition(maxima, spare)[spare]) * 0.999 if spare > 0 else 0.0
-        if self.profile:
-            return Landmarks(*kernels.apexes(mz, y, maxima, length, least))
-        tall = np.flatnonzero(y > least)
-        return Landmarks(mz[tall], y[tall].astype(float), np.zeros(len(tall)))
+    def landmarks(self, run: Run) -> Landmarks:
+        lengths = np.diff(run.bounds)
+        maxima = np.empty((len(lengths), STRETCHES), np.float32)
+        kernels.stretch_maxima(run.y.view(np.int32), run.bounds, maxima.view(np.int32))
+        least = np.partition(maxima, STRETCHES // 2)[:, STRETCHES // 2] * np.float32(0.999)
+        if not self.profile:
+            tall = np.flatnonzero(run.y > np.repeat(least, lengths))
+            mz, bounds = run.mz[tall % len(run.mz)], np.searchsorted(tall, run.bounds)
+            return Landmarks(mz, run.y[tall].astype(float), np.zeros(len(tall)), bounds)
+        found, bounds = np.empty((3, len(lengths) * MOST_LANDMARKS)), np.zeros_like(run.bounds)
+        tall = np.empty(lengths.max(), np.int64)
+        kernels.apexes(*run, maxima, least, tall, found, bounds[1:])
+        mz, heights, widths = found[:, : bounds[-1]].copy()
+        return Landmarks(mz, heights, widths, bounds)
 
 
 def sample_of(file: SpectrumFile, among: Array | None = None) -> list[Spectrum]:
     """Read pairs of neighboring spectra that are not empty, from all over the image or `among`."""
     filled = np.flatnonzero(file.lengths) if among is None else among
     pairs = int(np.clip(SAMPLE_POINTS // (2 * file.lengths.max()), 4, SAMPLE_PAIRS))
-    parts = np.array_split(filled, max(1, min(pairs, len(filled) // 2)))
     random, sample = np.random.default_rng(0), list[Spectrum]()
-    for part in parts:
+    for part in np.array_split(filled, max(1, min(pairs, len(filled) // 2))):
         order = np.roll(part, -random.integers(max(len(part) - 1, 1))).tolist()
-        spectra = (each for at in order for each in file.tidy(at, at + 1) if (each[1] > 0).any())
-        sample += itertools.islice(spectra, 2)
+        spectra = (file.tidy(at, at + 1).spectrum(0) for at in order)
+        sample += itertools.islice((each for each in spectra if (each[1] > 0).any()), 2)
     return sample
 
 
@@ -114,8 +126,8 @@ def is_profile(sample: Sequence[Spectrum], config: PeaksConfig) -> bool:
 def _fitted(mz: Array, widths: Array, quantile: float) -> Width:
     """Fit a power law through a quantile of the widths in each sixth of the range of masses."""
     sixths = np.digitize(mz, np.geomspace(mz.min(), mz.max(), 7)[1:-1])
-    parts = [sixths == each for each in range(6) if (sixths == each).sum() >= 8]
-    points = np.array([(np.median(mz[p]), np.quantile(widths[p], quantile)) for p in parts])
+    filled = [sixths == each for each in range(6) if (sixths == each).sum() >= 8]
+    points = np.array([(np.median(mz[p]), np.quantile(widths[p], quantile)) for p in filled])
     power = 1.0
     if len(points) >= 3 and points.all() and points[-1, 0] > 1.5 * points[0, 0]:
         power = float(np.clip(np.polyfit(np.log(points[:, 0]), np.log(points[:, 1]), 1)[0], 0, 2))
@@ -125,11 +137,10 @@ def _fitted(mz: Array, widths: Array, quantile: float) -> Width:
 def _profile_width(sample: Sequence[Spectrum]) -> Width:
     rough = Shape(True, Width(UNKNOWN_WIDTH), (32, BASELINE_BLOCKS))
     found = []
-    for mz, y in sample:
-        rough.level(mz, y := y.copy())
-        if len((marks := rough.landmarks(mz, y)).mz):
+    for marks in rough.landmarks(rough.leveled(Run.joined(sample))).each():
+        if len(marks.mz):
             clear = marks.heights >= min(4 * marks.heights.min(), marks.heights.max() / 2)
-            found.append(np.array(marks)[:, clear])
+            found.append(np.array(marks[:3])[:, clear])
     if not found:
         return rough.width
     mz, heights, widths = np.concatenate(found, axis=1)
@@ -144,7 +155,7 @@ def nearest(rising: Array, values: Array) -> Array:
 def _scatter(sample: Sequence[Spectrum], aligned: bool) -> Width:
     """Measure how far tall centroids lie from their like in another spectrum."""
     unknown = Shape(False, Width(UNKNOWN_WIDTH))
-    marks = [unknown.landmarks(*spectrum) for spectrum in sample]
+    marks = unknown.landmarks(Run.joined(sample)).each()
     if not aligned:  # then drift counts as scatter, so compare distant spectra
         marks = [marks[at] for at in np.random.default_rng(0).permutation(len(marks))]
     masses, errors, tried = [np.empty(0)], [np.empty(0)], 0

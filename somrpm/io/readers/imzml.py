@@ -1,5 +1,6 @@
 """imzML: mass spectra in a binary .ibd file, listed in XML."""
 
+import io
 import itertools
 import logging
 import math
@@ -19,12 +20,13 @@ from somrpm._typing import Array
 from somrpm.config.schema import PeaksConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
+from somrpm.io.peaks.runs import Run, bounds_of, parts
 from somrpm.io.readers import text_tables
 from somrpm.io.readers.formats import named_like
 from somrpm.io.readers.imzml_index import Arrays, Index, read_index
 from somrpm.io.readers.mass_bins import Binning, asks_for_bins, choose_bins, stated_widths
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import PIECE_BYTES, Region, Source, mapped, spooled
+from somrpm.io.readers.sources import GAP_BYTES, PIECE_BYTES, Region, Source, mapped, spooled
 
 if TYPE_CHECKING:
     from somrpm.io.peaks.picking import RawFile
@@ -32,7 +34,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CONTINUOUS, PROCESSED = "imzML (continuous)", "imzML (processed)"
-PEAKS_A_RUN = 1 << 18
+PEAKS_A_RUN = 1 << 20
+SPECTRA_A_RUN = 1 << 10
 POINTS_A_PIECE = 1 << 23
 SMALL_GRID = 1 << 16
 MOST_EMPTINESS = 10_000  # pixels for each spectrum
@@ -46,16 +49,23 @@ def _partner(path: Path, suffix: str) -> Path:
     return found[0]
 
 
-def _parts(lengths: Array) -> Iterator[slice]:
-    return itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(lengths).tolist()]))
+def _in_order(mz: Array, bounds: Array) -> bool:
+    """Tell whether each spectrum's masses rise, and are all positive and finite."""
+    falls = 1 + np.flatnonzero(mz[1:] < mz[:-1])
+    real = mz.min(initial=1) > 0 and mz.max(initial=1) < np.inf
+    return bool(real and (bounds[np.searchsorted(bounds, falls)] == falls).all())
 
 
-def _rising(mz: Array) -> Array | slice:
+def _rising(mz: Array) -> Array:
     """Give what puts masses in order, without those that cannot be."""
-    if not len(mz) or (mz[0] > 0 and mz[-1] < np.inf and (mz[1:] >= mz[:-1]).all()):
-        return slice(None)
     real = np.flatnonzero((mz > 0) & (mz < np.inf))
     return real[np.argsort(mz[real], kind="stable")]
+
+
+def _read_into(file: io.FileIO, offset: int, target: memoryview) -> None:
+    file.seek(offset)
+    if file.readinto(target) != len(target):
+        raise EOFError("it ends inside a spectrum")
 
 
 @dataclass(frozen=True)
@@ -67,22 +77,33 @@ class _Spectra:
     def joined(self, arrays: Arrays, start: int, stop: int) -> Array:
         """Read the arrays of some spectra, end to end."""
         lengths = arrays.lengths[start:stop] * arrays.dtype.itemsize
-        joined, filled = np.empty(lengths.sum(), np.uint8), 0
-        places = np.column_stack([arrays.offsets[start:stop], arrays.sizes[start:stop], lengths])
+        offsets, sizes = (each[start:stop][lengths > 0] for each in (arrays.offsets, arrays.sizes))
+        joined = np.empty(lengths.sum(), np.uint8)
+        if not len(joined):
+            return joined.view(arrays.dtype)
+        first, end = int(offsets.min()), int((offsets + sizes).max())
+        targets = (joined.data[part] for part in parts(bounds_of(lengths[lengths > 0])))
+        places = zip(offsets.tolist(), sizes.tolist(), targets, strict=True)
         with reading(self.binary), self.binary.open("rb", buffering=0) as file:
-            for offset, size, length in places[lengths > 0].tolist():
-                file.seek(offset)
-                target = joined.data[filled : filled + length]
-                if arrays.packed:
-                    target[:] = zlib.decompress(file.read(size), bufsize=length)
-                elif file.readinto(target) != length:
-                    raise EOFError("it ends inside a spectrum")
-                filled += length
+            if arrays.packed:
+                for offset, size, target in places:
+                    file.seek(offset)
+                    target[:] = zlib.decompress(file.read(size), bufsize=len(target))
+            elif (np.diff(offsets) == sizes[:-1]).all():
+                _read_into(file, first, joined.data)
+            elif end - first - len(joined) <= GAP_BYTES * len(offsets):
+                _read_into(file, first, stored := np.empty(end - first, np.uint8).data)
+                for offset, size, target in places:
+                    target[:] = stored[offset - first : offset - first + size]
+            else:
+                for offset, _, target in places:
+                    _read_into(file, offset, target)
         return joined.view(arrays.dtype)
 
     def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Cut a range of spectra into runs that are small in memory."""
-        run = np.cumsum(self.index.mz.lengths[start:stop]) // PEAKS_A_RUN
+        points = np.maximum(self.lengths[start:stop], PEAKS_A_RUN // SPECTRA_A_RUN)
+        run = np.cumsum(points) // PEAKS_A_RUN
         return itertools.pairwise([start, *(start + 1 + np.flatnonzero(np.diff(run))), stop])
 
     def peaks(self, start: int, stop: int) -> tuple[Array, Array]:
@@ -96,26 +117,30 @@ class _Spectra:
     def lengths(self) -> Array:
         return self.index.mz.lengths
 
-    def tidy(self, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
-        """Give each spectrum with rising float64 m/z, and finite float32 intensities."""
+    def tidy(self, start: int, stop: int) -> Run:
         with np.errstate(over="ignore", invalid="ignore"):
             y = self.joined(self.index.intensity, start, stop).astype(np.float32, copy=False)
             if not np.isfinite(y @ y):  # the quickest look at them all
                 y[~np.isfinite(y)] = 0
-        if self.common_axis:
-            order = _rising(mz := self.common_axis.values)
-            mz = mz[order]
-            return ((mz, y[part][order]) for part in _parts(self.lengths[start:stop]))
-        mz = self.joined(self.index.mz, start, stop).astype(float, copy=False)
-        orders = ((part, _rising(mz[part])) for part in _parts(self.lengths[start:stop]))
-        return ((mz[part][order], y[part][order]) for part, order in orders)
+        lengths, axis = self.lengths[start:stop], self.common_axis
+        mz = axis.values if axis else self.joined(self.index.mz, start, stop)
+        run = Run.of(mz.astype(float, copy=False), y, lengths)
+        if _in_order(run.mz, run.bounds):
+            return run
+        if axis:
+            order = _rising(run.mz)
+            y = y.reshape(len(lengths), -1).take(order, axis=1).ravel()
+            return Run.of(run.mz[order], y, [len(order)] * len(lengths))
+        return Run.joined([(mz[at], y[at]) for mz, y in run.spectra() for at in [_rising(mz)]])
 
     @cached_property
     def mass_range(self) -> tuple[float, float]:
         def ends(run: tuple[int, int]) -> tuple[float, float]:
-            mz = self.joined(self.index.mz, *run).astype(float, copy=False)
-            real = (mz > 0) & (mz < np.inf)
-            return mz.min(initial=np.inf, where=real), mz.max(initial=0, where=real)
+            mz = self.joined(self.index.mz, *run)
+            if len(mz) and (low := mz.min()) > 0 and (high := mz.max()) < np.inf:
+                return float(low), float(high)
+            mz = mz[(mz > 0) & (mz < np.inf)].astype(float)
+            return mz.min(initial=np.inf), mz.max(initial=0)
 
         runs = [(0, 1)] if self.common_axis else self.runs(0, len(self.lengths))
         lows, highs = zip(*map_in_order(ends, runs), strict=True)
@@ -222,7 +247,7 @@ def _summed(
         mz, intensity = spectra.peaks(start, stop)
         out[:] = binning.sums(mz, intensity, lengths[start:stop])
         signal[start:stop, 1] = out.sum(axis=1, dtype=float)
-        for at, part in enumerate(_parts(lengths[start:stop]), start):
+        for at, part in enumerate(parts(bounds_of(lengths[start:stop])), start):
             if len(y := intensity[part]):
                 signal[at, [0, 2, 3]] = y.sum(dtype=float), y.max(), mz[part][y.argmax()]
 

@@ -1,16 +1,17 @@
 """The XML half of imzML: where each spectrum lies, in the image and in the binary file.
 
-pyimzML is no faster, and returns the packed bytes of a zlib spectrum as if they were its values.
+pyimzML is slower, and returns the packed bytes of a zlib spectrum as if they were its values.
 The slips of writers that it forgives are forgiven here too.
 """
 
 import logging
 import math
+import re
 from array import array
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from xml.parsers import expat
 
 import numpy as np
@@ -61,6 +62,11 @@ UNIT_NAMES = {"UO:0000008": "m", "UO:0000015": "cm", "UO:0000016": "mm", "UO:000
 DEFAULT_LENGTH = "defaultArrayLength"
 UNSTATED = -1 << 62
 MOST_INFLATION = 1100  # more than zlib can reach
+NUMBERS = 10  # of a spectrum: its position, each array's offset, length and size, its default length
+
+SPECTRUM_END = b"</spectrum>"
+VARYING = re.compile(rb'(\s(?!(?:accession|name|ref|unitAccession)=)\w+=")[^"\d]*\d[^"]*(?=")')
+MARKER = 1 << 60  # and those after it: numbers that no file has
 
 Terms = dict[str, dict[str, str]]  # the attributes of each cvParam, by accession
 
@@ -111,8 +117,7 @@ class _Collector:
         self.general: Terms = {}
         self.terms = self.general  # those of the element being read
         self.spectrum: list[Terms] = []  # its own terms, then those of each array
-        self.positions = array("q")
-        self.places = {MZ: array("q"), INTENSITY: array("q")}
+        self.numbers = array("q")
         self.codings: dict[str, set[frozenset[str]]] = {MZ: set(), INTENSITY: set()}
         self.exponents = False  # whether any number had one, and so may have been rounded
 
@@ -150,19 +155,102 @@ class _Collector:
 
     def finish(self) -> None:
         """Record the spectrum just read. One with no position, such as a mean, is no pixel."""
-        if not self.spectrum or POSITION[2] not in self.spectrum[0]:
+        spectrum, self.spectrum = self.spectrum, []
+        if not spectrum or POSITION[2] not in spectrum[0]:
             return
-        own, *arrays = self.spectrum
-        self.positions.extend([self.whole(own, term, 1) for term in POSITION])
-        for kind, places in self.places.items():
+        own, *arrays = spectrum
+        numbers, default = [self.whole(own, term, 1) for term in POSITION], 0
+        for kind, codings in self.codings.items():
             terms = next((terms for terms in arrays if kind in terms), {})
             offset, length, size = (self.whole(terms, t, UNSTATED) for t in (OFFSET, LENGTH, BYTES))
             if offset == UNSTATED:
-                raise ValueError(f"spectrum {len(self.positions) // 3} lacks an array")
-            if length == UNSTATED:  # writers that give the lengths often leave the default at 0
-                length = self.whole(own, DEFAULT_LENGTH, 0) or UNSTATED
-            places.extend((offset, length, size))
-            self.codings[kind].add(frozenset(CODING.intersection(terms)))
+                raise ValueError(f"spectrum {len(self.numbers) // NUMBERS + 1} lacks an array")
+            if length == UNSTATED:
+                default = self.whole(own, DEFAULT_LENGTH, 0)
+            numbers += offset, length, size
+            codings.add(frozenset(CODING.intersection(terms)))
+        self.numbers.extend([*numbers, default])
+
+    def parser(self) -> expat.XMLParserType:
+        # Only ASCII matters here, and Latin-1 takes any byte. A byte-order mark still overrides it.
+        parser = expat.ParserCreate("ISO-8859-1")
+        parser.StartElementHandler = self.start
+        return parser
+
+
+@dataclass(frozen=True)
+class _Template:
+    """Matches the spectra that are written just like one that was parsed, but for their numbers.
+
+    Nearly all of a file's spectra are, and matching them is several times as fast as parsing.
+    """
+
+    pattern: re.Pattern[bytes]
+    fixed: Array  # a spectrum's `NUMBERS`, where no group of the pattern gives them
+    groups: Array  # the group that gives each, or -1
+    lines: int
+
+    @staticmethod
+    def of(spectrum: bytes, groups: dict[str, Terms]) -> _Template | None:
+        """Parse the spectrum with markers for its numbers, to see where each of those goes."""
+        *texts, last = VARYING.sub(b"\\1\0", spectrum).split(b"\0")
+        marked = b"".join(b"%b%d" % (text, MARKER + at) for at, text in enumerate(texts))
+        collector = _Collector()
+        collector.groups = dict(groups)
+        try:
+            collector.parser().Parse(marked + last, True)
+        except expat.ExpatError:  # the text is more than one spectrum's
+            return None
+        collector.finish()
+        if len(numbers := np.array(collector.numbers)) != NUMBERS:
+            return None
+        used = np.unique(numbers[numbers >= MARKER])
+        pattern = b"".join(
+            re.escape(text) + (rb"(-?\d{1,18}+)" if MARKER + at in used else rb'[^"<&\0-\37]*+')
+            for at, text in enumerate(texts)
+        )
+        places = np.where(numbers >= MARKER, np.searchsorted(used, numbers), -1)
+        return _Template(re.compile(pattern + re.escape(last)), numbers, places, marked.count(b"\n") + last.count(b"\n"))
+
+    def read(self, text: bytes, at: int) -> tuple[Array, int]:
+        """Give the numbers of the spectra that match from `at` on, and where those end."""
+        found, count = list[bytes](), 0
+        while match := self.pattern.match(text, at):
+            found += match.groups()
+            at, count = match.end(), count + 1
+        numbers = np.tile(self.fixed, (count, 1))
+        values = np.array(list(map(int, found)), np.int64).reshape(count, self.pattern.groups)
+        numbers[:, self.groups >= 0] = values[:, self.groups[self.groups >= 0]]
+        return numbers, at
+
+
+def _collected(file: BinaryIO) -> _Collector:
+    collector = _Collector()
+    parser, template, parsed, between, text = collector.parser(), None, 0, False, b""
+    while piece := file.read(1 << 20):
+        text, at = text + piece, 0
+        while (end := text.find(SPECTRUM_END, at)) >= 0:
+            if between and template and template.pattern.match(text, at):
+                numbers, at = template.read(text, at)
+                collector.numbers.frombytes(numbers.tobytes())
+                # The parser's messages still name the right line.
+                parser.Parse(b"\n" * (len(numbers) * template.lines))
+                continue
+            spectrum, at = text[at : end + len(SPECTRUM_END)], end + len(SPECTRUM_END)
+            parser.Parse(spectrum)
+            # Otherwise this may be the end of a spectrum that is commented out.
+            if between := bool(collector.spectrum) and not re.search(rb"<[!?]", spectrum):
+                collector.finish()
+                parsed += 1
+                if parsed >= 16 and parsed.bit_count() == 1:  # ever more seldom, if none fits
+                    template = _Template.of(spectrum, collector.groups)
+        text = text[at:]
+        if len(text) > len(piece):  # its spectra end in another way
+            parser.Parse(text)
+            text, between = b"", False
+    parser.Parse(text, True)
+    collector.finish()
+    return collector
 
 
 def _coding(path: Path, codings: set[frozenset[str]]) -> tuple[np.dtype[Any], bool]:
@@ -191,12 +279,15 @@ def _unwrapped(offsets: Array, end: int) -> Array:
 
 def _arrays(path: Path, collector: _Collector, end: int) -> list[Arrays]:
     """Complete and check the arrays of both kinds, in the order of the file."""
-    places = np.stack([np.reshape(each, (-1, 3)) for each in collector.places.values()], axis=1)
+    numbers = np.reshape(collector.numbers, (-1, NUMBERS))
+    places, default = numbers[:, 3:-1].reshape(-1, 2, 3), numbers[:, -1:]
     offsets, lengths, sizes = places.transpose(2, 0, 1)  # each is spectra x kinds
     dtypes, packed = zip(*(_coding(path, each) for each in collector.codings.values()), strict=True)
     itemsizes, plain = np.array([dtype.itemsize for dtype in dtypes]), ~np.array(packed)
 
     offsets = _unwrapped(offsets, end)
+    # Writers that give the lengths often leave the default at 0.
+    lengths = np.where((lengths == UNSTATED) & (default != 0), default, lengths)
     lengths = np.where((lengths == UNSTATED) & (sizes >= 0) & plain, sizes // itemsizes, lengths)
     lengths = np.where(lengths == UNSTATED, lengths[:, ::-1], lengths)
     if min(offsets.min(), lengths.min()) < 0:
@@ -256,17 +347,11 @@ def _pixel_size(path: Path, terms: Terms) -> PixelSize | None:
 
 
 def read_index(path: Path, binary_bytes: int) -> Index:
-    # Only ASCII matters here, and Latin-1 takes any byte. A byte-order mark still overrides it.
-    collector, parser = _Collector(), expat.ParserCreate("ISO-8859-1")
-    parser.StartElementHandler = collector.start
     with reading(path, expat.ExpatError, KeyError, OverflowError), path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            parser.Parse(piece)
-        parser.Parse(b"", True)
-        collector.finish()
-    if not collector.positions:
+        collector = _collected(file)
+    if not collector.numbers:
         raise InputError(f"{path} holds no spectrum with a position. Export it as imzML again.")
-    general, positions = collector.general, np.reshape(collector.positions, (-1, 3))
+    general, positions = collector.general, np.reshape(collector.numbers, (-1, NUMBERS))[:, :3]
     mz, intensity = _arrays(path, collector, binary_bytes)
     # A continuous file lists a pixel that was not acquired with an empty array.
     acquired = (intensity.lengths > 0) | ((mz.lengths == 0) & (CONTINUOUS not in general))
