@@ -23,9 +23,11 @@ ROUNDS = 12
 def _shifts(picking: Picking, mz: Array, heights: Array, bounds: Array) -> Array:
     shifts = np.full(len(bounds) - 1, np.nan)
     if picking.reference.size:
-        reference, tolerance, reach = picking.reference.copy(), picking.tolerance, picking.reach
+        tolerance, reach = picking.tolerance, picking.reach
+        reference = np.full((2, picking.reference.shape[1] + kernels.MOST_PAIRS), np.inf)
+        reference[:, : -kernels.MOST_PAIRS] = picking.reference
         votes = np.empty(2 * (int(kernels.VOTES * reach / tolerance) + kernels.VOTES + 2))
-        pairs = np.empty((kernels.MOST_PAIRS * np.diff(bounds).max(), 3))
+        pairs = np.empty((3, kernels.MOST_PAIRS * np.diff(bounds).max()))
         kernels.best_shifts(mz, heights, bounds, reference, tolerance, reach, votes, pairs, shifts)
     return shifts
 

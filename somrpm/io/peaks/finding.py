@@ -83,11 +83,19 @@ class _Grid:
         return self.masses[cells] + offsets * self.widths(self.masses[cells]) / CELLS
 
 
+def _aligned(run: Run, scales: Array, chosen: Array, profile: bool) -> list[Spectrum]:
+    """Copy the chosen profiles, or all centroids as if they were those of one spectrum."""
+    if profile:
+        return [(mz * scales[at], y.copy()) for at in chosen for mz, y in [run.spectrum(at)]]
+    mz, real = np.resize(run.mz, len(run.y)) * np.repeat(scales, np.diff(run.bounds)), run.y > 0
+    return [(mz[real], run.y[real])]
+
+
 def _scan(
-    file: SpectrumFile, shape: Shape, picking: Picking, tall: float, placements: Array,
-    span: tuple[int, int],
-) -> tuple[Run, Array]:  # fmt: skip
-    """Give the leveled spectra, and each strong peak's aligned mass, height and strength."""
+    file: SpectrumFile, shape: Shape, picking: Picking, averaged: Array, tall: float,
+    placements: Array, span: tuple[int, int],
+) -> tuple[list[Spectrum], Array]:  # fmt: skip
+    """Give the aligned spectra for the mean, and each strong peak's mass, height and strength."""
     run = shape.leveled(file.tidy(*span))
     mz, heights, _, bounds = marks = shape.landmarks(run)
     scales, bases, _ = (placed := placements_of(picking, marks)).T
@@ -96,13 +104,9 @@ def _scan(
     least = np.maximum(STRONG * bases, np.minimum(-5 * largest(-heights, bounds), tall))
     clear = np.flatnonzero(heights >= np.repeat(least, np.diff(bounds)))
     owners = np.searchsorted(bounds, clear, "right") - 1
-    heights = heights[clear]
-    return run, np.array([mz[clear] * scales[owners], heights, heights / bases[owners]])
-
-
-def _aligned_points(run: Run, scales: Array) -> Spectrum:
-    """Give the points of all the run's spectra together."""
-    return np.resize(run.mz, len(run.y)) * np.repeat(scales, np.diff(run.bounds)), run.y
+    strong = np.array([mz[clear] * scales[owners], heights[clear], heights[clear] / bases[owners]])
+    chosen = np.flatnonzero(averaged[slice(*span)] & (bases > 0))
+    return _aligned(run, scales, chosen, shape.profile), strong
 
 
 def _by_stretch(values: Array, level: Callable[[Array], float], cells: Array) -> Array:
@@ -177,17 +181,15 @@ def window_of(shape: Shape) -> float:
 
 def mean_of(run: Run, scales: Array, shape: Shape) -> Spectrum:
     """Average aligned spectra on a common grid. Centroids are drawn as wide as they scatter."""
-    spectra = run.spectra()
-    ends = np.array([mz[[0, -1]] for mz, _ in spectra]) * scales[:, None]
+    ends = np.array([mz[[0, -1]] for mz, _ in run.spectra()]) * scales[:, None]
     grid = _Grid.of(shape, ends.min(), ends.max())
     total = np.zeros(len(grid.masses))
-    if shape.profile:
-        for spectrum, scale in zip(spectra, scales, strict=True):
-            kernels.add_profile(*spectrum, scale, grid.masses, CELLS, total)
-    else:
-        mz, y = _aligned_points(run, scales)
-        total = CELLS * _smoothed(np.bincount(grid.cells(mz), y, len(total)), CELLS / 3)
-    return grid.masses, total / len(spectra)
+    for mz, y in _aligned(run, scales, np.arange(len(scales)), shape.profile):
+        if shape.profile:
+            kernels.add_profile(mz, y, grid.masses, CELLS, total)
+        else:
+            total = CELLS * _smoothed(np.bincount(grid.cells(mz), y, len(total)), CELLS / 3)
+    return grid.masses, total / len(scales)
 
 
 def find_peaks(
@@ -203,22 +205,17 @@ def find_peaks(
     sums, added = np.zeros((2, len(grid.masses))), 0
     tallest, strengths = np.zeros((2, len(grid.masses)), np.float32)
     spans = list(file.runs(0, count))
-    scans = map_in_order(partial(_scan, file, shape, picking, tall, placements), spans)
-    for span, (run, strong) in zip(spans, track(scans, "Finding peaks", len(spans)), strict=True):
-        mz, heights, beside_base = strong
+    scans = map_in_order(partial(_scan, file, shape, picking, averaged, tall, placements), spans)
+    for spectra, (mz, heights, beside_base) in track(scans, "Finding peaks", len(spans)):
         np.maximum.at(tallest, cells := grid.cells(mz), heights.astype(np.float32))
         np.maximum.at(strengths, cells, beside_base.astype(np.float32))
-        scales, bases, _ = placements[slice(*span)].T
-        chosen = np.flatnonzero(averaged[slice(*span)] & (bases > 0))
-        if shape.profile:
-            for number, at in enumerate(chosen, added):
-                total = sums[number % 2]
-                kernels.add_profile(*run.spectrum(at), scales[at], grid.masses, CELLS, total)
-        else:
-            mz, y = _aligned_points(run, scales)
-            np.add.at(sums[0], cells := grid.cells(mz[y > 0]), y[y > 0].astype(float))
-            np.add.at(sums[1], cells, 1.0)
-        added += len(chosen)
+        for mz, y in spectra:
+            if shape.profile:
+                kernels.add_profile(mz, y, grid.masses, CELLS, sums[added % 2])
+                added += 1
+            else:
+                np.add.at(sums[0], cells := grid.cells(mz), y.astype(float))
+                np.add.at(sums[1], cells, 1.0)
 
     if shape.profile:
         mz = max((mz for mz, _ in sample), key=len)
@@ -229,7 +226,7 @@ def find_peaks(
         cells = cells[(cells > low + 0.75 * CELLS) & (cells < high - 0.75 * CELLS)]
     else:
         curve, cells = _in_centroids(sums[1], min_snr)
-        mean = _smoothed(sums[0], CELLS / 3) / added
+        mean = _smoothed(sums[0], CELLS / 3) / count
     if not len(cells := cells[mean[cells] > 0]):
         raise InputError(
             f"the spectra of {file.xml} have no peak in common. Check the export, or give the "

@@ -13,6 +13,7 @@ from somrpm._runtime.jit import bare_kernel, summing_kernel
 from somrpm._typing import Array
 
 GAP = 2.5  # a step this many times the usual one means that points were left out
+LEAST_BLOCK = 8  # points
 LEAST_MATCHES = 3
 MOST_PAIRS = 8  # for each peak of a spectrum
 VOTES = 4  # bins of the histogram of shifts, for each tolerance
@@ -27,7 +28,7 @@ def subtract_baseline(
     That level is the mean of the blocks within noise of the lowest: a plain minimum would lie
     under the noise. A stretch with gaps was thresholded already, and has none.
     """
-    length, whole = block * len(means), block // 8 * 8
+    length = block * len(means)
     for spectrum in range(len(starts)):
         mz, y = masses[starts[spectrum] :], values[bounds[spectrum] : bounds[spectrum + 1]]
         count, done, before = len(y) // length, 0, float32(0)
@@ -37,10 +38,9 @@ def subtract_baseline(
                 lowest, least, step = first, float32(np.inf), np.inf
                 for number in range(len(means)):
                     at, total = first + number * block, float32(0)
-                    for k in range(at, at + whole, 8):
-                        for lane in range(8):
-                            total += y[uint64(k + lane)]
-                    for k in range(at + whole, at + block):
+                    for k in range(LEAST_BLOCK):  # a loop of fixed length is unrolled
+                        total += y[uint64(at + k)]
+                    for k in range(at + LEAST_BLOCK, at + block):
                         total += y[uint64(k)]
                     means[number] = total
                     if total < least:
@@ -80,31 +80,28 @@ def stretch_maxima(bits: Array, bounds: Array, maxima: Array) -> None:
 
 @bare_kernel
 def apexes(
-    masses: Array, values: Array, starts: Array, bounds: Array, maxima: Array, least: Array,
-    tall: Array, found: Array, ends: Array,
+    masses: Array, values: Array, starts: Array, bounds: Array, least: Array, flags: Array,
+    words: Array, tops: Array, found: Array, ends: Array,
 ) -> None:  # fmt: skip
     """Fill the rows of `found` with the m/z, height and FWHM of the peaks above each `least`.
 
     A peak must fall to half its height on both sides before anything taller comes. `ends` gets
-    where each spectrum's peaks end, and `tall` is room for the points of one spectrum.
+    where each spectrum's peaks end. `flags` and `tops` are room for the points of one spectrum,
+    and `words` are the flags, eight at a time.
     """
     count, most = 0, found.shape[1] // len(starts)
     for spectrum in range(len(starts)):
         mz, y = masses[starts[spectrum] :], values[bounds[spectrum] : bounds[spectrum + 1]]
-        length, last, floor = len(y) // maxima.shape[1] + 1, len(y) - 1, least[spectrum]
-        # Candidates are listed without branches, as noise would make those unpredictable.
-        points, tops, full = uint64(0), uint64(0), count + most
-        for stretch in range(maxima.shape[1]):
-            if maxima[spectrum, stretch] > floor:
-                stop = (stretch + 1) * length
-                for k in range(stop - length if stretch else 1, stop if stop < last else last):
-                    tall[points] = k
-                    points += uint64(y[uint64(k)] > floor)
-        for number in range(points):
-            k = tall[tops] = tall[number]
-            tops += uint64((y[uint64(k)] > y[uint64(k - 1)]) & (y[uint64(k)] >= y[uint64(k + 1)]))
-        for number in range(tops):
-            top = tall[number]
+        last, floor, listed, full = len(y) - 1, least[spectrum], uint64(0), count + most
+        for k in range(last - 1):
+            flags[k] = (y[k + 1] > floor) & (y[k + 1] > y[k]) & (y[k + 1] >= y[k + 2])
+        for word in range((last + 6) // 8):
+            if words[word]:
+                for k in range(8):
+                    tops[listed] = 8 * word + k + 1
+                    listed += uint64(flags[8 * word + k] & (8 * word + k + 1 < last))
+        for number in range(listed):
+            top = tops[number]
             height, center = y[top], mz[top]
             left, right, half = center - mz[top - 1], mz[top + 1] - center, height / 2
             step = left if left < right else right
@@ -132,7 +129,7 @@ def apexes(
         ends[spectrum] = count
 
 
-@bare_kernel
+@summing_kernel
 def best_shifts(
     mz: Array, heights: Array, bounds: Array, reference: Array, tolerance: float, reach: float,
     votes: Array, pairs: Array, shifts: Array,
@@ -141,57 +138,64 @@ def best_shifts(
 
     Each pair of peaks within `reach` votes for its shift. The votes near the winner are averaged,
     by Tukey's biweight. A shift is NaN unless many peaks agree on it, or a few that are nearly all
-    of the spectrum. `pairs` is room for the shift, weight and power of one spectrum's pairs.
+    of the spectrum. `pairs` is room for the shifts, weights and powers of one spectrum's pairs.
+    The reference ends in `MOST_PAIRS` infinite masses, so that pairs are listed without branches.
     """
-    middle, known = len(votes) // 2 - 1, reference.shape[1]
-    chance = tolerance / reach if 4 * tolerance < reach else 0.25
+    middle, chance = len(votes) // 2 - 1, tolerance / reach if 4 * tolerance < reach else 0.25
     for spectrum in range(len(shifts)):
         first, count, best, power = 0, 0, 0, 0.0
+        for i in range(bounds[spectrum], bounds[spectrum + 1]):
+            mass, height, below = mz[uint64(i)], heights[uint64(i)], MOST_PAIRS
+            while below == MOST_PAIRS:
+                below = 0
+                for k in range(MOST_PAIRS):
+                    below += reference[0, uint64(first + k)] < mass * (1 - reach)
+                first += below
+            within, inverse, root = 0, 1 / mass, math.sqrt(height)
+            for k in range(MOST_PAIRS):
+                known, weight = reference[0, uint64(first + k)], reference[1, uint64(first + k)]
+                within += known <= mass * (1 + reach)
+                at = uint64(count + k)
+                pairs[0, at], pairs[1, at] = known * inverse - 1, root * weight
+                pairs[2, at] = height * height
+            count += within
+            power += height * height
         for k in range(len(votes)):
             votes[k] = 0
-        for i in range(bounds[spectrum], bounds[spectrum + 1]):
-            power += heights[i] * heights[i]
-            while first < known and reference[0, uint64(first)] < mz[i] * (1 - reach):
-                first += 1
-            for j in range(first, first + MOST_PAIRS if first + MOST_PAIRS < known else known):
-                if not reference[0, j] <= mz[i] * (1 + reach):
-                    break
-                shift, weight = reference[0, j] / mz[i] - 1, math.sqrt(heights[i]) * reference[1, j]
-                pairs[count, 0], pairs[count, 1] = shift, weight
-                pairs[count, 2] = heights[i] * heights[i]
-                count += 1
-                place = VOTES * shift / tolerance + middle
-                for k in range(2 * VOTES):
-                    cell = int(place) - VOTES + 1 + k
-                    votes[uint64(cell)] += weight * (VOTES - abs(cell - place))
+        for pair in range(count):
+            place, weight = pairs[0, pair] * (VOTES / tolerance) + middle, pairs[1, pair]
+            if VOTES - 1 <= place < len(votes) - VOTES:  # unless a model's reference is damaged
+                cell = int(place)
+                for k in range(1 - VOTES, VOTES + 1):
+                    votes[uint64(cell + k)] += weight * (VOTES - abs(k - (place - cell)))
         for k in range(len(votes)):
             best = k if votes[k] > votes[best] else best
         center = (best - middle) * tolerance / VOTES
         for _ in range(3):
             total, moment = 0.0, 0.0
             for k in range(count):
-                near = tolerance * tolerance - (pairs[k, 0] - center) * (pairs[k, 0] - center)
-                weight = pairs[k, 1] * (near * (near + abs(near)))
+                near = tolerance * tolerance - (pairs[0, k] - center) * (pairs[0, k] - center)
+                weight = pairs[1, k] * (near * (near + abs(near)))
                 total += weight
-                moment += weight * pairs[k, 0]
+                moment += weight * pairs[0, k]
             center = moment / total
         excess, squares, matched, matches = 0.0, 0.0, 0.0, 0
         for k in range(count):
-            match = abs(pairs[k, 0] - center) < tolerance
-            excess += (match - chance) * pairs[k, 1]
-            squares += match * pairs[k, 1] * pairs[k, 1]
-            matched += match * pairs[k, 2]
+            match = abs(pairs[0, k] - center) < tolerance
+            excess += (match - chance) * pairs[1, k]
+            squares += match * pairs[1, k] * pairs[1, k]
+            matched += match * pairs[2, k]
             matches += match
         clear = excess > (1.2 if matched > 0.8 * power else 3.0) * math.sqrt(squares)
         shifts[spectrum] = center if clear and matches >= LEAST_MATCHES else np.nan
 
 
 @bare_kernel
-def add_profile(mz: Array, y: Array, scale: float, grid: Array, widest: int, total: Array) -> None:
+def add_profile(mz: Array, y: Array, grid: Array, widest: int, total: Array) -> None:
     """Add a profile, interpolated at the grid's masses, but for gaps of over `widest` cells."""
     cell, end, before = 0, len(grid), 0.0
     for i in range(len(y)):
-        mass = mz[i] * scale
+        mass = mz[i]
         if i == 0 or (cell + widest < end and grid[uint64(cell + widest)] < mass):
             high = end
             while cell < high:
@@ -229,7 +233,7 @@ def integrate(
             beyond = 0.0
             if profile and 1 < i < len(y) - 1:
                 left, right = mz[uint64(i - 1)], mz[uint64(i)]
-                step = (right - left) / GAP
+                step = (right - left) * (1 / GAP)
                 if step < left - mz[uint64(i - 2)] and step < mz[uint64(i + 1)] - right:
                     a, b, c, d = y[uint64(i - 2)], y[uint64(i - 1)], y[uint64(i)], y[uint64(i + 1)]
                     t, bend = (edge - left) / (right - left), (d - c - b + a) / 2

@@ -85,8 +85,9 @@ class Shape:
             mz, bounds = run.mz[tall % len(run.mz)], np.searchsorted(tall, run.bounds)
             return Landmarks(mz, run.y[tall].astype(float), np.zeros(len(tall)), bounds)
         found, bounds = np.empty((3, len(lengths) * MOST_LANDMARKS)), np.zeros_like(run.bounds)
-        tall = np.empty(lengths.max(), np.int64)
-        kernels.apexes(*run, maxima, least, tall, found, bounds[1:])
+        words = np.zeros(lengths.max() // 8 + 1, np.uint64)
+        flags, tops = words.view(np.uint8), np.empty(8 * len(words), np.int64)
+        kernels.apexes(*run, least, flags, words, tops, found, bounds[1:])
         mz, heights, widths = found[:, : bounds[-1]].copy()
         return Landmarks(mz, heights, widths, bounds)
 
@@ -188,7 +189,7 @@ def shape_of(sample: Sequence[Spectrum], config: PeaksConfig) -> Shape:
     if not (profile and config.baseline and len(mz) > 1):
         return shape
     steps = np.maximum(np.diff(mz), 1e-9)
-    block = int(np.clip(2 * np.median(width.at(mz[1:]) / steps), 8, 4096))
+    block = int(np.clip(2 * np.median(width.at(mz[1:]) / steps), kernels.LEAST_BLOCK, 4096))
     blocks = BASELINE_BLOCKS
     if config.baseline is not True:
         blocks = round(config.baseline / np.median(steps) / block)

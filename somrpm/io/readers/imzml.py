@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CONTINUOUS, PROCESSED = "imzML (continuous)", "imzML (processed)"
-PEAKS_A_RUN = 1 << 20
-SPECTRA_A_RUN = 1 << 10
+RUN_BYTES = 1 << 22
+SPECTRA_A_RUN = 1 << 9
 POINTS_A_PIECE = 1 << 23
 SMALL_GRID = 1 << 16
 MOST_EMPTINESS = 10_000  # pixels for each spectrum
@@ -102,8 +102,8 @@ class _Spectra:
 
     def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Cut a range of spectra into runs that are small in memory."""
-        points = np.maximum(self.lengths[start:stop], PEAKS_A_RUN // SPECTRA_A_RUN)
-        run = np.cumsum(points) // PEAKS_A_RUN
+        sizes = self.lengths[start:stop] * (4 if self.index.continuous else 12)  # as in a `Run`
+        run = np.cumsum(np.maximum(sizes, RUN_BYTES // SPECTRA_A_RUN)) // RUN_BYTES
         return itertools.pairwise([start, *(start + 1 + np.flatnonzero(np.diff(run))), stop])
 
     def peaks(self, start: int, stop: int) -> tuple[Array, Array]:
