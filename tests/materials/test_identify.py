@@ -98,6 +98,7 @@ def test_our_own_library_opens_by_either_file(tmp_path, suffix):
         "My library\n\nWavelength;oak;oak\n450;0,1;0,4\n550;0,2;#N/A\n650;0,3;0,6\n",
         "band,nm,name,oak,oak\n1,450,blue,0.1,0.4\n2,550,green,0.2,\n3,650,red,0.3,0.6\n",
         "name,450,550,650\noak,0.1,0.2,0.3\noak,0.4,,0.6\n",
+        "name,,450,550,650,NA\noak,1,0.1,0.2,0.3,\noak,2,0.4,,0.6,\n",
         "id\tname\t0.45 um\t0.55 um\t0.65 um\n1\toak\t0.1\t0.2\t0.3\n2\toak\t0.4\tNA\t0.6\n",
     ],
 )
@@ -107,6 +108,16 @@ def test_tables_as_people_save_them(tmp_path, text):
     assert library.names == ("oak", "oak")
     np.testing.assert_allclose(library.axis.values, [450, 550, 650])
     np.testing.assert_allclose(library.spectra, [[0.1, 0.2, 0.3], [0.4, np.nan, 0.6]])
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "#N/A", "Unnamed: 3"])
+@pytest.mark.parametrize("place", range(5))
+def test_a_band_without_a_position_is_named_when_spectra_are_in_rows(tmp_path, gap, place):
+    heading = ",".join(gap if at == place else str(450 + 100 * at) for at in range(5))
+    (tmp_path / "library.csv").write_text(f"name,{heading}\noak,1,2,3,4,5\nash,6,7,8,9,9\n")
+    side = f"after '{350 + 100 * place}'" if place else "before '550'"
+    with pytest.raises(InputError, match=f"column of numbers {side} .* Head it with"):
+        read_library(tmp_path / "library.csv")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

@@ -30,6 +30,7 @@ WIDTH_LABEL = re.compile(r"fwhm|width", re.IGNORECASE)
 SPACED = re.compile(r"[-+]?\d{1,3}(?: \d{3})+(?:[.,]\d*)?")  # 1 025,5
 HASH = r"#(?!N/A|[A-Z/0]+[!?])"  # begins a comment, unless a spreadsheet's error such as #DIV/0!
 MISSING = re.compile(r"|-+|n/?a|nan|null|none|[-+]?inf|#[A-Z/0]+[!?]?", re.IGNORECASE)
+UNHEADED = re.compile(rf"{MISSING.pattern}|unnamed: \d+", re.IGNORECASE)  # the last is from pandas
 BAND_LABEL = re.compile(r"(?:band|channel|index|id|no|nr|bbl)\b[ _.]*(?:no\.?|number)?|#", re.I)
 PLAIN = str.maketrans("[]{}\u2212", "    -")
 
@@ -323,13 +324,40 @@ def _row_of_positions(row: list[str]) -> bool:
     found = [
         re.fullmatch(r"(?:[a-z/]{1,10}[ _]?)?(\d[\d.,]*) ?\D{0,4}", _plain(c), re.I)
         for c in row
-        if c
+        if not UNHEADED.fullmatch(c)
     ]
     tail = [match for match in found[len(found) // 2 :] if match]
     if _is_number(row[0]) or len(found) < 4 or len(tail) < len(found) - len(found) // 2:
         return False
     texts = [match[0] for match in tail]
     return all(map(_is_number, texts)) or from_names(texts) is not None
+
+
+def _band_columns(
+    path: Path, heading: list[str], body: list[list[str]], named: list[int]
+) -> list[int]:
+    """Find the bands of a table with a spectrum in each row. The `named` columns hold no number."""
+    unheaded = [bool(UNHEADED.fullmatch(cell)) for cell in heading]
+    bands = [at for at, cell in enumerate(heading) if at and re.search(r"\d", cell)]
+    bands = [
+        at for at in bands if (at not in named and not unheaded[at]) or _is_number(heading[at])
+    ]
+    for at in sorted(set(range(1, len(heading))) - {*named, *bands}) if bands else ():
+        cells = [row[at] for row in body]
+        numbering = any(cells == [str(n + first) for n in range(len(body))] for first in (0, 1))
+        beside = at in (bands[0] - 1, bands[-1] + 1) and unheaded[at] and not numbering
+        if beside or bands[0] < at < bands[-1]:
+            stated = f"is headed '{heading[at][:60]}'" if heading[at] else "has no heading"
+            side = (
+                f"after '{heading[at - 1][:60]}'"
+                if at > bands[0]
+                else f"before '{heading[at + 1][:60]}'"
+            )
+            raise InputError(
+                f"{path}: the column of numbers {side} {stated}. Head it with its band's "
+                "position, or remove it."
+            )
+    return bands
 
 
 def _heading_and_body(path: Path, rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
@@ -353,8 +381,7 @@ def _heading_and_body(path: Path, rows: list[list[str]]) -> tuple[list[str], lis
     leads_with_axis = 0 not in named and (_names_axis(heading[0]) or not named)
     if leads_with_axis or not _row_of_positions(heading):
         return heading, [row for row in body if not re.match(HASH, row[0])]
-    bands = [at for at, cell in enumerate(heading) if at and re.search(r"\d", cell)]
-    bands = [at for at in bands if at not in named or _is_number(heading[at])]
+    bands = _band_columns(path, heading, body, named)
     name = next((at for at in named if "name" in heading[at].lower()), (named or [0])[0])
     labels = [heading[at] for at in bands]
     axis = None if all(map(_is_number, labels)) else from_names(labels)
