@@ -279,3 +279,12 @@ def test_a_virtual_dataset_needs_all_its_parts(tmp_path):
     h5py.File(tmp_path / "b.h5", "w").close()
     with pytest.raises(InputError, match=r"b\.h5"):
         open_cube(tmp_path / "x.h5")
+
+
+def test_a_large_classic_array_is_read_once(tmp_path):
+    values = np.random.default_rng(0).integers(1, 999, (9, 250, 260), "i2")
+    data = xr.DataArray(values, dims=("band", "y", "x"), name="cube")
+    data.to_netcdf(tmp_path / "cube.nc", format="NETCDF3_CLASSIC")
+    cube = open_cube(tmp_path / "cube.nc")
+    assert cube.decoded
+    np.testing.assert_array_equal(cube.read(3, 250), values[:, 3:].transpose(1, 2, 0))

@@ -9,7 +9,7 @@ from reader_files import imzml, write_files
 from somrpm.config.schema import InputConfig
 from somrpm.cube import SpectralAxis
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers import AS_STORED, open_cube, open_cubes
+from somrpm.io.readers import AS_STORED, imzml_index, open_cube, open_cubes
 
 
 def at(positions, mode="continuous"):
@@ -203,3 +203,48 @@ def test_a_continuous_file_is_summed_into_the_bins_of_processed_ones(tmp_path):
     one, two = open_cubes([first, second], InputConfig(), AS_STORED)
     applied = open_cubes([second], InputConfig(), mass_axis=one.axis)[0]
     assert [cube.read(0, 1)[0, 0].tolist() for cube in (one, two, applied)] == [[9, 0]] * 3
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    """Give a file of enough spectra for a template, and its text, cut before each spectrum."""
+    path = write_files(tmp_path_factory.mktemp("many"), at([(x, 1) for x in range(1, 41)]))
+    return path, re.split("(?=<spectrum )", path.read_text("latin-1"))
+
+
+@pytest.mark.parametrize(
+    ("edits", "absent"),
+    [
+        ({}, []),
+        (
+            {20: ("<spectrum ", "<!-- <spectrum "), 23: ("</spectrum>", "</spectrum> -->")},
+            [20, 21, 22, 23],
+        ),
+        (
+            {16: ('x" value="16"', 'x" value="1.6e1"'), 30: ('x" value="30"', 'x" value="3e+01"')},
+            [],
+        ),
+        ({16: ("IMS:1000050", "IMS:1000059"), 35: ("IMS:1000050", "IMS:1000059")}, [16, 35]),
+        ({25: ("</spectrum>", "</spectrum >")}, []),
+    ],
+)
+def test_spectra_that_are_written_unlike_the_others(many, monkeypatch, edits, absent):
+    monkeypatch.setattr(imzml_index, "PIECE_BYTES", 7000)
+    path, texts = many
+    assert all(old in texts[x] for x, (old, _) in edits.items())
+    path.write_text("".join(text.replace(*edits.get(x, ("", ""))) for x, text in enumerate(texts)))
+    wanted = [0 if x in absent else x for x in range(1, 41)]
+    assert open_cube(path).read(0, 1)[0, :, 0].tolist() == wanted
+
+
+def test_like_spectra_are_not_parsed_and_an_error_names_its_line(many, monkeypatch):
+    path, texts = many
+    tags, start = [], imzml_index._Collector.start
+    monkeypatch.setattr(
+        imzml_index._Collector, "start", lambda *given: (tags.append(given[1]), start(*given))
+    )
+    before = "\ufeff" + "".join(texts[:38])
+    path.write_text(before + "<<" + "".join(texts[38:]), "utf-8")
+    with pytest.raises(InputError, match=f"line {before.count('\n') + 1},"):
+        open_cube(path)
+    assert tags.count("spectrum") < 20

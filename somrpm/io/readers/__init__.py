@@ -28,7 +28,6 @@ from somrpm.io.readers.mass_bins import MASS_BIN_SETTINGS, asks_for_bins
 from somrpm.io.readers.planes import bands_as_slices
 from somrpm.io.readers.request import Request, finished
 from somrpm.io.readers.sources import by_lines, in_memory, watched
-from somrpm.io.readers.text_tables import read_spectrum
 
 log = logging.getLogger(__name__)
 
@@ -256,5 +255,7 @@ def open_reference(path: Path, axes: str | None = None) -> Cube:
     if format_of(path) == "envi" and (
         path.suffix.lower() in TEXT_SUFFIXES or (header_beside(path) is None and is_text(path))
     ):
+        from somrpm.io.readers.text_tables import read_spectrum
+
         return finished(read_spectrum(path), request)
     return _open([(path, request)])[0]

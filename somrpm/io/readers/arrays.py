@@ -16,7 +16,7 @@ from somrpm.cube import Cube
 from somrpm.errors import InputError
 from somrpm.io.readers.cf.reader import described, read_labeled
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import Region, Source, in_memory, spooled
+from somrpm.io.readers.sources import Region, Source, copied, in_memory
 from somrpm.io.readers.variables.dimensions import Attributes, is_settled, named_axes, numbers
 from somrpm.io.readers.variables.packing import LIMIT_KEYS, scaling, valid_range
 from somrpm.io.readers.variables.selection import Dimension, Variable
@@ -80,14 +80,12 @@ def _labeled_source(array: Any, scratch: Scratch) -> Source:
     def get(region: Region) -> Array:
         return np.asarray(array.variable[region])
 
+    source = Source(array.shape, array.dtype, get)
     if not array.chunks:
-        return Source(array.shape, array.dtype, get)
+        return source
     # Dask would compute a whole chunk again for every few lines.
     chunk = tuple(map(max, array.chunks))
-    return spooled(
-        IN_MEMORY, scratch, array.shape, array.dtype, chunk,
-        lambda region, out: np.copyto(out, get(region)),
-    )  # fmt: skip
+    return copied(IN_MEMORY, scratch, source, chunk)
 
 
 def _labeled_variables(array: Any, axes: str | None, scratch: Scratch) -> list[Variable]:

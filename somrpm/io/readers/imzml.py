@@ -1,6 +1,5 @@
 """imzML: mass spectra in a binary .ibd file, listed in XML."""
 
-import io
 import itertools
 import logging
 import math
@@ -21,12 +20,20 @@ from somrpm.config.schema import PeaksConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.peaks.runs import Run, bounds_of, parts
-from somrpm.io.readers import text_tables
 from somrpm.io.readers.formats import named_like
 from somrpm.io.readers.imzml_index import Arrays, Index, read_index
 from somrpm.io.readers.mass_bins import Binning, asks_for_bins, choose_bins, stated_widths
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import GAP_BYTES, PIECE_BYTES, Region, Source, mapped, spooled
+from somrpm.io.readers.sources import (
+    GAP_BYTES,
+    PIECE_BYTES,
+    Region,
+    Source,
+    copied,
+    mapped,
+    read_into,
+    spooled,
+)
 
 if TYPE_CHECKING:
     from somrpm.io.peaks.picking import RawFile
@@ -62,12 +69,6 @@ def _rising(mz: Array) -> Array:
     return real[np.argsort(mz[real], kind="stable")]
 
 
-def _read_into(file: io.FileIO, offset: int, target: memoryview) -> None:
-    file.seek(offset)
-    if file.readinto(target) != len(target):
-        raise EOFError("it ends inside a spectrum")
-
-
 @dataclass(frozen=True)
 class _Spectra:
     xml: Path
@@ -90,14 +91,14 @@ class _Spectra:
                     file.seek(offset)
                     target[:] = zlib.decompress(file.read(size), bufsize=len(target))
             elif (np.diff(offsets) == sizes[:-1]).all():
-                _read_into(file, first, joined.data)
+                read_into(joined.data, file, first)
             elif end - first - len(joined) <= GAP_BYTES * len(offsets):
-                _read_into(file, first, stored := np.empty(end - first, np.uint8).data)
+                read_into(stored := np.empty(end - first, np.uint8).data, file, first)
                 for offset, size, target in places:
                     target[:] = stored[offset - first : offset - first + size]
             else:
                 for offset, _, target in places:
-                    _read_into(file, offset, target)
+                    read_into(target, file, offset)
         return joined.view(arrays.dtype)
 
     def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
@@ -217,11 +218,8 @@ def _continuous(request: Request, spectra: _Spectra) -> Source:
     def get(region: Region) -> Array:
         return spectra.joined(arrays, region[0].start, region[0].stop).reshape(-1, shape[1])
 
-    def decode(region: Region, out: Array) -> None:
-        out[:] = get(region)
-
     if arrays.packed:
-        return spooled(spectra.binary, request.scratch, shape, dtype, (1, shape[1]), decode)
+        return copied(spectra.binary, request.scratch, Source(shape, dtype, get), (1, shape[1]))
     steps = np.unique(np.diff(arrays.offsets)).tolist()
     if len(steps) == 1 and steps[0] > 0:
         return mapped(
@@ -344,11 +342,12 @@ def _common_bands(
     )
     if config.list or (config.pick and not (asks_for_bins(settings) if processed else relabeled)):
         from somrpm.io.peaks.picking import pick_peaks
+        from somrpm.io.readers.text_tables import read_masses
 
         files = _raw_files(opened, config)
         # One spectrum is continuous by force, and picking says that it is too few.
         if processed or config.list or any(len(f.file.lengths) < 2 or f.profile for f in files):
-            listed = text_tables.read_masses(Path(config.list)) if config.list else None
+            listed = read_masses(Path(config.list)) if config.list else None
             return pick_peaks(files, config, listed), files
     if not processed:
         return None, []

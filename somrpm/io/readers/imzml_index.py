@@ -62,8 +62,10 @@ UNIT_NAMES = {"UO:0000008": "m", "UO:0000015": "cm", "UO:0000016": "mm", "UO:000
 DEFAULT_LENGTH = "defaultArrayLength"
 UNSTATED = -1 << 62
 MOST_INFLATION = 1100  # more than zlib can reach
-NUMBERS = 10  # of a spectrum: its position, each array's offset, length and size, its default length
+NUMBERS = 10  # of a spectrum: position, each array's offset, length and size, default length
 
+PIECE_BYTES = 1 << 20
+FEW_SPECTRA = 16
 SPECTRUM_END = b"</spectrum>"
 VARYING = re.compile(rb'(\s(?!(?:accession|name|ref|unitAccession)=)\w+=")[^"\d]*\d[^"]*(?=")')
 MARKER = 1 << 60  # and those after it: numbers that no file has
@@ -210,7 +212,12 @@ class _Template:
             for at, text in enumerate(texts)
         )
         places = np.where(numbers >= MARKER, np.searchsorted(used, numbers), -1)
-        return _Template(re.compile(pattern + re.escape(last)), numbers, places, marked.count(b"\n") + last.count(b"\n"))
+        return _Template(
+            re.compile(pattern + re.escape(last)),
+            numbers,
+            places,
+            marked.count(b"\n") + last.count(b"\n"),
+        )
 
     def read(self, text: bytes, at: int) -> tuple[Array, int]:
         """Give the numbers of the spectra that match from `at` on, and where those end."""
@@ -225,28 +232,34 @@ class _Template:
 
 
 def _collected(file: BinaryIO) -> _Collector:
-    collector = _Collector()
-    parser, template, parsed, between, text = collector.parser(), None, 0, False, b""
-    while piece := file.read(1 << 20):
+    collector, template = _Collector(), None
+    parser, text, given, parsed = collector.parser(), b"", 0, 0
+
+    def parse(part: bytes) -> bool:
+        """Tell whether the parser got to the end, as it does not inside a comment."""
+        nonlocal given
+        parser.Parse(part)
+        given += len(part)
+        return parser.CurrentByteIndex == given
+
+    between = False  # whether the parser stands between two spectra
+    while piece := file.read(PIECE_BYTES):
         text, at = text + piece, 0
         while (end := text.find(SPECTRUM_END, at)) >= 0:
             if between and template and template.pattern.match(text, at):
                 numbers, at = template.read(text, at)
                 collector.numbers.frombytes(numbers.tobytes())
-                # The parser's messages still name the right line.
-                parser.Parse(b"\n" * (len(numbers) * template.lines))
+                parse(b"\n" * (len(numbers) * template.lines))  # so that errors name the right line
                 continue
             spectrum, at = text[at : end + len(SPECTRUM_END)], end + len(SPECTRUM_END)
-            parser.Parse(spectrum)
-            # Otherwise this may be the end of a spectrum that is commented out.
-            if between := bool(collector.spectrum) and not re.search(rb"<[!?]", spectrum):
+            if between := parse(spectrum):
                 collector.finish()
                 parsed += 1
-                if parsed >= 16 and parsed.bit_count() == 1:  # ever more seldom, if none fits
+                if parsed >= FEW_SPECTRA and parsed.bit_count() == 1:  # ever more seldom
                     template = _Template.of(spectrum, collector.groups)
         text = text[at:]
-        if len(text) > len(piece):  # its spectra end in another way
-            parser.Parse(text)
+        if len(text) > PIECE_BYTES:  # the file writes the end of a spectrum in another way
+            parse(text)
             text, between = b"", False
     parser.Parse(text, True)
     collector.finish()

@@ -17,7 +17,6 @@ from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_
 from somrpm._runtime.files import check_type, damaged, reading
 from somrpm.cube import Cube
 from somrpm.errors import ConfigError, InputError
-from somrpm.io.readers.cf.reader import read as read_cf
 from somrpm.io.readers.formats import ZARR_MARKS, signature
 from somrpm.io.readers.request import Request
 from somrpm.io.readers.sources import Shape, Source, Stream, mapped, streamed
@@ -93,6 +92,8 @@ def _read_archive(request: Request) -> Cube:
     with reading(path, *ZIP_ERRORS), ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         if not members and any(name.endswith(ZARR_MARKS) for name in archive.namelist()):
+            from somrpm.io.readers.cf.reader import read as read_cf
+
             return read_cf(request)
         if not members:
             raise InputError(f"{path} is a ZIP archive with no NumPy array in it. Unpack it first.")

@@ -13,7 +13,6 @@ from somrpm.config.schema import InputConfig
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers.axis import from_names, normalized_axis
-from somrpm.io.readers.text_tables import read_axis
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,8 @@ def _nodata(cube: Cube, setting: float | bool | None) -> float | None:
 def _axis(cube: Cube, request: Request) -> SpectralAxis | None:
     config, axis = request.config, cube.axis or from_names(cube.band_names)
     if config.wavelengths is not None and request.axis_variable is None:
+        from somrpm.io.readers.text_tables import read_axis
+
         axis = read_axis(Path(config.wavelengths), cube.bands)
     if (given := request.wavelengths) is not None:
         if given.shape != (cube.bands,) or not np.isfinite(given).all():

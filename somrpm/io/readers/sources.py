@@ -6,6 +6,7 @@ An array is read from its file where it is stored plainly, and else decoded once
 import io
 import itertools
 import math
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -129,12 +130,22 @@ def _fill(file: io.FileIO, first: int, steps: Shape, out: Array) -> None:
 def _read_runs(file: io.FileIO, first: int, step: int, runs: Array) -> None:
     target, size = runs.reshape(-1).view(np.uint8).data, runs[0].nbytes
     for index in range(len(runs)):
-        file.seek(first + index * step)
-        start, stop = index * size, (index + 1) * size
-        while start < stop:
-            if not (count := file.readinto(target[start:stop])):
-                raise EOFError("it ends before its last pixel")
-            start += count
+        read_into(target[index * size : (index + 1) * size], file, first + index * step)
+
+
+def read_into(target: memoryview, file: io.FileIO, offset: int) -> None:
+    """Where the system allows, this is one call and not two, as each hands over the GIL."""
+    while True:
+        if hasattr(os, "preadv"):
+            count = os.preadv(file.fileno(), [target], offset)
+        else:
+            file.seek(offset)
+            count = file.readinto(target) or 0
+        if count == len(target):
+            return
+        if not count:
+            raise EOFError("it ends before its last pixel")
+        target, offset = target[count:], offset + count
 
 
 def _piece_shape(shape: Shape, dtype: np.dtype[Any], chunk: Shape, growth: Sequence[int]) -> Shape:
@@ -222,6 +233,15 @@ def spooled(
     piece = _piece_shape(shape, dtype, chunk, growth or range(len(shape))[::-1])
     spool = _Spool(lambda: scratch.array(shape, dtype), piece, decode)
     return Source(shape, dtype, spool.get, decoded=True)
+
+
+def copied(path: Path, scratch: Scratch, source: Source, chunk: Shape) -> Source:
+    """Spool an array that is slow to read a few lines at a time."""
+
+    def decode(region: Region, out: Array) -> None:
+        out[...] = source.get(region)
+
+    return spooled(path, scratch, source.shape, source.dtype, chunk, decode)
 
 
 class Stream(Protocol):

@@ -1,5 +1,6 @@
 """The variables of classic netCDF, in its three forms. (netCDF 4 is HDF5.)"""
 
+import math
 import mmap
 import threading
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ import netCDF4
 import numpy as np
 
 from somrpm._runtime.files import damaged, reading
+from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
-from somrpm.io.readers.sources import Region, Shape, Source, in_memory
+from somrpm.io.readers.sources import Region, Shape, Source, copied, in_memory
 from somrpm.io.readers.variables.packing import with_default_fill
 from somrpm.io.readers.variables.selection import Dimension, Variable
 
@@ -38,7 +40,7 @@ def _opened(path: Path, padding: bytes = b"\0") -> Iterator[Any]:
             yield dataset
 
 
-def _source(path: Path, name: str, shape: Shape, dtype: np.dtype[Any]) -> Source:
+def _source(path: Path, scratch: Scratch, name: str, shape: Shape, dtype: np.dtype[Any]) -> Source:
     short = damaged(path, f"it ends within {name}")
 
     def get(region: Region, padding: bytes = b"\0") -> Array:
@@ -51,16 +53,20 @@ def _source(path: Path, name: str, shape: Shape, dtype: np.dtype[Any]) -> Source
     last = tuple(slice(length - 1, length) for length in shape)
     if get(last).tobytes() != get(last, b"\1").tobytes():
         raise short
-    return Source(shape, dtype, get)
+    source = Source(shape, dtype, get)
+    if math.prod(shape) * dtype.itemsize < SMALL_FILE:
+        return source
+    # The library reads slowly, and for one thread at a time.
+    return copied(path, scratch, source, (1,) * len(shape))
 
 
 def _attributes(item: Any) -> dict[str, Any]:
     return {key.lower(): item.getncattr(key) for key in item.ncattrs()}
 
 
-def _variable(path: Path, item: Any) -> Variable:
+def _variable(path: Path, scratch: Scratch, item: Any) -> Variable:
     shape, numeric = item.shape, item.dtype.kind != "S"
-    source = partial(_source, path, item.name, shape, item.dtype)
+    source = partial(_source, path, scratch, item.name, shape, item.dtype)
 
     def strings() -> Source:
         characters = np.ascontiguousarray(source().whole())
@@ -77,7 +83,7 @@ def _variable(path: Path, item: Any) -> Variable:
     )
 
 
-def list_variables(path: Path) -> list[Variable]:
+def list_variables(path: Path, scratch: Scratch) -> list[Variable]:
     with _opened(path) as dataset:
-        found = [_variable(path, item) for item in dataset.variables.values()]
+        found = [_variable(path, scratch, item) for item in dataset.variables.values()]
         return [Variable.group("", _attributes(dataset)), *found]

@@ -166,7 +166,7 @@ def read(request: Request) -> Cube:
     if request.path.is_file() and signature(request.path) == "cf":
         from somrpm.io.readers.cf.netcdf3 import list_variables
 
-        return read_labeled(request, "netCDF 3", list_variables(request.path))
+        return read_labeled(request, "netCDF 3", list_variables(request.path, request.scratch))
     from somrpm.io.readers.cf.zarr_store import Store
 
     store, inner = Store.holding(request.path)

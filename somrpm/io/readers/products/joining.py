@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from somrpm._runtime.files import IN_MEMORY
+from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
-from somrpm.io.readers.sources import PIECE_BYTES
+from somrpm.io.readers.sources import PIECE_BYTES, Region, Source, by_lines, copied
 
 Read = Callable[[int, int], Array]
 
@@ -58,14 +60,16 @@ def joined(parts: Sequence[Cube]) -> Cube:
     dtype = np.result_type(*(part.dtype for part in parts))
     nodata = next((part.nodata for part in parts if part.nodata is not None), None)
 
+    places = [np.flatnonzero(owner[order] == number) for number in range(len(parts))]
+
     def read(start: int, stop: int) -> Array:
         planes = np.empty((len(order), min(stop, first.rows) - start, first.cols), dtype)
-        for number, part in enumerate(parts):
-            places = owner[order] == number
-            block = np.moveaxis(part.read(start, stop), 2, 0)[own_band[order[places]]]
+        for part, own in zip(parts, places, strict=True):
+            block = part.read(start, stop).transpose(2, 0, 1)
+            block = block[own_band[order[own]]] if part.bands > 1 else block
             if nodata is not None and part.nodata not in (None, nodata):
                 block = np.where(block == part.nodata, dtype.type(nodata), block)
-            planes[places] = block
+            planes[own] = block
         return np.moveaxis(planes, 0, 2)
 
     names = [name for part in parts for name in part.band_names or [""] * part.bands]
@@ -84,6 +88,17 @@ def joined(parts: Sequence[Cube]) -> Cube:
         band_names=tuple(names[band] for band in order) if all(names) else None,
         decoded=any(part.decoded for part in parts),
     )
+
+
+def read_once(cube: Cube, scratch: Scratch) -> Cube:
+    """Copy a cube of many files into scratch space, as each block would open them all."""
+
+    def get(region: Region) -> Array:
+        return cube.read(region[0].start, region[0].stop)
+
+    source = Source((cube.rows, cube.cols, cube.bands), cube.dtype, get)
+    source = copied(IN_MEMORY, scratch, source, (1, cube.cols, cube.bands))
+    return replace(cube, read=by_lines(source, "yxb"), decoded=True)
 
 
 def resampled(cube: Cube, rows: Array, cols: Array) -> Cube:

@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+from rasterio.env import env_ctx_if_needed
 
 from somrpm._runtime.files import read_text, reading
 from somrpm._typing import Array
@@ -28,13 +29,14 @@ from somrpm.io.readers.formats.products import (
     scenes_in,
     scenes_of,
 )
-from somrpm.io.readers.products.joining import aligned, joined, onto_grid_of
+from somrpm.io.readers.products.joining import aligned, joined, onto_grid_of, read_once
 from somrpm.io.readers.rasters import gdal, tiff
 from somrpm.io.readers.request import Request, finished
 
 log = logging.getLogger(__name__)
 
 MOST_LISTED = 4
+FEW_BANDS = 16
 # What follows the name in NAME = 1, "NAME": "1" and <NAME unit="none">1.
 STATED_NUMBER = r'(?: unit="\w*")?["\s=:>]+([-+]?\d[\d.]*(?:[eE][-+]?\d+)?)'
 ENMAP_BANDS = "specific/bandCharacterisation/bandID"
@@ -166,7 +168,8 @@ def _stacked(scene: Scene, request: Request) -> Cube:
     row, path = scene.row, request.path
     known = row.bands if row else sorted(scene.images, key=lambda band: int(band.rstrip("A")))
     metadata = read_text(scene.metadata[0]) if scene.metadata else ""
-    parts = [_band(scene, band, request, metadata) for band in known if band in scene.images]
+    with env_ctx_if_needed():  # once, and not three times for each file
+        parts = [_band(scene, band, request, metadata) for band in known if band in scene.images]
     if len(parts) < 2:
         raise InputError(f"{path} lacks the files of its reflective bands. Put them in the folder.")
     if row is None:
@@ -179,7 +182,8 @@ def _stacked(scene: Scene, request: Request) -> Cube:
             row.name,
         )
     finest = min(parts, key=_pixel_area)
-    return joined([onto_grid_of(part, finest) for part in parts])
+    cube = joined([onto_grid_of(part, finest) for part in parts])
+    return read_once(cube, request.scratch) if len(parts) > FEW_BANDS else cube
 
 
 def check_band_file(cube: Cube) -> None:

@@ -101,7 +101,7 @@ def calibrated(cube: Cube, file: tifffile.TiffFile, series: int = 0) -> Cube:
     cube = _with_imagej_values(_with_resolution(cube, page), notes)
     if "unit" in notes:
         cube = _with_imagej_size(cube, page, notes)
-    if file.series[0].kind == "ome":
+    if file.is_ome and file.series[0].kind == "ome":
         images = ElementTree.fromstring(file.ome_metadata or "").findall("{*}Image/{*}Pixels")
         cube = _with_ome(cube, images[series])
     return cube

@@ -277,7 +277,9 @@ def read_alone(request: Request) -> Cube:
     with reading(request.path, *TIFFFILE_ERRORS), tifffile.TiffFile(request.path) as file:
         pages = full_pages(request.path, file)
         declared = (file.imagej_metadata or {}).get("images", 1)
-        if len(pages) > 1 or declared > 1 or file.series[0].size > pages[0].size:
+        # Listing a GeoTIFF's series would load tifffile's large tables of projections.
+        plain = file.is_geotiff and not (pages[0].description or file.is_stk)
+        if len(pages) > 1 or declared > 1 or (not plain and file.series[0].size > pages[0].size):
             cube = read_stack(request, file, pages)
             files = files_of(request.path, contents_of(request.path))
             with open_tiff(request.path) as dataset:
