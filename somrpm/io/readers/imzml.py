@@ -123,16 +123,24 @@ class _Spectra:
             y = self.joined(self.index.intensity, start, stop).astype(np.float32, copy=False)
             if not np.isfinite(y @ y):  # the quickest look at them all
                 y[~np.isfinite(y)] = 0
-        lengths, axis = self.lengths[start:stop], self.common_axis
-        mz = axis.values if axis else self.joined(self.index.mz, start, stop)
-        run = Run.of(mz.astype(float, copy=False), y, lengths)
-        if _in_order(run.mz, run.bounds):
+        lengths = self.lengths[start:stop]
+        if self._common_order:
+            mz, order = self._common_order
+            y = np.ascontiguousarray(y.reshape(len(lengths), -1)[:, order]).ravel()
+            return Run.of(mz, y, [len(mz)] * len(lengths))
+        mz = self.joined(self.index.mz, start, stop).astype(float, copy=False)
+        if _in_order(mz, (run := Run.of(mz, y, lengths)).bounds):
             return run
-        if axis:
-            order = _rising(run.mz)
-            y = y.reshape(len(lengths), -1).take(order, axis=1).ravel()
-            return Run.of(run.mz[order], y, [len(order)] * len(lengths))
         return Run.joined([(mz[at], y[at]) for mz, y in run.spectra() for at in [_rising(mz)]])
+
+    @cached_property
+    def _common_order(self) -> tuple[Array, Array | slice] | None:
+        """The rising masses of a continuous file, and where they are in its spectra."""
+        if self.common_axis is None:
+            return None
+        mz = self.common_axis.values
+        order = slice(None) if _in_order(mz, bounds_of([len(mz)])) else _rising(mz)
+        return mz[order], order
 
     @cached_property
     def mass_range(self) -> tuple[float, float]:
