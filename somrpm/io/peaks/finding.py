@@ -13,8 +13,9 @@ from somrpm._typing import Array
 from somrpm.cube import Picking
 from somrpm.errors import InputError
 from somrpm.io.peaks import kernels
-from somrpm.io.peaks.alignment import placement
-from somrpm.io.peaks.spectra import Shape, Spectrum, SpectrumFile, nearest
+from somrpm.io.peaks.alignment import placements_of
+from somrpm.io.peaks.runs import Run, Spectrum, largest
+from somrpm.io.peaks.spectra import Shape, SpectrumFile, nearest
 
 CELLS = 8  # of the grid, in a peak width
 MARGIN = 4 * CELLS
@@ -82,29 +83,30 @@ class _Grid:
         return self.masses[cells] + offsets * self.widths(self.masses[cells]) / CELLS
 
 
+def _aligned(run: Run, scales: Array, chosen: Array, profile: bool) -> list[Spectrum]:
+    """Copy the chosen profiles, or all centroids as if they were those of one spectrum."""
+    if profile:
+        return [(mz * scales[at], y.copy()) for at in chosen for mz, y in [run.spectrum(at)]]
+    mz, real = np.resize(run.mz, len(run.y)) * np.repeat(scales, np.diff(run.bounds)), run.y > 0
+    return [(mz[real], run.y[real])]
+
+
 def _scan(
     file: SpectrumFile, shape: Shape, picking: Picking, averaged: Array, tall: float,
-    placements: Array, run: tuple[int, int],
+    placements: Array, span: tuple[int, int],
 ) -> tuple[list[Spectrum], Array]:  # fmt: skip
     """Give the aligned spectra for the mean, and each strong peak's mass, height and strength."""
-    spectra, found = [], []
-    for number, (mz, y) in enumerate(file.tidy(*run), run[0]):
-        shape.level(mz, y)
-        marks = shape.landmarks(mz, y)
-        scale, base, _ = placements[number] = placement(picking, marks)
-        if len(marks.mz):
-            found.append((marks.mz, marks.heights, len(marks.mz), scale, base))
-            if averaged[number]:
-                spectra.append((mz * scale, y))
-    if not found:
-        return spectra, np.empty((3, 0))
-    masses, each, counts, scales, bases = zip(*found, strict=True)
-    mz, heights = np.concatenate(masses), np.concatenate(each)
+    run = shape.leveled(file.tidy(*span))
+    mz, heights, _, bounds = marks = shape.landmarks(run)
+    scales, bases, _ = (placed := placements_of(picking, marks)).T
+    placements[slice(*span)] = placed
     # The weakest landmark stands for the noise, unless it is tall itself.
-    noise = np.minimum(5 * np.minimum.reduceat(heights, np.cumsum(counts) - counts), tall)
-    scales, bases, noise = np.repeat([scales, bases, noise], counts, axis=1)
-    clear = heights >= np.maximum(STRONG * bases, noise)
-    return spectra, np.array([mz * scales, heights, heights / bases])[:, clear]
+    least = np.maximum(STRONG * bases, np.minimum(-5 * largest(-heights, bounds), tall))
+    clear = np.flatnonzero(heights >= np.repeat(least, np.diff(bounds)))
+    owners = np.searchsorted(bounds, clear, "right") - 1
+    strong = np.array([mz[clear] * scales[owners], heights[clear], heights[clear] / bases[owners]])
+    chosen = np.flatnonzero(averaged[slice(*span)] & (bases > 0))
+    return _aligned(run, scales, chosen, shape.profile), strong
 
 
 def _by_stretch(values: Array, level: Callable[[Array], float], cells: Array) -> Array:
@@ -177,23 +179,23 @@ def window_of(shape: Shape) -> float:
     return PROFILE_WINDOW if shape.profile else CENTROID_WINDOW
 
 
-def mean_of(spectra: list[Spectrum], shape: Shape) -> Spectrum:
-    """Average spectra on a common grid. Centroids are drawn as wide as they scatter."""
-    mz, y = map(np.concatenate, zip(*spectra, strict=True))
-    grid = _Grid.of(shape, mz.min(), mz.max())
+def mean_of(run: Run, scales: Array, shape: Shape) -> Spectrum:
+    """Average aligned spectra on a common grid. Centroids are drawn as wide as they scatter."""
+    ends = np.array([mz[[0, -1]] for mz, _ in run.spectra()]) * scales[:, None]
+    grid = _Grid.of(shape, ends.min(), ends.max())
     total = np.zeros(len(grid.masses))
-    if shape.profile:
-        for spectrum in spectra:
-            kernels.add_profile(*spectrum, grid.masses, CELLS, total)
-    else:
-        total = CELLS * _smoothed(np.bincount(grid.cells(mz), y, len(total)), CELLS / 3)
-    return grid.masses, total / len(spectra)
+    for mz, y in _aligned(run, scales, np.arange(len(scales)), shape.profile):
+        if shape.profile:
+            kernels.add_profile(mz, y, grid.masses, CELLS, total)
+        else:
+            total = CELLS * _smoothed(np.bincount(grid.cells(mz), y, len(total)), CELLS / 3)
+    return grid.masses, total / len(scales)
 
 
 def find_peaks(
     file: SpectrumFile, sample: list[Spectrum], shape: Shape, picking: Picking, placements: Array
 ) -> Peaks:
-    """`sample` has had its baseline subtracted. `placements` gets each spectrum's `placement`."""
+    """`sample` has had its baseline subtracted. `placements` is filled by `placements_of`."""
     grid = _Grid.of(shape, *file.mass_range, picking.reach)
     count, min_snr = len(file.lengths), picking.config.min_snr
     share = MEAN_POINTS / file.lengths.sum() if shape.profile else 1
@@ -202,19 +204,18 @@ def find_peaks(
     # For profiles, two halves of the spectra; for centroids, their intensities and their number.
     sums, added = np.zeros((2, len(grid.masses))), 0
     tallest, strengths = np.zeros((2, len(grid.masses)), np.float32)
-    runs = list(file.runs(0, count))
-    scans = map_in_order(partial(_scan, file, shape, picking, averaged, tall, placements), runs)
-    for spectra, (mz, heights, beside_base) in track(scans, "Finding peaks", len(runs)):
+    spans = list(file.runs(0, count))
+    scans = map_in_order(partial(_scan, file, shape, picking, averaged, tall, placements), spans)
+    for spectra, (mz, heights, beside_base) in track(scans, "Finding peaks", len(spans)):
         np.maximum.at(tallest, cells := grid.cells(mz), heights.astype(np.float32))
         np.maximum.at(strengths, cells, beside_base.astype(np.float32))
-        if shape.profile:
-            for number, spectrum in enumerate(spectra, added):
-                kernels.add_profile(*spectrum, grid.masses, CELLS, sums[number % 2])
-        elif spectra:
-            mz, y = map(np.concatenate, zip(*spectra, strict=True))
-            np.add.at(sums[0], cells := grid.cells(mz[y > 0]), y[y > 0].astype(float))
-            np.add.at(sums[1], cells, 1.0)
-        added += len(spectra)
+        for mz, y in spectra:
+            if shape.profile:
+                kernels.add_profile(mz, y, grid.masses, CELLS, sums[added % 2])
+                added += 1
+            else:
+                np.add.at(sums[0], cells := grid.cells(mz), y.astype(float))
+                np.add.at(sums[1], cells, 1.0)
 
     if shape.profile:
         mz = max((mz for mz, _ in sample), key=len)
@@ -225,7 +226,7 @@ def find_peaks(
         cells = cells[(cells > low + 0.75 * CELLS) & (cells < high - 0.75 * CELLS)]
     else:
         curve, cells = _in_centroids(sums[1], min_snr)
-        mean = _smoothed(sums[0], CELLS / 3) / added
+        mean = _smoothed(sums[0], CELLS / 3) / count
     if not len(cells := cells[mean[cells] > 0]):
         raise InputError(
             f"the spectra of {file.xml} have no peak in common. Check the export, or give the "
