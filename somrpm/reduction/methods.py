@@ -14,7 +14,7 @@ from somrpm.reduction.scatter import Scatter, output_metric, principal_axes
 from somrpm.reduction.svm_dica import dica, svm_dica
 
 RIDGES = {"lda": 0.03, "dica": 0.03, "svm-dica": 0.1}  # of the methods that need labels
-LIBRARIES = {"ica": "sklearn.decomposition", "mnf": "spectral", "svm-dica": "sklearn.svm"}
+LIBRARIES = {"ica": "sklearn.decomposition", "mnf": "spectral"}
 
 
 def needs_labels(method: MethodName) -> bool:

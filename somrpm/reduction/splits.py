@@ -131,9 +131,10 @@ def _near(rows: Array, cols: Array, marked: Array, gap: int) -> Array:
     """Tell which pixels lie within `gap` rows and columns of a marked one."""
     width = cols.max() + gap + 1
     keys = rows * width + cols
-    marks = np.append(np.sort(keys[marked]), np.iinfo(np.int64).max)
-    near = np.zeros(len(keys), bool)
-    for shift in range(-gap, gap + 1):
-        middle = keys + shift * width
-        near |= marks[np.searchsorted(marks, middle - gap)] <= middle + gap
-    return near
+    marks = np.sort(keys[marked])
+    # Marks whose reaches touch are one run, which also covers `gap` rows above and below it.
+    apart = np.diff(marks) > 2 * gap + 1
+    shifts = width * np.arange(-gap, gap + 1)[:, None]
+    starts = np.sort(marks[np.append(True, apart)] - gap + shifts, axis=None)
+    ends = np.sort(marks[np.append(apart, True)] + gap + shifts, axis=None)
+    return np.searchsorted(starts, keys, "right") > np.searchsorted(ends, keys)

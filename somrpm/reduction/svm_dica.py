@@ -10,8 +10,10 @@ from itertools import combinations
 
 import numpy as np
 
+from somrpm._runtime.jit import summing_kernel
 from somrpm._typing import Array
 from somrpm.config.schema import ReductionConfig
+from somrpm.reduction.linear_svm import svm_normal
 from somrpm.reduction.scatter import NEGLIGIBLE, Scatter, inverse_root, principal_axes
 
 NEGENTROPY_SCALE = 24 / (16 * math.sqrt(3) - 27)
@@ -21,20 +23,25 @@ MOST_STEPS = 100
 MOST_HALVINGS = 60
 SUFFICIENT_GAIN = 1e-4  # of what the slope promises
 TOLERANCE = 1e-6
-TILE = 256  # pixels; BLAS multiplies tiles three times as fast as one long, thin matrix
+TILE = 256  # pixels, whose sums are exact enough in float32
+VECTOR = 16  # rows that are a multiple of this long leave no slow remainder in a loop
 
 
 class Objective:
     def __init__(self, whitened: Array, between: Array, within: Array, weight: float) -> None:
         """`whitened` is (pixels, dimensions), and `within` includes the ridge."""
         self.pixels, self.padding = len(whitened), -len(whitened) % TILE
-        padded = np.pad(whitened, ((0, self.padding), (0, 0)))
-        self.tiles = padded.reshape(-1, TILE, whitened.shape[1])
+        padded = np.pad(whitened, ((0, self.padding), (0, -whitened.shape[1] % VECTOR)))
+        self.tiles = padded.reshape(-1, TILE, padded.shape[1])
+        self.turned = self.tiles.mT.copy()
         self.between, self.within, self.fisher_weight = between, within, weight
 
     def __call__(self, directions: Array) -> tuple[float, Callable[[], Array]]:
         """Return the value for directions that are columns, and what works out its gradient."""
-        outputs = (self.tiles @ directions.astype(self.tiles.dtype)).mT.copy()
+        dimensions, count = directions.shape
+        rows = np.zeros((1, count, self.tiles.shape[2]), self.tiles.dtype)
+        rows[0, :, :dimensions] = directions.T
+        outputs = _products(rows, self.tiles)
         bells = np.exp(-0.5 * outputs**2)  # 1 in the padding
         gaps = (bells.sum(axis=(0, 2), dtype=float) - self.padding) / self.pixels - NORMAL_MEAN
         apart, spread = self.between @ directions, self.within @ directions
@@ -43,11 +50,38 @@ class Objective:
         value = NEGENTROPY_SCALE * gaps**2 + self.fisher_weight * np.log(between / within)
 
         def gradient() -> Array:
-            pull = ((outputs * bells) @ self.tiles).sum(axis=0, dtype=float).T / self.pixels
+            pulls = _products(outputs * bells, self.turned)[..., :dimensions]
+            pull = pulls.sum(axis=0, dtype=float).T / self.pixels
             fisher = self.fisher_weight * (apart / between - spread / within)
             return 2 * (fisher - NEGENTROPY_SCALE * gaps * pull)
 
         return float(value.sum()), gradient
+
+
+def _products(few: Array, tiles: Array) -> Array:
+    """Return `few @ tiles.mT`. With so few rows, BLAS takes three times as long."""
+    products = np.empty((len(tiles), few.shape[1], tiles.shape[1]), tiles.dtype)
+    _multiply(few, tiles, tiles.dtype.type(0), products)
+    return products
+
+
+@summing_kernel
+def _multiply(few: Array, tiles: Array, zero: float, products: Array) -> None:
+    """Take two rows by four at a time, which stay in registers. A last, odd row is taken twice."""
+    for tile in range(len(tiles)):
+        own, many, out = few[tile % len(few)], tiles[tile], products[tile]
+        for row in range(0, len(many), 4):
+            for a in range(0, len(own), 2):
+                b = min(a + 1, len(own) - 1)
+                a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
+                for k in range(many.shape[1]):
+                    x, y = own[a, k], own[b, k]
+                    a0, b0 = a0 + x * many[row, k], b0 + y * many[row, k]
+                    a1, b1 = a1 + x * many[row + 1, k], b1 + y * many[row + 1, k]
+                    a2, b2 = a2 + x * many[row + 2, k], b2 + y * many[row + 2, k]
+                    a3, b3 = a3 + x * many[row + 3, k], b3 + y * many[row + 3, k]
+                out[a, row], out[a, row + 1], out[a, row + 2], out[a, row + 3] = a0, a1, a2, a3
+                out[b, row], out[b, row + 1], out[b, row + 2], out[b, row + 3] = b0, b1, b2, b3
 
 
 def ascend(objective: Objective, directions: Array) -> Iterator[Array]:
@@ -88,13 +122,12 @@ def dica(
     whiten = basis @ axes / np.sqrt(variances)
     white, shrinkage = scatter.along(whiten), ridge * whiten.T @ whiten
     start = np.linalg.qr(white.discriminants(shrinkage)[1][:, :count])[0]
-    whitened = (centered @ whiten).astype(np.float32)  # every step reads all of it three times
+    whitened = np.matmul(centered, whiten, dtype=np.float32)  # every step reads all of it
     objective = Objective(whitened, white.between, white.within + shrinkage, fisher_weight)
     *_, directions = ascend(objective, start)
     return whiten @ directions
 
 
-CACHE_MEGABYTES = 32
 MOST_CLASS_PIXELS = 600  # an SVM's time grows with the square of its pixels
 COST_PIXELS = 1000  # the loss is a sum, so with more pixels than this a fixed cost would overfit
 
@@ -120,17 +153,11 @@ def svm_dica(
 
 def _svm_normals(centered: Array, precondition: Array, classes: Array, cost: float) -> Array:
     """Return a column for each pair of classes, weighted by how well their sizes determine it."""
-    from sklearn import config_context
-    from sklearn.svm import SVC
-
     groups = [np.flatnonzero(classes == each) for each in np.unique(classes)]
-    sizes = list(map(len, groups))
-    seen = np.concatenate([_spread_out(group) for group in groups])
-    cost *= min(1, np.sqrt(COST_PIXELS / len(seen)))
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        machine = SVC(C=cost, kernel="linear", cache_size=CACHE_MEGABYTES)
-        machine.fit(centered[seen] @ precondition, classes[seen])
-    return machine.coef_.T * np.sqrt([a * b / (a + b) for a, b in combinations(sizes, 2)])
+    seen = [centered[_spread_out(group)] @ precondition for group in groups]
+    cost *= min(1, np.sqrt(COST_PIXELS / sum(map(len, seen))))
+    normals = np.array([svm_normal(first, second, cost) for first, second in combinations(seen, 2)])
+    return normals.T * np.sqrt([a * b / (a + b) for a, b in combinations(map(len, groups), 2)])
 
 
 def _spread_out(group: Array) -> Array:

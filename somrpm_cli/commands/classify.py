@@ -68,7 +68,7 @@ def command(
     Example:
       somrpm classify scene.hdr --labels fields.tif -o result --method svm-dica --method pca
     """
-    from somrpm._runtime.threads import map_in_order
+    from somrpm._runtime.threads import submit
     from somrpm.engine.dataset import Backend
     from somrpm.engine.scene import open_scenes
     from somrpm.reduction.labels import read_labels, read_test_labels
@@ -101,11 +101,11 @@ def command(
             allocate = dataset.allocator()
             training = read_training_set(dataset, known, allocate)
             classes = scored_classes(training, test) if test else training.classes
+            extractors = [submit(training.fit_all, method) for method in methods]
             scores = {} if test else score_splits(training, methods)
             planes = allocate_map(scene, allocate)
-            extractors = list(map_in_order(training.fit_all, methods))
             for method, extractor in zip(methods, extractors, strict=True):
-                classifier = training.classifier(method, extractor)
+                classifier = training.classifier(method, extractor.result())
                 mapped = map_classes(classifier, dataset, training.reader, planes)
                 folder.write_map(classifier, mapped)
                 if test:
