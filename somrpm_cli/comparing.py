@@ -11,9 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from somrpm._runtime.isolation import one_blas_thread
 from somrpm._runtime.scratch import Scratch, unmap_scratch_pages
+from somrpm._runtime.threads import use_threads
 from somrpm._typing import Array
-from somrpm.analysis.change import Image, Pair, channel_count, find_change, read_channels
+from somrpm.analysis.change import (
+    THREAD_BYTES,
+    Image,
+    Pair,
+    channel_count,
+    find_change,
+    read_channels,
+)
 from somrpm.analysis.differences import Sample, measure_sample
 from somrpm.analysis.spectra import Groups
 from somrpm.errors import ConfigError, InputError
@@ -106,7 +115,10 @@ class Runs:
         for at in places:
             with self.open(at) as run:
                 channels.append(read_channels(_neurons(run), count, scratch.array))
-        return find_change(pair, channels[0], channels[1], scratch.array)
+                plan = run.dataset.plan
+        threads = max(1, min(plan.threads, plan.spare // THREAD_BYTES))
+        with one_blas_thread(), use_threads(threads):
+            return find_change(pair, channels[0], channels[1], scratch.array)
 
 
 def _neurons(run: FinishedRun) -> Groups:

@@ -1,14 +1,18 @@
 """Change between two images of the same ground, in units of their noise, and its transitions."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, optimize
+import scipy  # it loads its parts, which is slow, only once they are used
 
+from somrpm._runtime.progress import track
 from somrpm._runtime.scratch import Scratch
+from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Allocate, Array
 from somrpm.analysis.spectra import Groups
 from somrpm.cube import Cube, Location
@@ -21,11 +25,15 @@ THRESHOLD = 4.0  # standard deviations
 EDGE = 0.5  # of the highest score nearby
 CHANNELS, PIXELS_A_CHANNEL = (8, 128), 16
 SAMPLE_PIXELS, TILE = 4096, 48
+CACHED_PIXELS = 256  # scored at once
+THREAD_BYTES = 16 << 20  # for the tile that a thread works on
 ROUNDS, KEPT_DEVIATIONS = 5, 3.0
 COMMON_DIRECTIONS = 12
 ROUNDING = 1e-3  # of the mean value: a smaller difference is never a change
 LEAST_SPREAD = math.sqrt(2 / 9)  # that of the cube root of chi-square
 TINY = 1e-30
+
+type Tile = tuple[int, int, int]  # its slice, top and left
 
 
 class Image(NamedTuple):
@@ -110,12 +118,17 @@ def read_channels(neurons: Groups, most: int, allocate: Allocate) -> Array:
     normalization = neurons.normalization
     seen = np.flatnonzero(~normalization.ignored)
     starts = np.unique(np.arange(most) * len(seen) // most)
+    widths = np.diff(starts, append=len(seen))
 
     def measure(scene: Scene, block: Block) -> Array:
         found, spikes = neurons.reader.read(scene, block)
-        values = np.where(spikes[:, None], np.nan, normalization.linear(found.values)[:, seen])
+        values = normalization.linear(found.values)
+        sums = values.take(seen[starts], axis=1)
+        for offset in range(1, widths.max()):  # many times as fast as `np.add.reduceat`
+            sums += values.take(seen.take(starts + offset, mode="clip"), axis=1) * (offset < widths)
+        sums[spikes] = np.nan
         channels = np.full((*found.valid.shape, len(starts)), np.nan, np.float32)
-        channels[found.valid] = np.add.reduceat(values, starts, axis=1)
+        channels[found.valid] = sums
         return channels
 
     image = allocate((*neurons.dataset.scene.shape, len(starts)), np.float32)
@@ -149,11 +162,16 @@ class _Noise(NamedTuple):
         return differences / np.sqrt(constant + levels * (linear + levels * square))
 
     def deviations(self, before: Array, after: Array) -> Array:
+        count = 1 + len(before) // CACHED_PIXELS
+        parts = (np.array_split(each, count) for each in (before, after))
+        return np.concatenate(list(map(self._deviations, *parts, strict=True)))
+
+    def _deviations(self, before: Array, after: Array) -> Array:
         differences, levels = self.differences(before, after)
         scores = self.standardized(differences, levels)
-        squares = (scores**2).sum(axis=1) - ((scores @ self.common) ** 2).sum(axis=1)
+        squares = np.vecdot(scores, scores) - ((scores @ self.common) ** 2).sum(axis=1)
         # Chi-square becomes normal by a cube root (Wilson and Hilferty). Empty channels add none.
-        freedom = np.maximum(np.count_nonzero(levels, axis=1), 1)
+        freedom = np.maximum((levels > 0).sum(axis=1, dtype=np.int32), 1)
         normal = (np.cbrt(squares / freedom) - 1 + 2 / (9 * freedom)) * np.sqrt(freedom)
         return (normal - self.center) / self.spread
 
@@ -174,7 +192,7 @@ def _fit_noise(before: Array, after: Array) -> _Noise:
             )
         differences, levels = noise.differences(before[kept], after[kept])
         variances = np.column_stack(
-            list(map(_variance_terms, differences.T, levels.T, strict=True))
+            list(map(_variance_terms, differences.T.copy(), levels.T.copy(), strict=True))
         )
         variances[0] += least
         noise = _Noise(noise.gains, variances, np.zeros((channels, 0)))
@@ -191,11 +209,11 @@ def _fit_noise(before: Array, after: Array) -> _Noise:
 def _variance_terms(differences: Array, levels: Array) -> Array:
     """Fit one channel's squared differences, by least squares that are weighed by the last fit."""
     unit, squares = levels.mean() + TINY, differences**2
-    terms = np.vander(levels / unit, 3, increasing=True)
+    terms = np.array([np.ones(len(levels)), levels / unit, (levels / unit) ** 2]).T
     fitted = np.full(len(squares), usual := squares.mean() + TINY)
     for _ in range(3):
         weights = 1 / (fitted + usual / 20)
-        found = optimize.nnls(terms * weights[:, None], squares * weights)[0]
+        found = scipy.optimize.nnls(terms * weights[:, None], squares * weights)[0]
         fitted = terms @ found
     return found / unit ** np.arange(3)
 
@@ -217,26 +235,35 @@ def find_change(pair: Pair, earlier: Array, later: Array, allocate: Allocate) ->
     """
     depth, rows, cols, channels = earlier.shape
 
-    def spectra(z: int, top: int, left: int, window: int) -> tuple[Array, Array, Array]:
-        """Return which of a tile's windows hold data, and both images' sums in those."""
-        reach = window // 2
+    def spectra(window: int, tile: Tile) -> tuple[Array, Array, Array]:
+        """Return which of a tile's windows hold data, both images' sums there, and their pixels."""
+        (z, top, left), reach = tile, window // 2
         down = slice(max(top - reach, 0), min(top + TILE + reach, rows))
-        across = slice(max(left - reach, 0), left + TILE + reach)
+        across = slice(max(left - reach, 0), min(left + TILE + reach, cols))
         where = places[z, down, across]
-        both = np.stack([earlier[z, down, across], later.reshape(-1, channels)[where]], dtype=float)
+        both = np.stack([earlier[z, down, across], later.reshape(-1, channels).take(where, axis=0)])
         valid = (where >= 0) & np.isfinite(both).all(axis=(0, 3))
-        both[:, ~valid], counts = 0, valid.astype(float)
-        for axis in (0, 1) if reach else ():
-            both = ndimage.correlate1d(both, np.ones(window), axis + 1, mode="constant")
-            counts = ndimage.correlate1d(counts, np.ones(window), axis, mode="constant")
-        inner = (
-            slice(top - down.start, top - down.start + TILE),
-            slice(left - across.start, left - across.start + TILE),
+        both[:, ~valid] = 0
+        margins = (
+            (reach - (top - down.start), reach - max(down.stop - top - TILE, 0)),
+            (reach - (left - across.start), reach - max(across.stop - left - TILE, 0)),
         )
-        # Over the root of the count, the noise of a window that is cut short stays the same.
-        valid = counts[inner] > 0
-        before, after = both[:, *inner][:, valid] / np.sqrt(counts[inner][valid])[:, None]
-        return valid, before, after
+        counts = _window_sums(valid.astype(int), margins, window)
+        filled = counts > 0
+        sums = np.stack([_window_sums(each, margins, window)[filled] for each in both])
+        return filled, sums, counts[filled]
+
+    def drawn(window: int, tile: Tile) -> Array:
+        _, sums, counts = spectra(window, tile)
+        picked = np.random.default_rng(tile).random(len(counts)) * shared < SAMPLE_PIXELS
+        return _evened(sums[:, picked], counts[picked])
+
+    def scored(window: int, noise: _Noise, tile: Tile) -> tuple[Array, Array]:
+        filled, sums, counts = spectra(window, tile)
+        return filled, noise.deviations(*_evened(sums, counts))
+
+    def over_tiles[R](function: Callable[[Tile], R]) -> Iterator[R]:
+        return track(map_in_order(function, tiles), "Finding change", len(tiles))
 
     places, shared = allocate((depth, rows, cols), np.int64), 0
     for where in strips(places.shape):
@@ -249,17 +276,12 @@ def find_change(pair: Pair, earlier: Array, later: Array, allocate: Allocate) ->
     change, scores = allocate((2, depth, rows, cols), np.float32)
     change[...] = 0
     for window in WINDOWS:
-        random, parts = np.random.default_rng(0), []
-        for tile in tiles:
-            both = np.stack(spectra(*tile, window)[1:])
-            parts.append(both[:, random.random(both.shape[1]) * shared < SAMPLE_PIXELS])
-        sample, scores[...] = np.concatenate(parts, axis=1), np.nan if window == 1 else 0
+        sample = np.concatenate(list(over_tiles(partial(drawn, window))), axis=1)
+        scores[...] = np.nan if window == 1 else 0
         if sample.size:
-            noise = _fit_noise(*sample)
-            for z, top, left in tiles:
-                valid, before, after = spectra(z, top, left, window)
-                own = scores[z, top : top + TILE, left : left + TILE]
-                own[valid] = noise.deviations(before, after)
+            results = over_tiles(partial(scored, window, _fit_noise(*sample)))
+            for (z, top, left), (filled, deviations) in zip(tiles, results, strict=True):
+                scores[z, top : top + TILE, left : left + TILE][filled] = deviations
         for where in strips(scores.shape):
             found = scores[where] if window == 1 else _within_edges(scores, where, window)
             change[where] = np.maximum(change[where], np.where(found <= THRESHOLD, 0, found))
@@ -267,11 +289,30 @@ def find_change(pair: Pair, earlier: Array, later: Array, allocate: Allocate) ->
     return change
 
 
+def _window_sums(image: Array, margins: tuple[tuple[int, int], ...], window: int) -> Array:
+    """Return the sum of every whole window, once the rows and columns have margins of zeros."""
+    if window == 1:
+        return image
+    image = np.pad(image, (*margins, *[(0, 0)] * (image.ndim - 2)))
+    for _ in range(2):
+        length = len(image) - window + 1
+        sums = image[:length].copy()
+        for shift in range(1, window):
+            sums += image[shift : shift + length]
+        image = sums.swapaxes(0, 1)
+    return image
+
+
+def _evened(sums: Array, counts: Array) -> Array:
+    """Over the root of its count of pixels, a window that is cut short has the same noise."""
+    return sums / np.sqrt(counts)[:, None]
+
+
 def _within_edges(scores: Array, where: Where, window: int) -> Array:
     """Return the windows' scores, but 0 where a window only reaches into a patch, or is alone."""
     z, rows = where
     start = max(rows.start - window, 0)
     around = scores[z, start : rows.stop + window]
-    inside = around > EDGE * ndimage.maximum_filter(around, window)
-    inside &= ndimage.median_filter(around, 3) > THRESHOLD
+    inside = around > EDGE * scipy.ndimage.maximum_filter(around, window)
+    inside &= scipy.ndimage.median_filter(around, 3) > THRESHOLD
     return (around * inside)[rows.start - start : rows.stop - start]

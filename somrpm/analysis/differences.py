@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # it loads `stats`, which is slow, only once that is used
 
 from somrpm._typing import Allocate, Array
 from somrpm.analysis.moderated import moderated_p
@@ -83,7 +83,7 @@ def find_differences(
                 found = compare_spectra(sums[both], quanta, len(group), ignored, pixels[both])
                 effects[at, other], p[at, other] = found
     if (tested := ~np.isnan(p)).any():
-        q[tested] = stats.false_discovery_control(p[tested])
+        q[tested] = scipy.stats.false_discovery_control(p[tested])
     return Differences(effects, p, q, replicates, stand_ins)
 
 
@@ -152,5 +152,5 @@ def _intensities(sums: Array, quanta: Array) -> Array:
     strong = strong[usual[strong] * (totals / quanta).min() >= SCALING_COUNTS]
     if len(strong) < min(len(usual), 8):  # too few counts for ratios
         return totals
-    scales = stats.trim_mean(sums[:, strong] / usual[strong], 0.25, axis=1)
+    scales = scipy.stats.trim_mean(sums[:, strong] / usual[strong], 0.25, axis=1)
     return np.where(scales > 0, scales, totals)

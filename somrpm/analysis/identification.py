@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Allocate, Array
 from somrpm.analysis.library import UNKNOWN, Match, References
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
+from somrpm.preprocessing.noise import without
 from somrpm.preprocessing.statistics import sums_of_present
 from somrpm.scene_map import MARKED, NO_NEURON, strips
 
@@ -25,7 +27,7 @@ NEIGHBOR_VOTES = ((2, 0.5), (2, 0.5), (1, 1.2), (1, 1.2))  # each round's radius
 OWN_NOISE = 8  # so many pixels show their own noise
 CLEAR_ANGLE = 2.0  # degrees of noise, below which a mean spectrum is well measured
 NOISE_TRIALS = 32
-CHUNK_VALUES = 1 << 18
+CHUNK_VALUES = 1 << 16  # so that they stay in the cache
 
 
 class Material(NamedTuple):
@@ -54,7 +56,8 @@ def _misfit(spectra: Array, references: References, chosen: Array) -> tuple[Arra
     lengths, sines = np.empty((2, len(spectra)))
     for part in _chunks(len(spectra), references):
         angles = np.take_along_axis(references.angles(spectra[part]), chosen[part, None], 1)[:, 0]
-        lengths[part] = (spectra[part][:, references.compared].astype(float) ** 2).sum(axis=1)
+        compared = spectra[part].take(references.compared, axis=1).astype(float)
+        lengths[part] = np.vecdot(compared, compared)
         sines[part] = np.sin(np.radians(angles)) ** 2
     return lengths, sines
 
@@ -93,7 +96,7 @@ class Identifier:
         found, spikes = self.reader.read(scene, block)
         mapped = found.valid & (self.bmu[block.z, block.rows] < MARKED)
         kept = mapped[found.valid]
-        return mapped, found.values if kept.all() else found.values[kept], spikes[kept]
+        return mapped, without(found.values, ~kept), spikes[kept]
 
     def _zeros(self, count: int) -> Array:
         sums = self.allocate((count, len(self.reader.preparation.bands.used)), float)
@@ -144,11 +147,10 @@ class Identifier:
             options[where][mapped], costs[where][mapped] = ranked
             chosen[where] = options[where][..., 0]
         for radius, vote in NEIGHBOR_VOTES:
-            for block in self.dataset.blocks:
-                where = block.z, block.rows
-                voted[where] = _vote(
-                    chosen[block.z], block.rows, options[where], costs[where], radius, vote
-                )
+            poll = partial(_vote, chosen, options, costs, radius, vote)
+            blocks = self.dataset.blocks
+            for block, result in zip(blocks, map_in_order(poll, blocks), strict=True):
+                voted[block.z, block.rows] = result
             chosen, voted = voted, chosen
         return chosen
 
@@ -163,7 +165,7 @@ class Identifier:
         def measure(scene: Scene, block: Block) -> tuple[Array, Array, Array, Array, Array]:
             mapped, values, spikes = self._read(scene, block)
             every = np.searchsorted(keys, self._keys(chosen, (block.z, block.rows))[mapped])
-            values, own = values[~spikes], every[~spikes]
+            values, own = without(values, spikes), every[~spikes]
             lengths, sines = _misfit(values, candidates, keys[own] // self.neurons)
             return every, own, lengths * sines, *sums_of_present(values, own)
 
@@ -204,9 +206,11 @@ class Identifier:
 
 
 def _vote(
-    plane: Array, rows: slice, options: Array, costs: Array, radius: int, vote: float
+    chosen: Array, options: Array, costs: Array, radius: int, vote: float, block: Block
 ) -> Array:
-    """Return the choices of these rows of a plane, after the pixels around have voted."""
+    """Return the choices of a block's pixels, after the pixels around have voted."""
+    plane, rows = chosen[block.z], block.rows
+    options, costs = options[block.z, rows], costs[block.z, rows]
     top, bottom = max(rows.start - radius, 0), min(rows.stop + radius, len(plane))
     margins = radius - (rows.start - top), radius - (bottom - rows.stop)
     around = np.pad(plane[top:bottom], (margins, (radius, radius)), constant_values=-1)

@@ -106,9 +106,14 @@ class References:
 
     def angles(self, spectra: Array) -> Array:
         """Return (spectra, references) in degrees, for spectra on the cube's used bands."""
-        measured = np.nan_to_num(spectra[:, self.compared].astype(float))
+        measured = spectra.take(self.compared, axis=1)
+        if not np.isfinite(measured).all():
+            measured = np.nan_to_num(measured.astype(float))
+        measured = measured.astype(float, copy=False)
         values, (directions, known) = self.as_compared(measured), self._directions
-        lengths = np.sqrt(values**2 @ known) * measured.any(axis=1, keepdims=True)
+        lengths = np.sqrt(values**2 @ known)
+        if self.continuum:
+            lengths *= measured.any(axis=1, keepdims=True)
         cosines = values @ directions / np.where(lengths > 0, lengths, np.inf)
         return np.degrees(np.arccos(cosines.clip(-1, 1)))
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.cube import SpectralAxis
 from somrpm.io.peaks.finding import PROFILE_WINDOW
@@ -181,13 +182,15 @@ def _statistics(pixels: Array, labels: Array, counts: Array, sizes: Array) -> Ar
     """The AUC is a half plus the difference of mean ranks, if those run from 0 to 1."""
     shares = sizes / max(sizes.sum(), 1)
     weights = (shares / np.maximum(counts, 1))[labels]
-    sums = np.zeros((2, len(counts), pixels.shape[1]))
-    for band in range(pixels.shape[1]):
+
+    def sums_of(band: int) -> list[Array]:
         values = np.array(pixels[:, band])
         tie = np.unique(values, return_inverse=True)[1]
         tied = np.bincount(tie, weights)
         ranks = (np.cumsum(tied) - tied / 2)[tie]
-        sums[..., band] = [np.bincount(labels, weights * v, len(counts)) for v in (values, ranks)]
+        return [np.bincount(labels, weights * v, len(counts)) for v in (values, ranks)]
+
+    sums = np.stack(list(map_in_order(sums_of, range(pixels.shape[1]))), axis=-1)
     rest_shares = shares.sum() - shares
     with np.errstate(divide="ignore", invalid="ignore"):
         own = sums / shares[:, None]

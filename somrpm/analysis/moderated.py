@@ -1,7 +1,7 @@
 """Welch's t with variances that are moderated across bands, as in limma (Smyth, 2004)."""
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from somrpm._typing import Array
 
@@ -27,7 +27,7 @@ def moderated_p(groups: list[Array], least: list[Array], level: Array) -> Array:
         errors.append(np.maximum(moderated, floor) / len(own))
         weights.append(errors[-1] ** 2 / (prior_freedom + freedom))
     t = (groups[0].mean(axis=0) - groups[1].mean(axis=0)) / np.sqrt(sum(errors))
-    return 2 * special.stdtr(sum(errors) ** 2 / sum(weights), -np.abs(t))
+    return 2 * scipy.special.stdtr(sum(errors) ** 2 / sum(weights), -np.abs(t))
 
 
 def _shared_variance(residuals: Array, freedom: int) -> float:
@@ -44,14 +44,14 @@ def _prior(variance: Array, freedom: int, level: Array, shared: float) -> tuple[
     """Return each band's prior variance and its degrees of freedom, by the moments of the logs."""
     if shared == 1:
         return variance, 0.0
-    logs = np.log(variance) - special.digamma(freedom / 2) + np.log(freedom / 2)
+    logs = np.log(variance) - scipy.special.digamma(freedom / 2) + np.log(freedom / 2)
     terms = np.vander(level - level.mean(), 3 if len(logs) >= TREND_BANDS else 1)
     trend = terms @ np.linalg.lstsq(terms, logs)[0]
     # Bands that rise and fall together err together: they hide their spread, and lend less.
     excess = (logs - trend).var(ddof=terms.shape[1])
-    excess -= (1 - shared) * special.polygamma(1, freedom / 2)
+    excess -= (1 - shared) * scipy.special.polygamma(1, freedom / 2)
     half = MOST_PRIOR / 2
-    if excess > special.polygamma(1, half):
-        half = optimize.brentq(lambda x: special.polygamma(1, x) - excess, 1e-6, half)
-    prior = np.exp(trend + special.digamma(half) - np.log(half))
+    if excess > scipy.special.polygamma(1, half):
+        half = scipy.optimize.brentq(lambda x: scipy.special.polygamma(1, x) - excess, 1e-6, half)
+    prior = np.exp(trend + scipy.special.digamma(half) - np.log(half))
     return prior, 1 / (1 / (2 * half) + shared / ((1 - shared) * freedom))

@@ -1,7 +1,7 @@
 """Put a spectral library onto a cube's bands."""
 
 import numpy as np
-from scipy.ndimage import median_filter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from somrpm._typing import Array
 from somrpm.config.schema import BandsConfig
@@ -65,7 +65,7 @@ def _usual_steps(places: Array) -> Array:
     """Return the usual distance between bands around each of these, which rise."""
     if len(places) < 2:
         return np.zeros(len(places))
-    steps = median_filter(np.diff(places), 7, mode="mirror")
+    steps = np.median(sliding_window_view(np.pad(np.diff(places), 3, "reflect"), 7), axis=1)
     return np.append(steps, steps[-1])
 
 

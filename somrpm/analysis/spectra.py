@@ -72,14 +72,15 @@ class Normalization:
         steps = tuple(step for step in self._kept.earlier_steps if step.name != "snv")
         return replace(self._kept, earlier_steps=steps).before_denoising(values)
 
-    def of(self, values: Array) -> tuple[Array, Array]:
-        """Return which pixels can be normalized, and their new values."""
+    def of(self, values: Array, bands: list[int] | slice = slice(None)) -> tuple[Array, Array]:
+        """Return which pixels can be normalized, and their new values in these bands."""
         values = self._kept.before_denoising(values)
         if not self._by_total:
-            return np.ones(len(values), bool), values
+            return np.ones(len(values), bool), values[:, bands]
         totals = values.sum(axis=1, dtype=float, where=~self.ignored)
         lit = totals > 0
-        return lit, (without(values, ~lit) / totals[lit, None]).astype(values.dtype)
+        values = without(values[:, bands], ~lit)
+        return lit, np.divide(values, totals[lit, None], out=np.empty_like(values))
 
 
 class View(NamedTuple):
@@ -214,8 +215,8 @@ class Groups:
             cells, shape = (down[:, None] * across + col_cells)[found.valid], (down[-1] + 1, across)
             places = cells * groups + self.labels(block)[found.valid]
             pixels = np.bincount(places, minlength=math.prod(shape) * groups)
-            lit, values = normalization.of(without(found.values, spikes))
-            values = np.column_stack([values[:, bands], np.ones(len(values), values.dtype)])
+            lit, values = normalization.of(without(found.values, spikes), bands)
+            values = np.column_stack([values, np.ones(len(values), values.dtype)])
             sums = group_sums(values, without(cells, spikes)[lit], math.prod(shape))
             return pixels.reshape(*shape, -1), sums.reshape(*shape, -1)
 

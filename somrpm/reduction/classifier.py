@@ -13,7 +13,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.config import MethodName
-from somrpm.config.schema import Config, ReductionConfig
+from somrpm.config.schema import PREPARATION_SECTIONS, Config, ReductionConfig
 from somrpm.cube import Color
 from somrpm.io.archive import Archive, open_archive, write_archive
 from somrpm.preprocessing.preparation import (
@@ -28,16 +28,7 @@ from somrpm.reduction.neighbors import Neighbors
 
 MOST_CLASSES = 255  # so that a map takes a byte a pixel, with 0 for no data
 LARGEST_ID = 2**32 - 1
-STORED_SECTIONS = (
-    "seed",
-    "peaks",
-    "bands",
-    "preprocess",
-    "denoise",
-    "savgol",
-    "baseline",
-    "reduction",
-)
+STORED_SECTIONS = (*PREPARATION_SECTIONS, "reduction")
 COLORS = (
     "1f6fd0", "f28c1c", "2fa148", "d62f3a", "8f5bc4", "f0d52b", "2cc4cf", "e869b4",
     "8a5530", "a4d65e", "1d3278", "ffc9a0", "0e6b5c", "801a45", "a9c9f5", "8b8b8b",

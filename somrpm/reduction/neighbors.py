@@ -190,10 +190,10 @@ def _search(
 
 @kernel_part
 def _all_are(voters: Array, value: int) -> bool:
-    for voter in voters:
-        if voter != value:
-            return False
-    return True
+    same = True
+    for rank in range(len(voters)):
+        same &= voters[rank] == value
+    return same
 
 
 @kernel_part

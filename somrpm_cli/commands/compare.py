@@ -12,7 +12,6 @@ from somrpm_cli.console import Facts
 if TYPE_CHECKING:
     from somrpm._typing import Array
     from somrpm.analysis.change import Image
-    from somrpm.model import Model
     from somrpm_cli.comparing import Runs
     from somrpm_cli.outputs.folder import OutputFolder
 
@@ -53,6 +52,7 @@ def command(
     Example:
       somrpm compare pictures/*/ --groups groups.csv -o comparison
     """
+    from somrpm.analysis.classes import model_classes
     from somrpm.analysis.differences import find_differences
     from somrpm.analysis.spectra import Normalization
     from somrpm.color.distinct import distinct_colors
@@ -90,7 +90,9 @@ def command(
             )
             bands = model.preparation.bands
             metrics["differences"] = write_differences(folder, differences, list(groups), bands)
-        metrics["change"] = _write_changes(folder, runs, images, model, value_of, change, groups)
+        # More classes than are distinct would divide noise.
+        distinct = class_values(model_classes(model, None).of_neuron) if count else value_of
+        metrics["change"] = _write_changes(folder, runs, images, distinct, value_of, change, groups)
         metrics["samples"] = [
             sample | {"run": path.absolute()}
             for sample, path in zip(listed, runs.folders, strict=True)
@@ -115,16 +117,14 @@ def _groups(path: Path | None, reference: str | None, names: list[str]) -> dict[
 
 
 def _write_changes(
-    folder: OutputFolder, runs: Runs, images: list[Image], model: Model, value_of: Array,
+    folder: OutputFolder, runs: Runs, images: list[Image], distinct: Array, value_of: Array,
     wanted: bool | None, groups: dict[str, list[int]],
 ) -> list[Facts]:  # fmt: skip
-    from somrpm.analysis.classes import model_classes
     from somrpm_cli.comparing import same_ground
-    from somrpm_cli.outputs.comparison import class_values, write_change, write_transitions
+    from somrpm_cli.outputs.comparison import write_change, write_transitions
 
     if wanted is False:
         return []
-    distinct = class_values(model_classes(model, None).of_neuron)  # more would divide noise
     listed, transitions = [], []
     for places, pair in same_ground(images, distinct, bool(groups), bool(wanted)):
         stem = "change" if len(images) == 2 else f"change-{places[0] + 1}-{places[1] + 1}"

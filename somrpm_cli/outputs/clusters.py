@@ -85,7 +85,7 @@ def write_classes(
     )
     folder.write("markers.csv", marker_table(bands, found, range(1, len(names) + 1)))
     named_colors = {name: each["color"] for name, each in zip(names, listed, strict=True)}
-    write_marker_figures(folder, groups, found, named_colors, sheet=True)
+    write_marker_figures(folder, groups, found, named_colors, titles, sheet=True)
     return listed, facts
 
 

@@ -144,7 +144,7 @@ def _write_region_spectra(
     }
     folder.write("spectra.png", region_plot(bands, curves, auc, ranked[:NAMED_BANDS]))
     colors = {"region": REGION_COLOR, others: REST_COLOR}
-    write_marker_figures(folder, groups, found, colors, sheet=False)
+    write_marker_figures(folder, groups, found, colors, [title, others], sheet=False)
     parting = [
         {"band": band + 1, "label": bands.label(band), "separation": apart[at], "auc": auc[at]}
         for at, band in zip(ranked[:NAMED_BANDS], bands.used[ranked], strict=False)

@@ -1,27 +1,38 @@
-"""The figures of markers: each class with its spectrum and images, and depth profiles."""
+"""The figures of markers: each class with its spectrum and images, and depth profiles.
+
+The sheet is drawn with `chart.py`. With matplotlib, its sixty panels took most of `cluster`.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 # It sets matplotlib up, so it comes first.
 from somrpm_cli.report import plotting  # isort: split
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
+from matplotlib import colormaps
+from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize, to_hex
+from PIL import Image, ImageDraw
 
 from somrpm._typing import Array
-from somrpm.analysis.markers import Marker, profile_steps
+from somrpm.analysis.markers import Marker
 from somrpm.analysis.spectra import MAPPED_MARKERS, GroupMaps
 from somrpm.cube import Location
 from somrpm.preprocessing.bands import BandChoice
-from somrpm_cli.report.images import one_line
+from somrpm_cli.report import chart
+from somrpm_cli.report.chart import LINE, OVERSAMPLING, TEXT, TITLE, Box, Panel
+from somrpm_cli.report.images import font, one_line, png_bytes
+from somrpm_cli.report.place import pixel_spacing
 from somrpm_cli.report.plotting import axes_at
+from somrpm_cli.report.spectra_figures import FEW_BANDS, SpectrumPlotter
 
 LABELLED = 5
-WIDTH, ROW, MARGIN = 290, 46, 8  # in mm
 REST = "#8a8a8a"
+# In dots, within a row of the sheet.
+WIDTH, ROW, TOP, BOTTOM = 1712, 280, 54, 231
+IMAGE_WIDTH, CLASS_MIDDLE, MARKER_MIDDLES = 207, 150, (1119, 1349, 1579)
+PLOT = Box(376, TOP, 980, 219)
+NAME_LETTERS = 30
 
 
 class Group(NamedTuple):
@@ -47,48 +58,82 @@ def _arrow(marker: Marker) -> str:
     return " ↓" * (marker.auc < 0.5)
 
 
-def _ink(color: str) -> Array:
+def _ink(color: str) -> str:
     """Darken a pale color, so that a line of it shows on white."""
     rgb = np.frombuffer(bytes.fromhex(color[1:]), np.uint8) / 255
-    return rgb * min(1, 0.6 / max(float(rgb @ [0.3, 0.59, 0.11]), 0.6))
+    return to_hex(tuple(rgb * min(1, 0.6 / max(float(rgb @ [0.3, 0.59, 0.11]), 0.6))))
 
 
-def _png(figure: Figure) -> bytes:
-    figure.set_layout_engine(None)
-    return plotting.figure_bytes(figure, dpi=plotting.SCREEN_DPI)
+class _Row(chart.Figure):
+    def write(
+        self, x: float, y: float, text: str, color: str = "black", bold: bool = False
+    ) -> None:
+        """Write around this middle."""
+        place, size = (OVERSAMPLING * x, OVERSAMPLING * y), OVERSAMPLING * TEXT
+        self._pen.text(place, text, color, font(size), "mm", stroke_width=0.8 * bold)
+
+    def write_upwards(self, x: int, y: int, text: str) -> None:
+        length, size = OVERSAMPLING * ROW, OVERSAMPLING * TEXT
+        ink = Image.new("L", (length, 2 * size))
+        ImageDraw.Draw(ink).text((length / 2, size), text, 255, font(size), "mm")
+        corner = OVERSAMPLING * x - size, OVERSAMPLING * y - length // 2
+        self._pen.bitmap(corner, ink.rotate(90, expand=True), "black")
+
+    def image(
+        self, middle: int, values: Array, ratio: float | None, colors: Colormap,
+        low: float, high: float | None = None,
+    ) -> Box:  # fmt: skip
+        """`ratio` is the height over the width. Without it, the image fills its frame."""
+        wide, tall = IMAGE_WIDTH, BOTTOM - TOP
+        if ratio:
+            wide, tall = max(1, int(min(wide, tall / ratio))), max(1, int(min(tall, wide * ratio)))
+        left, top = middle - wide // 2, (TOP + BOTTOM - tall) // 2
+        box = Box(left, top, left + wide, top + tall)
+        self.picture(colors(Normalize(low, high)(np.ma.masked_invalid(values)), bytes=True), box)
+        self._pen.rectangle([OVERSAMPLING * edge for edge in box], outline="black")
+        return box
+
+    def pixels(self) -> Array:
+        return np.asarray(self._image.reduce(OVERSAMPLING))
 
 
 def marker_sheet(
     groups: Sequence[Group], bands: BandChoice, maps: GroupMaps, location: Location, quantity: str
 ) -> bytes:
-    with plotting.new_figure(WIDTH, ROW * len(groups) + 3) as figure:
-        for row, group in enumerate(groups):
-            top = MARGIN + ROW * row
-            _spectrum(axes_at(figure, 62, top, 104, 28), bands, group, quantity)
-            view = maps.clearest(group.number)
-            shape = maps.shape[1:] if view is maps.above else None
-            tint = LinearSegmentedColormap.from_list("", ["#202020", group.color])
-            if sum(bytes.fromhex(group.color[1:])) < 300:
-                tint = LinearSegmentedColormap.from_list("", ["#e4e4e4", group.color])
-            axes = axes_at(figure, 8, top, 35, 30)
-            _image(axes, view.shares[..., group.number], shape, location, cmap=tint, vmin=0)
-            axes.set_title(f"{group.name}: {group.pixels:,} pixel{'s' * (group.pixels != 1)}")
-            if shape:
-                plotting.scale_bar(axes, shape, location)
-            else:
-                axes.set_xlabel("from the side")
-            inside = view.pixels[..., group.number]
-            for place, marker in enumerate(group.markers[:MAPPED_MARKERS]):
-                axes, means = axes_at(figure, 172 + 39 * place, top, 35, 30), view.of(marker.band)
-                low, high = _contrast(means, inside)
-                _image(axes, means, shape, location, cmap="viridis", vmin=low, vmax=high)
-                axes.set_title(_label(bands, marker) + _arrow(marker))
-                fold = marker.log2_fold_change
-                times = f", log₂ fold {fold:+.1f}" if np.isfinite(fold) else ""
-                axes.set_xlabel(f"AUC {marker.auc:.2f}{times}")
-            if not group.markers:
-                figure.text(0.6, 1 - (top + 15) / (ROW * len(groups) + 3), "No band stands out.")
-        return _png(figure)
+    rows = []
+    for group in groups:
+        _spectrum(row := _Row(WIDTH, ROW), bands, group, quantity)
+        _images(row, bands, group, maps, location)
+        rows.append(row.pixels())
+    return png_bytes(Image.fromarray(np.vstack(rows)))
+
+
+def _images(
+    row: _Row, bands: BandChoice, group: Group, maps: GroupMaps, location: Location
+) -> None:
+    view, shape = maps.clearest(group.number), maps.shape[1:]
+    ratio = shape[0] / shape[1] * pixel_spacing(location, shape).aspect * (view is maps.above)
+    ground = "#e4e4e4" if sum(bytes.fromhex(group.color[1:])) < 300 else "#202020"
+    tint = LinearSegmentedColormap.from_list("", [ground, group.color])
+    box = row.image(CLASS_MIDDLE, view.shares[..., group.number], ratio, tint, 0)
+    row.text(CLASS_MIDDLE, box.top - 34, one_line(group.name, NAME_LETTERS), "mm", TITLE)
+    row.write(CLASS_MIDDLE, box.top - 13, f"{group.pixels:,} pixel{'s' * (group.pixels != 1)}")
+    if ratio:
+        pixels, label = plotting.scale_length(shape, location)
+        length, y = pixels / shape[1] * (box.right - box.left), box.bottom + 12
+        row.line([(box.left, y), (box.left + length, y)], width=4)
+        row.text(box.left + length + 8, y, label)
+    else:
+        row.write(CLASS_MIDDLE, box.bottom + 15, "from the side")
+    for middle, marker in zip(MARKER_MIDDLES, group.markers, strict=False):
+        means, fold = view.of(marker.band), marker.log2_fold_change
+        ends = _contrast(means, view.pixels[..., group.number])
+        row.image(middle, means, ratio, colormaps["viridis"], *ends)
+        row.text(middle, box.top - 15, _label(bands, marker) + _arrow(marker), "mm", TITLE)
+        times = f", log₂ fold {fold:+.1f}" if np.isfinite(fold) else ""
+        row.write(middle, box.bottom + 15, f"AUC {marker.auc:.2f}{times}")
+    if not group.markers:
+        row.write(MARKER_MIDDLES[0], (TOP + BOTTOM) / 2, "No band stands out.")
 
 
 def _contrast(means: Array, inside: Array) -> tuple[float, float]:
@@ -99,45 +144,45 @@ def _contrast(means: Array, inside: Array) -> tuple[float, float]:
     return min(ends[0], own), max(ends[1], own)
 
 
-def _image(
-    axes: Axes, values: Array, shape: tuple[int, ...] | None, location: Location, **colors: Any
-) -> None:
-    """A side view has no `shape`, and fills its frame."""
-    plotting.show_image(axes, values, location if shape else None, shape=shape, **colors)
-    if shape is None:
-        axes.set_aspect("auto")
-
-
-def _spectrum(axes: Axes, bands: BandChoice, group: Group, quantity: str) -> None:
-    axis = bands.used_axis
-    places = bands.used + 1.0 if axis is None else axis.values.astype(float)
-    mass = axis is not None and axis.unit == "m/z"
-    rest = -group.rest_mean if mass else group.rest_mean
-    for values, color in ((rest, REST), (group.mean, _ink(group.color))):
-        if axis is not None and mass and 2 * profile_steps(axis).sum() < len(places):
-            axes.vlines(places, 0, values, color=color, linewidth=0.7)
-        else:
-            x, y = (np.insert(each, bands.runs[1:-1], np.nan) for each in (places, values))
-            axes.plot(x, y, color=color, linewidth=0.9, marker="." if len(places) < 16 else "")
-    if mass and (tallest := group.mean.max()) > 0:  # the others' matrix must not flatten the group
-        axes.set_ylim(-0.6 * tallest, 1.05 * tallest)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.locator_params(axis="y", nbins=4)
-    axes.set_ylabel(quantity)
-    plotting.spectral_axis(axes, axis)
-    note = "grey: all others" + ", mirrored" * mass
-    axes.annotate(note, (1, 0), (0, -24), "axes fraction", "offset points", ha="right", color=REST)
+def _spectrum(row: _Row, bands: BandChoice, group: Group, quantity: str) -> None:
+    kind = SpectrumPlotter(bands)
+    places, rest = kind.places, -group.rest_mean if kind.masses else group.rest_mean
+    heights = chart.span_of(rest, group.mean, [0] * kind.sticks)
+    if kind.masses and (tallest := float(group.mean.max())) > 0:
+        heights = -0.6 * tallest, 1.05 * tallest  # the others' matrix must not flatten the group
+    panel = Panel(row, PLOT, chart.span_of(places), heights)
+    for values, color in (
+        (rest.clip(*heights), REST),
+        (group.mean.clip(*heights), _ink(group.color)),
+    ):
+        if kind.sticks:
+            panel.curve(places.repeat(3), np.outer(values, [0, 1, 0]).ravel(), color, 1)
+            continue
+        for run in np.split(np.arange(len(places)), bands.runs[1:-1]):
+            shown = run[_outline(panel.places(places[run], 0)[:, 0], values[run])]
+            panel.curve(places[shown], values[shown], color)
+        if len(places) < FEW_BANDS:
+            row.dots(panel.places(places, values)[np.isfinite(values)], color, 3)
+    panel.frame("", one_line(kind.axis.title, 36) if kind.axis else "band", whole_x=not kind.axis)
+    row.write_upwards(PLOT.left - 86, (PLOT.top + PLOT.bottom) // 2, quantity)
+    note = "grey: all others" + ", mirrored" * kind.masses
+    row.write(PLOT.right - font(TEXT).getlength(note) / 2, PLOT.bottom + 2 * LINE, note, REST)
     # Labels stand side by side above the plot, in the order of their bands, so none hides another.
     labelled = sorted(group.markers[:LABELLED], key=lambda marker: places[marker.band])
     for slot, marker in enumerate(labelled):
-        point = places[marker.band], group.mean[marker.band]
-        axes.plot(*point, "o", color="black", markersize=2)
-        axes.annotate(
-            _label(bands, marker).removeprefix("m/z ") + _arrow(marker), point,
-            ((slot + 0.5) / len(labelled), 1.06), textcoords="axes fraction", ha="center",
-            fontweight="bold" if marker is group.markers[0] else "normal",
-            arrowprops={"arrowstyle": "-", "linewidth": 0.4, "color": "#555555"},
-        )  # fmt: skip
+        point = panel.places(places[marker.band], np.clip(group.mean[marker.band], *heights))
+        x = PLOT.left + (slot + 0.5) / len(labelled) * (PLOT.right - PLOT.left)
+        row.line([(x, TOP - 6), point], "#555555", 0.5)
+        row.dots(point[None], "black", 2.5)
+        label = _label(bands, marker).removeprefix("m/z ") + _arrow(marker)
+        row.write(x, TOP - 17, label, bold=marker is group.markers[0])
+
+
+def _outline(x: Array, values: Array) -> Array:
+    """Return the points of a curve that show: the lowest and highest in each column of dots."""
+    columns = np.cumsum(np.diff((OVERSAMPLING * x).round(), prepend=np.nan) != 0)
+    order, lasts = np.lexsort((values, columns)), np.flatnonzero(np.diff(columns, append=0))
+    return np.union1d(order[lasts], order[np.append(0, lasts[:-1] + 1)])
 
 
 def depth_plot(
@@ -146,12 +191,15 @@ def depth_plot(
     """Show the groups' shares above, and below them each group's best markers."""
     profile = maps.by_depth
     x = np.arange(maps.shape[0]) if depths is None else depths
-    with plotting.new_figure(180, 58 + 30 * len(groups)) as figure:
+    names, columns = [one_line(group.name, 40) for group in groups], 1 + (len(groups) > 8)
+    with plotting.new_figure(1, 1) as figure:
+        legend = columns * (max(map(plotting.text_width, names)) + 10)
+        plotting.resize(figure, 140 + max(legend, 40), 58 + 30 * len(groups))
         panels = [axes_at(figure, 22, 5, 118, 36)]
         panels[0].set(ylabel="share of the slice (%)", ylim=(-4, 104))
         for row, group in enumerate(groups):
             shares, ink = 100 * profile.shares[:, 0, group.number], _ink(group.color)
-            panels[0].plot(x, shares, ".-", color=ink, label=group.name, markersize=3)
+            panels[0].plot(x, shares, ".-", color=ink, label=names[row], markersize=3)
             panels.append(axes := axes_at(figure, 22, 51 + 30 * row, 118, 20))
             axes.fill_between(
                 x, shares / 100, step="mid", color=ink, alpha=0.2, linewidth=0,
@@ -162,16 +210,14 @@ def depth_plot(
             ):
                 label = _label(bands, marker) + _arrow(marker)
                 axes.plot(x, profile.of(marker.band)[:, 0], dashes, color=ink, label=label)
-            axes.set_title(f"Markers of {group.name}, over its share", loc="left", pad=2)
+            axes.set_title(f"Markers of {names[row]}, over its share", loc="left", pad=2)
             axes.set_ylabel(quantity)
             axes.locator_params(axis="y", nbins=3)
         for axes in panels:
             axes.set_xlim(panels[0].get_xlim())
             axes.locator_params(axis="x", integer=depths is None)
             if axes.lines:
-                columns = 1 + (len(axes.lines) > 8)
-                axes.legend(
-                    loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, handlelength=1.4
-                )
+                across = columns if axes is panels[0] else 1
+                axes.legend(loc="upper left", bbox_to_anchor=(1, 1), ncols=across, handlelength=1.4)
         panels[-1].set_xlabel("slice" if depths is None else "depth (µm)")
-        return _png(figure)
+        return plotting.figure_bytes(figure, dpi=plotting.SCREEN_DPI)

@@ -53,7 +53,7 @@ def match_plots(
     gaps = after_gaps(places)
     with plotting.new_figure(width, height) as figure:
         # Fixed margins, as fitting them to dozens of panels takes seconds.
-        figure.set_layout_engine("none")
+        figure.set_layout_engine(None)
         figure.set_dpi(200)
         margins = {"left": 20 / width, "right": 1 - 4 / width, "top": 1 - 15 / height}
         grid = figure.add_gridspec(rows, columns, bottom=12 / height, hspace=0.65, wspace=0.3,

@@ -85,7 +85,11 @@ def new_figure(width_mm: float, height_mm: float) -> Iterator[Figure]:
 def figure_bytes(figure: Figure, suffix: str = ".png", dpi: float | None = None) -> bytes:
     """Return a .png, .pdf or .svg file, which is the same on every run."""
     data, suffix = io.BytesIO(), suffix.lower()
-    figure.savefig(data, format=suffix[1:], metadata=UNDATED[suffix], dpi=dpi)
+    if engine := figure.get_layout_engine():  # left to `savefig`, it draws all of the figure twice
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 2}} if suffix == ".png" else {}
+    figure.savefig(data, format=suffix[1:], metadata=UNDATED[suffix], dpi=dpi, **options)
     return data.getvalue()
 
 
@@ -211,10 +215,8 @@ def show_image(
     )
 
 
-def scale_bar(
-    axes: Axes, shape: tuple[int, ...], location: Location | None = None, drop: float = 5
-) -> None:
-    """Put a bar of a round length `drop` points under an image of (rows, cols)."""
+def scale_length(shape: tuple[int, ...], location: Location | None) -> tuple[float, str]:
+    """Return the pixels and the label of a round length, for an image of (rows, cols)."""
     across, unit, _ = pixel_spacing(location, shape)
     most = max(shape[1] / 3, 1) * across * 1.01  # a length may fall just short of a round one
     power = 10.0 ** math.floor(math.log10(most))
@@ -222,9 +224,15 @@ def scale_bar(
     size = 1.0
     if unit == "m":
         unit, size = next((each for each in LENGTH_UNITS if each[1] <= most), LENGTH_UNITS[-1])
-    label = f"{length / size:g} {unit.removesuffix('s') if length == 1 else unit}"
+    return length / across, f"{length / size:g} {unit.removesuffix('s') if length == 1 else unit}"
+
+
+def scale_bar(
+    axes: Axes, shape: tuple[int, ...], location: Location | None = None, drop: float = 5
+) -> None:
+    """Put a bar of a round length `drop` points under an image of (rows, cols)."""
     bar = AnchoredSizeBar(
-        axes.transData, length / across, label, "upper left", pad=0, borderpad=0, sep=3,
+        axes.transData, *scale_length(shape, location), "upper left", pad=0, borderpad=0, sep=3,
         frameon=False, bbox_to_anchor=(0, 0), bbox_transform=below(axes, drop),
     )  # fmt: skip
     bar.size_bar.get_children()[0].set(linewidth=2, joinstyle="bevel")

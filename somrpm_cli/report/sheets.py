@@ -1,30 +1,26 @@
 """Sheets for the screen: those of `sweep` and `reduce`, and the map of `classify`.
 
-Sizes are in dots, so that a picture's pixels reach the sheet as they are.
+Sizes are in dots, so that a picture's pixels reach the sheet as they are. They hold only pictures
+and lines of text, for which importing matplotlib would add a quarter to a small `reduce`.
 """
 
-import io
 import math
+import textwrap
 from collections.abc import Sequence
-
-# It sets matplotlib up, so it comes first.
-from somrpm_cli.report import plotting  # isort: split
+from itertools import batched
 
 import numpy as np
-from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 
 from somrpm._typing import Array
 from somrpm.reduction.classifier import PixelClass, color_table
 from somrpm.scene_map import MainView
-from somrpm_cli.report.images import one_line, png_bytes
+from somrpm_cli.report.images import font, one_line, png_bytes
 
-DPI = 125
-DOT = plotting.MM_PER_INCH / DPI  # in mm
-GAP, LINE, LETTERS = 14, 20, 60
+FONT_SIZE, GAP, LINE, LETTERS = 14, 14, 20, 60
 MOST_COLUMNS, MOST_ROWS = 8, 9  # of a contact sheet; beyond those rows, several stand side by side
 MAP_SIDES = 720, 1600  # a small scene is enlarged to about the one, a large thinned to the other
-LEGEND_ROWS, LEGEND_COLUMN = 32, 70  # the latter in mm, at most
+LEGEND_ROWS, LEGEND_LETTERS, SWATCH = 32, 44, 12
 PANEL_COLUMNS, MOST_PANELS, PANEL_SIDE = 5, 30, 300
 NO_DATA = (190, 215, 255)
 
@@ -32,26 +28,18 @@ Text = tuple[int, int, str]  # left, top, and a line
 Picture = tuple[int, int, Array]  # left, top, and RGB or RGBA
 
 
-def _png(
-    figure: Figure, texts: Sequence[Text], pictures: Sequence[Picture],
-    legend: tuple[int, int, plotting.Legend] | None = None,
-) -> bytes:  # fmt: skip
+def _width(text: str) -> int:
+    return math.ceil(font(FONT_SIZE).getlength(text))
+
+
+def _png(texts: Sequence[Text], pictures: Sequence[Picture]) -> bytes:
     """Draw these on a sheet that just holds them."""
-    ends: list[tuple[float, float]] = [
-        (x + plotting.text_width(text) / DOT, y + LINE) for x, y, text in texts
-    ]
+    ends = [(x + _width(text), y + LINE) for x, y, text in texts]
     ends += [(x + pixels.shape[1], y + len(pixels)) for x, y, pixels in pictures]
-    if legend:
-        ends.append((legend[0] + legend[2].width / DOT, legend[1] + legend[2].height / DOT))
-    width, height = np.ceil(np.max(ends, axis=0)) + GAP
-    plotting.resize(figure, (width + 0.01) * DOT, (height + 0.01) * DOT)
+    sheet = Image.new("RGB", (np.max(ends, axis=0) + GAP).tolist(), "white")
+    pen = ImageDraw.Draw(sheet)
     for x, y, text in texts:
-        plotting.text_at(figure, x * DOT, (y + 0.75 * LINE) * DOT, text, va="baseline")
-    if legend:
-        legend[2].draw(figure, legend[0] * DOT, legend[1] * DOT)
-    # Pasted afterwards: matplotlib would take some forty bytes for each of their dots.
-    with Image.open(io.BytesIO(plotting.figure_bytes(figure, dpi=DPI))) as drawn:
-        sheet = drawn.convert("RGB")
+        pen.text((x, y + 0.75 * LINE), text, "black", font(FONT_SIZE), "ls")
     for x, y, pixels in pictures:
         picture = Image.fromarray(pixels).convert("RGBA")
         sheet.paste(picture, (x, y), picture)
@@ -70,15 +58,13 @@ def contact_sheet(
     tall, wide = np.max([tile.shape[:2] for tile in tiles if tile is not None], axis=0).tolist()
     texts: list[Text] = []
     pictures: list[Picture] = []
-    with plotting.new_figure(1, 1) as figure:
-        longest = max(plotting.text_width(line) for caption in captions for line in caption)
-        width = max(wide, math.ceil(longest / DOT)) + GAP
-        height = tall + LINE * len(captions[0]) + GAP
-        for index, (tile, caption) in enumerate(zip(tiles, captions, strict=True)):
-            left, top = GAP + index % across * width, GAP + index // across * height
-            pictures += [] if tile is None else [(left, top, tile)]
-            texts += [(left, top + tall + LINE * at, line) for at, line in enumerate(caption)]
-        return _png(figure, texts, pictures)
+    width = max(wide, *(_width(line) for caption in captions for line in caption)) + GAP
+    height = tall + LINE * len(captions[0]) + GAP
+    for index, (tile, caption) in enumerate(zip(tiles, captions, strict=True)):
+        left, top = GAP + index % across * width, GAP + index // across * height
+        pictures += [] if tile is None else [(left, top, tile)]
+        texts += [(left, top + tall + LINE * at, line) for at, line in enumerate(caption)]
+    return _png(texts, pictures)
 
 
 def class_picture(title: str, class_map: Array, classes: tuple[PixelClass, ...]) -> bytes:
@@ -87,14 +73,18 @@ def class_picture(title: str, class_map: Array, classes: tuple[PixelClass, ...])
     colors = MainView(class_map, 0, lambda where: table[class_map[where]], step).whole()
     zoom = max(1, MAP_SIDES[0] // max(colors.shape[:2]))
     picture = colors.repeat(zoom, axis=0).repeat(zoom, axis=1)
-    entries = [(each.title, each.hex) for each in classes]
-    with plotting.new_figure(1, 1) as figure:
-        columns = math.ceil(len(entries) / LEGEND_ROWS)
-        legend = plotting.Legend(entries, LEGEND_COLUMN * columns, columns)
-        return _png(
-            figure, [(GAP, GAP, one_line(title, 2 * LETTERS))], [(GAP, 2 * LINE, picture)],
-            (picture.shape[1] + 2 * GAP, 2 * LINE, legend),
-        )  # fmt: skip
+    texts, pictures = [(GAP, GAP, one_line(title, 2 * LETTERS))], [(GAP, 2 * LINE, picture)]
+    left, columns = picture.shape[1] + 2 * GAP, math.ceil(len(classes) / LEGEND_ROWS)
+    for column in batched(classes, math.ceil(len(classes) / columns), strict=False):
+        top, widest = 2 * LINE, 0
+        for each in column:
+            swatch = ImageOps.expand(Image.new("RGB", (SWATCH, SWATCH), each.color), 1, "#444")
+            pictures.append((left, top + (LINE - SWATCH) // 2 - 1, np.asarray(swatch)))
+            for line in textwrap.wrap(one_line(each.title, 200), LEGEND_LETTERS):
+                texts.append((left + LINE, top, line))
+                top, widest = top + LINE, max(widest, _width(line))
+        left += LINE + widest + GAP
+    return _png(texts, pictures)
 
 
 def component_sheet(title: str, features: Array, components: dict[str, Array]) -> bytes:
@@ -121,8 +111,7 @@ def component_sheet(title: str, features: Array, components: dict[str, Array]) -
             texts.append((x, y, name))
             pictures.append((x, y + LINE, np.asarray(panel)))
         top += LINE + math.ceil(len(images) / across) * height
-    with plotting.new_figure(1, 1) as figure:
-        return _png(figure, texts, pictures)
+    return _png(texts, pictures)
 
 
 def _stretched(image: Array) -> Array:

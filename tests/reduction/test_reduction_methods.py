@@ -10,6 +10,7 @@ from sklearn import metrics
 from sklearn.svm import SVC
 
 from somrpm.config.schema import ReductionConfig
+from somrpm.reduction.linear_svm import svm_normal
 from somrpm.reduction.methods import fit_projection
 from somrpm.reduction.neighbors import Neighbors
 from somrpm.reduction.scatter import Scatter
@@ -90,6 +91,19 @@ def test_hybrid_subspaces_are_orthogonal(classes, from_svms):
         assert abs(cosine) == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "apart", "cost"),
+    [((1, 1), 1, 0.03), ((3, 200), 1, 0.03), ((90, 60), 0.3, 1), ((40, 40), 30, 1000)],
+)
+def test_the_linear_svm_equals_scikit_learns(sizes, apart, cost):
+    members = np.repeat([1, 0], sizes)
+    pixels = np.random.default_rng(0).normal(500 + apart * members[:, None], 1, (len(members), 9))
+    pixels[-1] = pixels[-2] if len(pixels) > 2 else pixels[-1]
+    expected = SVC(C=cost, kernel="linear", tol=1e-6).fit(pixels - 500, members).coef_[0]
+    found = svm_normal(pixels[members == 1], pixels[members == 0], cost)
+    assert np.linalg.norm(found - expected) < 5e-3 * np.linalg.norm(expected)
+
+
 def test_pca_is_the_singular_value_decomposition():
     pixels, members = clouds()
     left, strengths, _ = np.linalg.svd(pixels - pixels.mean(axis=0, dtype=float), False)
@@ -167,6 +181,26 @@ def test_neighbors_equal_a_full_search(pixels, width, count, scale):
     members = random.integers(250, 255, pixels)
     found = Neighbors.fit(features, members, count)(queries)
     np.testing.assert_array_equal(found, oracle.nearest_vote(features, members, queries, count))
+
+
+@pytest.mark.parametrize("count", [1, 3, 80])
+def test_neighbors_equal_a_full_search_where_classes_lie_apart(count):
+    """Here the search passes over nodes of one class, and near a border has to go back to them."""
+    random = np.random.default_rng(count)
+    features, queries = (random.normal(size=(n, 3)).astype("f4") for n in (5001, 400))
+    members = np.digitize(features[:, 0], [-0.4, 0.7])
+    members[::97] = 3
+    found = Neighbors.fit(features, members, count)(queries)
+    np.testing.assert_array_equal(found, oracle.nearest_vote(features, members, queries, count))
+
+
+def test_a_training_pixel_is_certain_unless_another_class_has_its_copy():
+    features = np.random.default_rng(0).normal(size=(500, 4)).astype("f4")
+    features[1] = features[0]
+    members = np.arange(500) % 3
+    winners, confidence = Neighbors.fit(features, members, 3).with_confidence(features)
+    assert (winners == members)[2:].all() and (confidence[2:] == 1).all()
+    assert confidence[:2].tolist() == [0.5, 0.5]
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
