@@ -32,7 +32,7 @@ REST = "#8a8a8a"
 WIDTH, ROW, TOP, BOTTOM = 1712, 280, 54, 231
 IMAGE_WIDTH, CLASS_MIDDLE, MARKER_MIDDLES = 207, 150, (1119, 1349, 1579)
 PLOT = Box(376, TOP, 980, 219)
-NAME_LETTERS = 30
+MARGIN = 10
 
 
 class Group(NamedTuple):
@@ -112,12 +112,16 @@ def _images(
     row: _Row, bands: BandChoice, group: Group, maps: GroupMaps, location: Location
 ) -> None:
     view, shape = maps.clearest(group.number), maps.shape[1:]
-    ratio = shape[0] / shape[1] * pixel_spacing(location, shape).aspect * (view is maps.above)
+    aspect = pixel_spacing(location, shape).aspect
+    ratio = shape[0] / shape[1] * aspect if view is maps.above else None
     ground = "#e4e4e4" if sum(bytes.fromhex(group.color[1:])) < 300 else "#202020"
     tint = LinearSegmentedColormap.from_list("", [ground, group.color])
     box = row.image(CLASS_MIDDLE, view.shares[..., group.number], ratio, tint, 0)
-    row.text(CLASS_MIDDLE, box.top - 34, one_line(group.name, NAME_LETTERS), "mm", TITLE)
-    row.write(CLASS_MIDDLE, box.top - 13, f"{group.pixels:,} pixel{'s' * (group.pixels != 1)}")
+    name = one_line(group.name, 80)  # a long one runs on above the spectrum
+    row.text(
+        max(CLASS_MIDDLE - font(TITLE).getlength(name) / 2, MARGIN), TOP - 37, name, size=TITLE
+    )
+    row.write(CLASS_MIDDLE, TOP - 14, f"{group.pixels:,} pixel{'s' * (group.pixels != 1)}")
     if ratio:
         pixels, label = plotting.scale_length(shape, location)
         length, y = pixels / shape[1] * (box.right - box.left), box.bottom + 12

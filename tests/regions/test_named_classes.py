@@ -11,6 +11,7 @@ import spectral
 import tifffile
 
 from somrpm.io.readers.shapes import read_shapes
+from somrpm_cli.report.chart import Figure
 
 WAVELENGTHS = 400 + 20.0 * np.arange(20)
 SPECTRA = np.random.default_rng(0).uniform(200, 1000, (5, 20))
@@ -34,11 +35,14 @@ def scene(somrpm, tmp_path_factory):
     return folder / "run", folder / "library.csv"
 
 
-def test_classes_get_names_areas_and_polygons(somrpm, scene, tmp_path):
+def test_classes_get_names_areas_and_polygons(somrpm, scene, tmp_path, monkeypatch):
+    written = []
+    monkeypatch.setattr(Figure, "text", lambda _, x, y, text, *more, **style: written.append(text))
     (folder, library), names = scene, [FORMULA, BRACES, "unknown"]
     result = somrpm("cluster", folder, "-o", tmp_path, "-k", 3, "--library", library, "--polygons")
     assert f"Class 1 is {FORMULA} (0." in result.stderr
     assert "Class 3 is unknown; nearest are" in result.stderr
+    assert {f"class {at}: {name}" for at, name in enumerate(names, 1)} <= set(written)
     table = oracle.table(tmp_path / "classes.csv")
     assert table["name"] == [f"'{FORMULA}", *names[1:]]
     assert [row["name"] for row in cubes.metrics(tmp_path)["classes"]] == names
