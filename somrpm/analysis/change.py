@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # it loads its parts, which is slow, only once they are used
 
+from somrpm._runtime.jit import summing_kernel
 from somrpm._runtime.progress import track
 from somrpm._runtime.scratch import Scratch
 from somrpm._runtime.threads import map_in_order
@@ -148,14 +149,10 @@ class _Noise(NamedTuple):
 
     def differences(self, before: Array, after: Array) -> tuple[Array, Array]:
         """Return the differences at equal brightness, and the level that their noise follows."""
-        root = np.sqrt(self.gains)
-        before, after = before * root, after / root
-        if before.shape[1] < 3:  # brightness is all that there is
-            return after - before, np.abs(before + after) / 2
-        first, second = (np.abs(each).sum(axis=1, keepdims=True) + TINY for each in (before, after))
-        length = np.hypot(first, second)
-        first, second = first / length, second / length
-        return first * after - second * before, np.abs(before + after) * first * second
+        differences, levels = np.empty((2, *before.shape))
+        both = (np.ascontiguousarray(each, float) for each in (before, after))
+        _differ(*both, np.sqrt(self.gains), differences, levels)
+        return differences, levels
 
     def standardized(self, differences: Array, levels: Array) -> Array:
         constant, linear, square = self.variances
@@ -174,6 +171,25 @@ class _Noise(NamedTuple):
         freedom = np.maximum((levels > 0).sum(axis=1, dtype=np.int32), 1)
         normal = (np.cbrt(squares / freedom) - 1 + 2 / (9 * freedom)) * np.sqrt(freedom)
         return (normal - self.center) / self.spread
+
+
+@summing_kernel
+def _differ(before: Array, after: Array, root: Array, differences: Array, levels: Array) -> None:
+    """Each spectrum goes halfway to the other's light, by the `root` of the gains."""
+    for pixel in range(len(before)):
+        first = second = 0.0
+        for k in range(len(root)):
+            first += abs(before[pixel, k] * root[k])
+            second += abs(after[pixel, k] / root[k])
+        length = math.hypot(first + TINY, second + TINY)
+        first, second = (first + TINY) / length, (second + TINY) / length
+        share = first * second
+        if len(root) < 3:  # brightness is all that there is
+            first, second, share = 1.0, 1.0, 0.5
+        for k in range(len(root)):
+            earlier, later = before[pixel, k] * root[k], after[pixel, k] / root[k]
+            differences[pixel, k] = first * later - second * earlier
+            levels[pixel, k] = abs(earlier + later) * share
 
 
 def _fit_noise(before: Array, after: Array) -> _Noise:
@@ -236,7 +252,7 @@ def find_change(pair: Pair, earlier: Array, later: Array, allocate: Allocate) ->
     depth, rows, cols, channels = earlier.shape
 
     def spectra(window: int, tile: Tile) -> tuple[Array, Array, Array]:
-        """Return which of a tile's windows hold data, both images' sums there, and their pixels."""
+        """Return which of a tile's windows hold data, and both images' sums in those."""
         (z, top, left), reach = tile, window // 2
         down = slice(max(top - reach, 0), min(top + TILE + reach, rows))
         across = slice(max(left - reach, 0), min(left + TILE + reach, cols))
@@ -248,19 +264,21 @@ def find_change(pair: Pair, earlier: Array, later: Array, allocate: Allocate) ->
             (reach - (top - down.start), reach - max(down.stop - top - TILE, 0)),
             (reach - (left - across.start), reach - max(across.stop - left - TILE, 0)),
         )
-        counts = _window_sums(valid.astype(int), margins, window)
+        counts = _window_sums(valid.astype(np.float32), margins, window)
         filled = counts > 0
-        sums = np.stack([_window_sums(each, margins, window)[filled] for each in both])
-        return filled, sums, counts[filled]
+        # Over the root of the count, the noise of a window that is cut short stays the same.
+        roots = np.sqrt(counts[filled])[:, None]
+        before, after = (_window_sums(each, margins, window)[filled] / roots for each in both)
+        return filled, before, after
 
     def drawn(window: int, tile: Tile) -> Array:
-        _, sums, counts = spectra(window, tile)
-        picked = np.random.default_rng(tile).random(len(counts)) * shared < SAMPLE_PIXELS
-        return _evened(sums[:, picked], counts[picked])
+        _, before, after = spectra(window, tile)
+        picked = np.random.default_rng(tile).random(len(before)) * shared < SAMPLE_PIXELS
+        return np.stack([before[picked], after[picked]], dtype=float)
 
     def scored(window: int, noise: _Noise, tile: Tile) -> tuple[Array, Array]:
-        filled, sums, counts = spectra(window, tile)
-        return filled, noise.deviations(*_evened(sums, counts))
+        filled, before, after = spectra(window, tile)
+        return filled, noise.deviations(before, after)
 
     def over_tiles[R](function: Callable[[Tile], R]) -> Iterator[R]:
         return track(map_in_order(function, tiles), "Finding change", len(tiles))
@@ -301,11 +319,6 @@ def _window_sums(image: Array, margins: tuple[tuple[int, int], ...], window: int
             sums += image[shift : shift + length]
         image = sums.swapaxes(0, 1)
     return image
-
-
-def _evened(sums: Array, counts: Array) -> Array:
-    """Over the root of its count of pixels, a window that is cut short has the same noise."""
-    return sums / np.sqrt(counts)[:, None]
 
 
 def _within_edges(scores: Array, where: Where, window: int) -> Array:

@@ -108,7 +108,7 @@ def _block_numbers(rows: Array, cols: Array, side: int | None, groups: Array | N
     size = side or max(LEAST_BLOCK, np.sqrt(height * width) / BLOCKS_A_SIDE)
     down, across = (max(1, round(length / size)) for length in (height, width))
     rows, cols = rows - rows.min(), cols - cols.min()
-    if groups is not None:
+    if groups is not None and groups.max() + 1 < len(groups):
         rows, cols = (
             (np.bincount(groups, at) // np.bincount(groups))[groups] for at in (rows, cols)
         )
