@@ -108,7 +108,7 @@ def _block_numbers(rows: Array, cols: Array, side: int | None, groups: Array | N
     size = side or max(LEAST_BLOCK, np.sqrt(height * width) / BLOCKS_A_SIDE)
     down, across = (max(1, round(length / size)) for length in (height, width))
     rows, cols = rows - rows.min(), cols - cols.min()
-    if groups is not None:
+    if groups is not None and groups.max() + 1 < len(groups):
         rows, cols = (
             (np.bincount(groups, at) // np.bincount(groups))[groups] for at in (rows, cols)
         )
@@ -131,9 +131,10 @@ def _near(rows: Array, cols: Array, marked: Array, gap: int) -> Array:
     """Tell which pixels lie within `gap` rows and columns of a marked one."""
     width = cols.max() + gap + 1
     keys = rows * width + cols
-    marks = np.append(np.sort(keys[marked]), np.iinfo(np.int64).max)
-    near = np.zeros(len(keys), bool)
-    for shift in range(-gap, gap + 1):
-        middle = keys + shift * width
-        near |= marks[np.searchsorted(marks, middle - gap)] <= middle + gap
-    return near
+    marks = np.sort(keys[marked])
+    # Marks whose reaches touch are one run, which also covers `gap` rows above and below it.
+    apart = np.diff(marks) > 2 * gap + 1
+    shifts = width * np.arange(-gap, gap + 1)[:, None]
+    starts = np.sort(marks[np.append(True, apart)] - gap + shifts, axis=None)
+    ends = np.sort(marks[np.append(apart, True)] + gap + shifts, axis=None)
+    return np.searchsorted(starts, keys, "right") > np.searchsorted(ends, keys)
