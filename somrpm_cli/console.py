@@ -46,7 +46,7 @@ OPTIONS = {
     r"`device=(\w+)`": r"--device \1",
     r"`label_field`": "--label-field",
     r"`(input\.\w+=\w+)`": r"--set \1",
-    r"`(input\.\w+=\S+)`": r"--set '\1'",
+    r"`(input\.\w+=\S+)`": r'--set "\1"',  # cmd knows no single quotes
 }
 
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,6 +32,7 @@ from somrpm.config.text import (
 )
 from somrpm.errors import ConfigError
 from somrpm_cli.console import say
+from somrpm_cli.shells import quoted
 
 
 @dataclass(frozen=True)
@@ -222,9 +222,8 @@ class Invocation:
         start_stopwatch()
         files = [*lists, find_config(self.config_name) if self.config_name else None]
         files += [Path(config.peaks.list)] if config.peaks.list else []
-        return Job(
-            config, resources, shlex.join(["somrpm", *sys.argv[1:]]), tuple(filter(None, files))
-        )
+        command = " ".join(map(quoted, ["somrpm", *sys.argv[1:]]))
+        return Job(config, resources, command, tuple(filter(None, files)))
 
     @cached_property
     def _assigned(self) -> Changes:

@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import io
 import os
+import sys
 from typing import Any
 
 import click
@@ -77,8 +79,16 @@ def main() -> None:
 
     stop_on_signals()
     # We run our own threads. BLAS would start one for each core of the node, whatever the job got.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
+    for stream in (sys.stdout, sys.stderr):  # Windows would write files and pipes in a code page
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     # Imports make many objects and little garbage: look for it seldom, and not at all on exit.
     gc.set_threshold(250_000)
     atexit.register(gc.freeze)
-    cli(prog_name="somrpm")
+    arguments = sys.argv[1:]
+    if sys.platform == "win32":
+        from somrpm_cli.shells import expanded
+
+        arguments = [word for argument in arguments for word in expanded(argument)]
+    cli(arguments, prog_name="somrpm")

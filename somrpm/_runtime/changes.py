@@ -26,14 +26,15 @@ BUFFER = 1 << 18
 FEW_FILES = 32
 REST = 50  # with more files, times as long as a check took, before a read brings on the next
 MOST_DIGESTS = 1 << 17
-NOT_DATA = (".somrpm", ".DS_Store", "._", ".nfs", "Thumbs.db")  # how such names start
+# How such names start.
+NOT_DATA = (".somrpm", ".DS_Store", "._", ".nfs", "Thumbs.db", "desktop.ini")
 
 
 class Status(NamedTuple):
     identity: tuple[int, int]
     size: int
     modified: int
-    changed: int  # no program can put this time back
+    changed: int  # no program can put this time back; Windows gives the time of creation
     attributes: tuple[int, ...]  # what else moves that time: permissions, links and owner
 
 

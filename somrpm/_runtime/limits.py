@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -135,4 +136,6 @@ def own_memory() -> int:
     import psutil
 
     memory = psutil.Process().memory_info()
+    if sys.platform == "win32":  # its private bytes include those that were never touched
+        return int(min(memory.rss, memory.private))
     return int(memory.rss - getattr(memory, "shared", 0))

@@ -5,11 +5,14 @@ both set options for the whole process, so GDAL's C functions are called directl
 """
 
 import ctypes
+import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from functools import cache, partial
 from importlib import import_module
+from pathlib import Path
 from typing import Literal
 
 from somrpm._runtime.isolation import shared_setting
@@ -17,6 +20,7 @@ from somrpm._runtime.isolation import shared_setting
 Binding = Literal["rasterio", "pyogrio"]
 
 EXTENSIONS = {"rasterio": "rasterio._base", "pyogrio": "pyogrio._ogr"}
+GDAL_DLL = r"(?i)\\(lib)?gdal(\d*|-\w+)\.dll$"
 NO_PROXY = "offline://somrpm"  # curl rejects the scheme before it looks up or connects to anything
 OPTIONS = {
     "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
@@ -32,10 +36,24 @@ FETCH = ctypes.CFUNCTYPE(c_void_p, *[c_void_p] * 7)
 RESULT_BYTES = 256  # more than a CPLHTTPResult, whose first field is its status
 
 
+def _file_with_symbols(binding: Binding) -> str | None:
+    """An extension module gives the symbols of the GDAL that it is linked to, but not on Windows.
+
+    There, a wheel keeps its GDAL in a folder of its own, and conda has one for all packages.
+    """
+    extension = import_module(EXTENSIONS[binding])
+    if sys.platform != "win32":
+        return extension.__file__
+    from ctypes.util import dllist
+
+    loaded = [Path(name) for name in dllist() if re.search(GDAL_DLL, name)]
+    own = [file for file in loaded if file.parent.name == f"{binding}.libs"]
+    return str((own or [file for file in loaded if file.parent.suffix != ".libs"])[0])
+
+
 @cache
 def _library(binding: Binding) -> ctypes.CDLL:
-    """An extension module gives the symbols of the GDAL that it is linked to."""
-    gdal = ctypes.CDLL(import_module(EXTENSIONS[binding]).__file__)
+    gdal = ctypes.CDLL(_file_with_symbols(binding))
     gdal.CPLGetThreadLocalConfigOption.restype = c_char_p
     gdal.VSICalloc.argtypes, gdal.VSICalloc.restype = (c_size_t, c_size_t), c_void_p
     return gdal

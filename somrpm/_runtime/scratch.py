@@ -1,8 +1,10 @@
 """Arrays that live in a nameless temporary file, which the system removes however we end."""
 
+import errno
 import math
 import mmap
 import os
+import shutil
 import sys
 import tempfile
 import threading
@@ -81,5 +83,8 @@ class Scratch:
             # On a full disk, writing to a huge page with a hole in it would kill us with SIGBUS.
             rest = -(self._used + pages) % HUGE_PAGE
             os.posix_fallocate(descriptor, self._arena_start + self._used, pages + rest)
+        elif sys.platform != "win32" and shutil.disk_usage(tempfile.gettempdir()).free < pages:
+            # macOS cannot reserve the space. Windows has done so in mapping it.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self._used += pages
         return self._arena[self._used - pages :][:size]

@@ -44,7 +44,7 @@ Work = Callable[[Job, Backend, Path, Path], Metrics]  # takes a cube and its fol
 
 def folders_for(cubes: Sequence[Path], pattern: str) -> list[Path]:
     if len(cubes) > 1 and STEM not in pattern:
-        raise ConfigError(f"several cubes need a folder each: write -o '{Path(pattern) / STEM}'.")
+        raise ConfigError(f'several cubes need a folder each: write -o "{Path(pattern) / STEM}".')
     # A folder may be given as `.` or `scene/..`, which is no name.
     cubes = [Path(os.path.abspath(cube)) for cube in cubes]  # noqa: PTH100
     names = [stem_of(cube) for cube in cubes]

@@ -70,7 +70,8 @@ class CheckpointFile:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._guard.close()
         if error is None:
-            self._path.unlink(missing_ok=True)
+            with suppress(OSError):  # the job has succeeded, even if Windows keeps this file
+                self._path.unlink()
 
 
 def start_files(config: Config) -> list[Path]:

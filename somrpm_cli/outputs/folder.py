@@ -18,7 +18,7 @@ from somrpm._runtime.progress import seconds_by_stage
 from somrpm.cube import Location
 from somrpm.io.writers import write_lonlat
 from somrpm.preprocessing.bands import BandChoice
-from somrpm_cli.outputs.staging import Staging, with_sidecars
+from somrpm_cli.outputs.staging import Staging, check_not_in_use, patiently, with_sidecars
 from somrpm_cli.signals import uninterrupted
 
 METRICS, MODEL = "metrics.json", "model.npz"
@@ -97,6 +97,8 @@ class OutputFolder(Staging):
             ]
             kept = [record for record in left_over if self._is_input(self.path / record[0])]
             stale = [record[0] for record in left_over if record not in kept]
+            for name in stale:
+                check_not_in_use(self.path / name)
 
             # Whatever needs space is written before the first earlier output is touched.
             self.write(METRICS, json.dumps(_plain(metrics), indent=2, allow_nan=False) + "\n")
@@ -104,10 +106,11 @@ class OutputFolder(Staging):
             both_runs.write_text(json.dumps(earlier + ours))
             (self._staging / MANIFEST).write_text(json.dumps(kept + ours))
             with uninterrupted():
-                both_runs.replace(self.path / MANIFEST)  # for the next run, if we are killed now
+                # For the next run, if we are killed now.
+                patiently(both_runs.replace, self.path / MANIFEST)
                 for name in names:
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.path / METRICS).unlink(missing_ok=True)
+                self._remove(METRICS)
                 for name in names:
                     self._move(name)
                 for name in stale:
@@ -122,8 +125,7 @@ class OutputFolder(Staging):
         return not os.path.lexists(self.path / name) or _digest(self.path / name) == digest
 
     def _delete(self, name: str) -> None:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            (self.path / name).unlink()
+        self._remove(name)
         with suppress(OSError):  # a folder stays if anything is in it
             for parent in Path(name).parents[:-1]:
                 (self.path / parent).rmdir()

@@ -5,7 +5,9 @@ import logging
 import os
 import secrets
 import shutil
-from collections.abc import Iterable
+import sys
+import time
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -20,13 +22,41 @@ from somrpm_cli.signals import on_stop, uninterrupted
 log = logging.getLogger(__name__)
 
 FOREIGN_SIDECARS = (".aux.xml", ".ovr", ".msk", ".hdr")
+PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1) if sys.platform == "win32" else ()  # in seconds
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def patiently(change: Callable[..., object], *arguments: object) -> None:
+    """Rename or delete a file. Windows refuses that while a virus scanner reads it."""
+    for pause in PAUSES:
+        with suppress(PermissionError):
+            change(*arguments)
+            return
+        time.sleep(pause)
+    change(*arguments)
+
+
+def check_not_in_use(file: Path) -> None:
+    """Windows cannot replace a file that is open or read-only. Find that out before any changes."""
+    if sys.platform != "win32" or not file.is_file():
+        return
+    if not os.access(file, os.W_OK):
+        raise ResourceError(
+            f"cannot replace {file}: it is read-only. Clear that mark, or choose another output."
+        )
+    try:
+        patiently(file.rename, file)
+    except PermissionError as error:
+        raise ResourceError(
+            f"cannot replace {file}: another program has it open, or you may not change it. "
+            "Close it there, or choose another output."
+        ) from error
+
+
+def _identity(path: Path) -> tuple[int, int | Path] | None:
     """What is equal for all names of one file: its symbolic links, hard links and other cases."""
     with suppress(OSError):
         status = path.stat()
-        return status.st_dev, status.st_ino
+        return status.st_dev, status.st_ino or path.resolve()  # some network drives give no number
     return None
 
 
@@ -76,7 +106,7 @@ class Staging:
             self._staging.mkdir()
             with (self._staging / "probe").open("wb") as probe:
                 probe.write(b"\0")
-            (self._staging / "probe").unlink()
+            patiently((self._staging / "probe").unlink)
             self._on_exit = stack.pop_all()
         return self
 
@@ -133,6 +163,7 @@ class Staging:
             raise ResourceError(
                 f"cannot write {target}: it is a folder or a device. Choose another output."
             )
+        check_not_in_use(target)
         for parent in target.parents[: len(Path(name).parents) - 1]:
             if os.path.lexists(parent) and not (parent.is_dir() and os.access(parent, os.W_OK)):
                 raise ResourceError(
@@ -175,7 +206,11 @@ class Staging:
         return names
 
     def _move(self, name: str) -> None:
-        (self._staging / name).replace(self._folder / name)
+        patiently((self._staging / name).replace, self._folder / name)
+
+    def _remove(self, name: str) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            patiently((self._folder / name).unlink)
 
     def _warn_of_sidecars(self, name: str) -> None:
         """A GIS leaves these beside a raster, and trusts them. They are not ours to delete."""
@@ -223,7 +258,7 @@ class OutputFile(Staging):
         with writing(self.path), uninterrupted():
             sidecars = [name for name in self._staged_names() if name != self.path.name]
             for name in sidecars:  # so that a crash cannot pair an old header with new data
-                (self._folder / name).unlink(missing_ok=True)
+                self._remove(name)
             for name in (self.path.name, *sidecars):
                 self._move(name)
         self._warn_of_sidecars(self.path.name)
