@@ -101,7 +101,10 @@ def render_config(config: Config) -> str:
 
 Changes = dict[str, Any]  # by dotted key
 
-PRESETS = Path(__file__).parent / "presets"
+_INSTALLED_PRESETS = Path(__file__).with_name("presets")  # a wheel has them here, and a clone not
+PRESETS = (
+    _INSTALLED_PRESETS if _INSTALLED_PRESETS.is_dir() else Path(__file__).parents[2] / "configs"
+)
 MAX_VALUES = 100_000
 
 
@@ -155,7 +158,7 @@ def typed_path(text: str, folder: Path) -> Path:
 def _absolute_pattern(text: str, folder: Path) -> str:
     """Keep the part that was typed apart, as it is also looked for beside each cube."""
     typed = os.path.expanduser(text).replace("\\", "/")  # noqa: PTH111
-    return typed if typed.startswith("/") else f"{folder.absolute()}{TYPED_PART}{Path(typed)}"
+    return typed if Path(typed).anchor else f"{folder.absolute()}{TYPED_PART}{Path(typed)}"
 
 
 def _quoted_patterns(text: str) -> str:

@@ -50,7 +50,7 @@ def command(
 
     \b
     Example:
-      somrpm apply model.npz flights/*.hdr -o 'pictures/{stem}'
+      somrpm apply model.npz flights/*.hdr -o "pictures/{stem}"
     """
     from somrpm.adapting import check_calibrations
     from somrpm.estimator import load

@@ -64,7 +64,7 @@ def command(
 
     \b
     Example:
-      somrpm sweep scene.hdr -o trials --vary som.size=12,20 --vary 'preprocess=[tic],[tic,sqrt]'
+      somrpm sweep scene.hdr -o trials --vary som.size=12,20 --vary "preprocess=[tic],[tic,sqrt]"
     """
     from somrpm_cli.job import SCOPES, Invocation
 

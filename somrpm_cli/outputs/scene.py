@@ -153,7 +153,7 @@ def write_outputs(
     if output.report:
         from somrpm_cli.report.page import render_report
 
-        page = render_report(model, scene, metrics, str(folder.path.absolute()))
+        page = render_report(model, scene, metrics, folder.path.absolute().as_posix())
         folder.write("report.html", page)
 
 

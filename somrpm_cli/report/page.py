@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import shlex
 from itertools import groupby
 from typing import Any
 
@@ -28,6 +27,7 @@ from somrpm_cli.report.page_data import (
 )
 from somrpm_cli.report.place import place_data
 from somrpm_cli.report.templates import script, template
+from somrpm_cli.shells import quoted
 
 DATA_CHARACTERS = 24_300_000  # so that the page stays under 25 MB
 
@@ -52,7 +52,7 @@ def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_fo
     bands = model.preparation.bands
     picture = picture_layers(scene, model.som.quantization_error)
     data: dict[str, Any] = {
-        "runFolder": shlex.quote(run_folder),
+        "runFolder": quoted(run_folder),
         "runId": _run_id(scene, picture),
         "place": place_data(scene.location, scene.bmu.shape[1:]),
         "picture": picture,

@@ -42,6 +42,7 @@ REMOTE = re.compile(
     r"|(?<![\w.])/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)(_streaming)?[/?]",
     re.IGNORECASE,
 )
+FILE_IN_NAME = r'(?<=:")[^"]+|(?<=:)([A-Za-z]:(?=\\|/[^/]))?[^":]+'  # it may begin with a drive
 SOURCE_KEYS = ("sourcefilename", "sourcedataset", "dempath")
 OPTIONAL_KEYS = ("x_dataset", "y_dataset", "overview_file")
 SIDECARS = (".ovr", ".OVR", ".msk", ".MSK")  # GDAL opens these with any driver
@@ -127,7 +128,7 @@ def located(name: str, folder: Path, owner: Path) -> tuple[str, Path]:
         for file in (Path(packed[1]), *Path(packed[1]).parents):
             if file.is_file():
                 return name, file.absolute()
-    for part in re.finditer(r'(?<=:")[^"]+|(?<=:)[^":]+', name):
+    for part in re.finditer(FILE_IN_NAME, name):
         if (file := (folder / part[0]).absolute()).is_file():
             return f"{name[: part.start()]}{file}{name[part.end() :]}", file
     raise InputError(

@@ -7,6 +7,7 @@ that we have checked, under plain names in a temporary folder.
 import json
 import re
 import shutil
+import sys
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -18,7 +19,14 @@ from typing import Any
 
 import numpy as np
 
-from somrpm._runtime.files import check_expansion, damaged, read_text, reading, writing
+from somrpm._runtime.files import (
+    check_expansion,
+    check_length,
+    damaged,
+    read_text,
+    reading,
+    writing,
+)
 from somrpm._runtime.isolation import own_warning_filters
 from somrpm._runtime.offline import offline
 from somrpm._typing import Array
@@ -77,11 +85,19 @@ def read_shapes(path: Path) -> Shapes:
             if suffix not in parts:
                 raise InputError(f"{path} does not exist. Check the path.")
             for part, source in parts.items():
-                (folder / f"shapes{part}").symlink_to(source.absolute())
+                _stage(source, folder / f"shapes{part}")
             return _read_shapefile(path, tuple(parts.values()), folder)
         if suffix == ".gpkg":
             return _read_package(path, file, layer, folder)
         return _read_geojson(path, folder)
+
+
+def _stage(source: Path, staged: Path) -> None:
+    if sys.platform == "win32":  # where only an administrator may make a link
+        check_length(source, 0)
+        shutil.copyfile(source, staged)
+    else:
+        staged.symlink_to(source.absolute())
 
 
 def _chosen_layer(file: Path, names: list[str], wanted: str | None) -> str:
@@ -143,12 +159,13 @@ def _check_blank_records(path: Path, staged: Path, ids: Array) -> None:
 
 def _read_package(path: Path, file: Path, layer: str | None, folder: Path) -> Shapes:
     staged = folder / "shapes.gpkg"
-    staged.symlink_to(file.absolute())
+    edits = Path(f"{file.resolve()}-wal")  # QGIS keeps saved edits here until it closes the file
+    files = (file, edits) if edits.is_file() and edits.stat().st_size else (file,)
+    for source, ending in zip(files, ("", "-wal"), strict=False):
+        _stage(source, Path(f"{staged}{ending}"))
     _checked_start(file, staged)
     with _gdal(path, staged) as pyogrio:
         names = [name for name, geometry in pyogrio.list_layers(staged) if geometry]
-    edits = Path(f"{file.resolve()}-wal")  # QGIS keeps saved edits here until it closes the file
-    files = (file, edits) if edits.is_file() and edits.stat().st_size else (file,)
     return _read_layer(path, files, staged, _chosen_layer(file, names, layer))
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import shutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -52,8 +53,9 @@ def write_polygons(
     nothing = np.empty(0, object), patches.fields(0, *np.empty((3, 0), int))
     with writing(path), TemporaryDirectory(prefix="somrpm-") as folder:
         # pyogrio takes some paths, such as one with "!", for addresses within archives.
-        (link := Path(folder, "output")).symlink_to(path.parent.absolute())
-        _write_layer(link / path.name, patches.crs, chain([next(batches, nothing)], batches))
+        plain = Path(folder, path.name)
+        _write_layer(plain, patches.crs, chain([next(batches, nothing)], batches))
+        shutil.copyfile(plain, path)
     if patches.unplaced:
         log.warning("%s pixels have no place on the ground, so no polygon", f"{patches.unplaced:,}")
 
@@ -169,7 +171,7 @@ def _write_layer(path: Path, crs: str | None, batches: Iterable[Features]) -> No
                 count += len(geometries)
             stored = pyogrio.read_info(path)["features"]
         except (DataLayerError, DataSourceError) as error:
-            # GDAL keeps the system's reason to itself, and staging has shown that we may write.
-            raise OSError(errno.ENOSPC, "GDAL could not finish it") from error
+            # GDAL keeps the system's reason to itself, and we may write in a folder that we made.
+            raise OSError(errno.ENOSPC, "GDAL could not finish it under TMPDIR") from error
     if stored != count:  # GDAL reports no failure of its last write
-        raise OSError(errno.ENOSPC, f"only {stored:,} of {count:,} polygons were stored")
+        raise OSError(errno.ENOSPC, f"TMPDIR took only {stored:,} of {count:,} polygons")

@@ -135,9 +135,11 @@ def format_of(path: Path) -> str:
 def package_contents(path: Path) -> set[str]:
     """Tell whether a GeoPackage holds "shapes" and "rasters". A damaged one holds neither."""
     import sqlite3
+    from urllib.parse import quote
 
     kinds = {"features": "shapes", "tiles": "rasters", "2d-gridded-coverage": "rasters"}
-    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+    # SQLite refuses the usual URI of a file on a Windows share, since that names a host.
+    address = f"file:{quote(bytes(path.absolute()), safe='')}?mode=ro&immutable=1"
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
         stated = database.execute("SELECT data_type FROM gpkg_contents")
         return {kinds[kind] for (kind,) in stated if kind in kinds}

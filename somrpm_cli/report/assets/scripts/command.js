@@ -2,14 +2,17 @@
 
 import { data, picture } from "./data.js";
 
+/** To PowerShell, a comma outside quotes is an operator. */
+const list = (numbers) => `"${numbers.join(",")}"`;
+
 function selectingOptions({ shape, z, picked, mode, topP, distance }) {
   const words = [];
   if (shape) {
-    words.push(`--${shape.kind}`, shape.values.flat().join(","));
+    words.push(`--${shape.kind}`, list(shape.values.flat()));
     if (picture.depth > 1) words.push(`--slice z=${z}`);
     words.push("--mode", mode);
   } else {
-    words.push("--neurons", picked.toSorted((a, b) => a - b).join(","));
+    words.push("--neurons", list(picked.toSorted((a, b) => a - b)));
   }
   if (mode === "similar" && topP < 1) words.push("--top-p", topP);
   if (mode === "similar" && distance) words.push("--distance", distance);
@@ -29,5 +32,8 @@ export function folderOf(selection) {
   return ["region", ...words, digest(`${data.runId} ${selectingOptions(selection)}`)].join("-");
 }
 
+/** The name goes inside any quotes, as PowerShell ends a word where they close. */
+const inRunFolder = (name) => data.runFolder.replace(/["']?$/, (quote) => `/${name}${quote}`);
+
 export const commandOf = (selection) =>
-  `somrpm roi ${data.runFolder} -o ${data.runFolder}/${folderOf(selection)} ${selectingOptions(selection)}`;
+  `somrpm roi ${data.runFolder} -o ${inRunFolder(folderOf(selection))} ${selectingOptions(selection)}`;
