@@ -1,4 +1,5 @@
 import itertools
+import sys
 from pathlib import Path
 
 import cubes
@@ -6,6 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 from somrpm_cli.main import cli
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("Windows lacks what this test needs")
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ from somrpm._runtime.isolation import shared_setting
 Binding = Literal["rasterio", "pyogrio"]
 
 EXTENSIONS = {"rasterio": "rasterio._base", "pyogrio": "pyogrio._ogr"}
-GDAL_DLL = r"(?i)\\(lib)?gdal(\d*|-\w+)\.dll$"
+GDAL_DLL = re.compile(r"(lib)?gdal(\d*|-\w+)\.dll", re.IGNORECASE)
 NO_PROXY = "offline://somrpm"  # curl rejects the scheme before it looks up or connects to anything
 OPTIONS = {
     "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
@@ -46,7 +46,7 @@ def _file_with_symbols(binding: Binding) -> str | None:
         return extension.__file__
     from ctypes.util import dllist
 
-    loaded = [Path(name) for name in dllist() if re.search(GDAL_DLL, name)]
+    loaded = [file for file in map(Path, dllist()) if GDAL_DLL.fullmatch(file.name)]
     own = [file for file in loaded if file.parent.name == f"{binding}.libs"]
     return str((own or [file for file in loaded if file.parent.suffix != ".libs"])[0])
 
