@@ -1,7 +1,6 @@
 """Each error gives one message and its exit code, and the last good outputs stay whole."""
 
 import os
-import resource
 import signal
 import subprocess
 from functools import partial
@@ -121,7 +120,10 @@ def test_a_second_run_leaves_no_stale_output_and_no_file_of_the_users_touched(
     assert (folder / "model.npz").read_bytes() == model
 
 
+@pytest.mark.posix
 def test_a_full_disk(run, tmp_path):
+    import resource
+
     cube = cubes.saved(tmp_path, cubes.materials(90, 90))
     folder = run(cube)
     before = cubes.contents(folder)
@@ -144,14 +146,16 @@ def start_training(cube, folder, settings):
 
 
 @pytest.mark.parametrize(
-    ("number", "settings"),
+    ("name", "settings"),
     [
-        (signal.SIGTERM, LONG),
-        pytest.param(signal.SIGINT, LONG, marks=pytest.mark.stress),
-        pytest.param(signal.SIGHUP, LONG | cubes.PUBLISHED, marks=pytest.mark.stress),
+        ("SIGTERM", LONG),
+        pytest.param("SIGINT", LONG, marks=pytest.mark.stress),
+        pytest.param("SIGHUP", LONG | cubes.PUBLISHED, marks=pytest.mark.stress),
     ],
 )
-def test_a_stopped_job_resumes_to_the_same_bytes(run, somrpm, tmp_path, number, settings):
+@pytest.mark.posix
+def test_a_stopped_job_resumes_to_the_same_bytes(run, somrpm, tmp_path, name, settings):
+    number = signal.Signals[name]
     cube = cubes.saved(tmp_path, cubes.materials())
     folder = run(cube)
     before = cubes.contents(folder)
@@ -204,6 +208,7 @@ def test_only_a_checkpoint_of_the_same_job_is_used(
     assert cubes.contents(model.parent) == {"model.npz": (tmp_path / "unbroken.npz").read_bytes()}
 
 
+@pytest.mark.posix
 def test_a_second_job_is_refused_but_a_killed_one_blocks_nobody(somrpm, tmp_path):
     cube, folder = cubes.saved(tmp_path, cubes.materials()), tmp_path / "out"
     with start_training(cube, folder, {"som.epochs": 10**6}) as job:
@@ -293,6 +298,7 @@ def test_a_lost_log_loses_nothing_but_lost_data_is_an_error(tmp_path):
     assert cubes.metrics(tmp_path / "cube")["pixels"]["valid"] == 1200
 
 
+@pytest.mark.posix
 def test_a_piped_configuration_is_read_once(tmp_path):
     path = cubes.saved(tmp_path, cubes.materials())
     result = cubes.process(

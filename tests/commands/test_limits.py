@@ -1,7 +1,6 @@
 """Gigabyte cubes, hundreds of cubes, and many jobs at once."""
 
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -15,6 +14,7 @@ import pytest
 import somrpm
 import somrpm_cli
 
+resource = pytest.importorskip("resource")  # Windows has no such limits
 stress = pytest.mark.stress
 
 

@@ -66,6 +66,7 @@ def test_fits_on_several_threads_give_their_own_results_and_restore_blas():
     assert (threadpool_info(), warnings.filters) == before
 
 
+@pytest.mark.posix
 def test_a_forked_process_can_fit_too():
     expected = weights(0)
     with multiprocessing.get_context("fork").Pool(1) as pool:
@@ -78,6 +79,7 @@ def test_the_examples_in_docstrings(name):
     assert attempted and not failed
 
 
+@pytest.mark.posix
 def test_the_examples_in_the_manual(tmp_path, monkeypatch):
     (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
     monkeypatch.chdir(tmp_path)

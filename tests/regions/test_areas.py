@@ -1,6 +1,6 @@
 """Areas and polygons of class rasters, against geodesic areas and by burning them back."""
 
-import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -127,7 +127,9 @@ def test_a_volume_has_polygons_in_each_slice(tmp_path):
     assert (np.bincount(fields["slice"], fields["pixels"]) == (classes > 0).sum((1, 2))).all()
 
 
-@pytest.mark.parametrize("folder", ["a!b", "zip:", os.fsdecode(b"\xff")], ids=ascii)
+@pytest.mark.parametrize(
+    "folder", ["a!b", *["zip:", "\udcff"] * (sys.platform == "linux")], ids=ascii
+)
 def test_strips_and_batches_give_the_same_bytes_each_time(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(ground, "STRIP_PIXELS", 1)
     monkeypatch.setattr(polygons, "MOST_BENDS", 20)

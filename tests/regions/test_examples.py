@@ -11,6 +11,8 @@ from pathlib import Path
 import cubes
 import pytest
 
+pytestmark = pytest.mark.posix
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SETTINGS = "som: {size: 4, epochs: 3}\noutput: {figures: false, report: false}\n"
 STAND_INS = {

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.stress
+@pytest.mark.posix
 def test_tutorial(somrpm, tmp_path, monkeypatch):
     page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
     (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")

@@ -1,6 +1,7 @@
 """Every strategy finds the oracle's neurons, on data built to break its bounds."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -209,7 +210,7 @@ def test_sparse_rows_give_back_their_pixels(density, bands):
 
 
 @pytest.mark.stress
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 processors")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize("features", ["+avx,+avx2,+fma", "+sse2"])
 def test_narrower_vector_units(features):
     environment = os.environ | {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}

@@ -1,11 +1,9 @@
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,7 +48,7 @@ def run(path, names, text="old", inputs=()):
 
 
 def contents(path):
-    return {str(f.relative_to(path)): f.is_file() and f.read_bytes() for f in path.rglob("*")}
+    return {f.relative_to(path).as_posix(): f.is_file() and f.read_bytes() for f in path.rglob("*")}
 
 
 def job(path, number, step):
@@ -60,6 +58,8 @@ def job(path, number, step):
 
 @contextmanager
 def file_size_limit(size):
+    import resource
+
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
@@ -90,6 +90,7 @@ def test_only_our_own_stale_files_are_deleted(tmp_path):
     assert set(contents(tmp_path)) == always
 
 
+@pytest.mark.posix
 def test_the_manifest_cannot_reach_outside(tmp_path):
     out, victim = tmp_path / "out", tmp_path / "victim"
     run(out, ["a"])
@@ -121,7 +122,7 @@ def test_a_sidecar_of_a_replaced_raster_is_named_and_kept(tmp_path, caplog):
     assert (tmp_path / "bmu.tif.ovr").exists()
 
 
-@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("link", [os.link, pytest.param(os.symlink, marks=pytest.mark.posix)])
 def test_an_input_is_never_an_output(tmp_path, link):
     (tmp_path / "mask.tif").write_text("input")
     link(tmp_path / "mask.tif", tmp_path / "bmu.tif")
@@ -153,6 +154,7 @@ def test_the_header_of_a_bystander_is_safe(tmp_path):
         OutputFile(tmp_path / "x.dat", []).__enter__()
 
 
+@pytest.mark.posix
 def test_places_that_cannot_be_written_are_found_on_entry(tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "folder").mkdir()
@@ -179,7 +181,7 @@ def test_a_second_job_is_refused_and_disturbs_nothing(tmp_path):
         folder.write("a", "first")
         with pytest.raises(ResourceError, match="another somrpm job"):
             run(tmp_path, ["a"])
-        assert job(tmp_path, signal.SIGKILL, 99) == 4
+        assert job(tmp_path, signal.SIGTERM, 99) == 4
         folder.commit({})
     assert (tmp_path / "a").read_text() == "first"
 
@@ -204,6 +206,7 @@ def test_a_failure_leaves_no_litter(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.tif", "stack.tif", "a.img", "a.png", "a.npz", "a.txt"])
+@pytest.mark.posix
 def test_a_full_disk_is_one_error_and_keeps_the_last_run(tmp_path, capfd, name):
     run(tmp_path, [name])
     before = contents(tmp_path)
@@ -242,6 +245,7 @@ def test_a_stopped_job_leaves_one_whole_run(tmp_path, number):
     assert after["a.txt"] == b"new"
 
 
+@pytest.mark.posix
 def test_after_a_kill_at_any_step_metrics_never_lie(tmp_path):
     seen = set()
     for step in range(20):
@@ -253,6 +257,6 @@ def test_after_a_kill_at_any_step_metrics_never_lie(tmp_path):
         state = json.loads(files.pop("metrics.json", '{"run": null}'))["run"]
         seen.add(state)
         if state is not None:
-            other = "stale" if state == "old" else str(Path("figures/b.txt"))
+            other = "stale" if state == "old" else "figures/b.txt"
             assert files == dict.fromkeys(["a.txt", other], state.encode())
     assert seen == {"old", None, "new"}
