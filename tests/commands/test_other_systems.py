@@ -22,7 +22,7 @@ from somrpm_cli.outputs.folder import OutputFolder
 
 NOT_EVERYWHERE = [
     "os.posix_fallocate", "os.posix_fadvise", "os.pread", "os.preadv", "os.pwrite", "os.pwritev",
-    "os.sched_setaffinity", "os.sched_yield", "os.fork", "os.uname", "os.getuid", "os.statvfs",
+    "os.sched_setaffinity", "os.sched_yield", "os.fork", "os.uname", "os.getuid",
     "os.sysconf", "os.symlink", "os.memfd_create", "os.O_DIRECT", "mmap.MADV_DONTNEED",
     "mmap.MADV_HUGEPAGE", "mmap.MAP_PRIVATE", "mmap.MAP_POPULATE",
 ]  # fmt: skip
