@@ -30,8 +30,8 @@ def unmap_scratch_pages() -> None:
     """Leave all scratch pages to the system's cache, so that they no longer count as ours."""
     with _mappings_lock:
         mappings = list(_mappings)
-    for mapping in mappings:
-        with suppress(AttributeError):  # Windows has no such advice
+    if sys.platform != "win32":  # which has no such advice
+        for mapping in mappings:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
@@ -73,8 +73,9 @@ class Scratch:
             if sys.platform != "win32":  # there, only a new mapping may extend a mapped file
                 os.ftruncate(descriptor, start + length)
             mapping = mmap.mmap(descriptor, length, offset=start)
-            with suppress(AttributeError, OSError):  # where there are huge pages, they fill faster
-                mapping.madvise(mmap.MADV_HUGEPAGE)
+            if sys.platform == "linux":
+                with suppress(AttributeError, OSError):  # huge pages, if any, fill faster
+                    mapping.madvise(mmap.MADV_HUGEPAGE)
             self._arena = np.frombuffer(mapping, np.uint8)
             with _mappings_lock:
                 _mappings.add(mapping)

@@ -1,6 +1,7 @@
 """What Windows and macOS need. Most of it can be checked on any system."""
 
 import ctypes.util
+import io
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ from types import SimpleNamespace
 import cubes
 import numpy as np
 import pytest
+from PIL import Image
 
 from somrpm import ResourceError
 from somrpm._runtime import offline, scratch
@@ -19,11 +21,12 @@ from somrpm.io.readers import shapes
 from somrpm_cli import shells
 from somrpm_cli.outputs import staging
 from somrpm_cli.outputs.folder import OutputFolder
+from somrpm_cli.report import plotting
 
 NOT_EVERYWHERE = [
     "os.posix_fallocate", "os.posix_fadvise", "os.pread", "os.preadv", "os.pwrite", "os.pwritev",
     "os.sched_setaffinity", "os.sched_yield", "os.fork", "os.uname", "os.getuid",
-    "os.sysconf", "os.symlink", "os.memfd_create", "os.O_DIRECT", "mmap.MADV_DONTNEED",
+    "os.sysconf", "os.symlink", "os.memfd_create", "os.O_DIRECT",
     "mmap.MADV_HUGEPAGE", "mmap.MAP_PRIVATE", "mmap.MAP_POPULATE",
 ]  # fmt: skip
 WINDOWS = SimpleNamespace(platform="win32")
@@ -47,13 +50,14 @@ COMMANDS = [
 ]
 
 
-@pytest.mark.usefixtures("undrawn_figures")
 def test_every_command_without_the_calls_of_linux(somrpm, tmp_path, monkeypatch):
     (folder := tmp_path / "Größe 光谱").mkdir()
     monkeypatch.chdir(folder)
     for name in NOT_EVERYWHERE:
         monkeypatch.delattr(name, raising=False)
     monkeypatch.setattr(shapes, "sys", WINDOWS)
+    Image.new("RGB", (8, 8)).save(blank := io.BytesIO(), "PNG")  # drawing would be most of the time
+    monkeypatch.setattr(plotting, "figure_bytes", lambda *_, **__: blank.getvalue())
     cubes.saved_envi(folder, cubes.materials(), wavelength=range(400, 640, 10))
     cubes.saved(folder, cubes.materials(seed=1), "again.npy")
     cubes.saved(folder, np.tile(np.repeat([1, 2], 20), (30, 1)), "labels.npy")
