@@ -1,8 +1,10 @@
 """Arrays that live in a nameless temporary file, which the system removes however we end."""
 
+import errno
 import math
 import mmap
 import os
+import shutil
 import sys
 import tempfile
 import threading
@@ -28,8 +30,8 @@ def unmap_scratch_pages() -> None:
     """Leave all scratch pages to the system's cache, so that they no longer count as ours."""
     with _mappings_lock:
         mappings = list(_mappings)
-    for mapping in mappings:
-        with suppress(AttributeError):  # Windows has no such advice
+    if sys.platform != "win32":  # which has no such advice
+        for mapping in mappings:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
@@ -71,8 +73,9 @@ class Scratch:
             if sys.platform != "win32":  # there, only a new mapping may extend a mapped file
                 os.ftruncate(descriptor, start + length)
             mapping = mmap.mmap(descriptor, length, offset=start)
-            with suppress(AttributeError, OSError):  # where there are huge pages, they fill faster
-                mapping.madvise(mmap.MADV_HUGEPAGE)
+            if sys.platform == "linux":
+                with suppress(AttributeError, OSError):  # huge pages, if any, fill faster
+                    mapping.madvise(mmap.MADV_HUGEPAGE)
             self._arena = np.frombuffer(mapping, np.uint8)
             with _mappings_lock:
                 _mappings.add(mapping)
@@ -81,5 +84,8 @@ class Scratch:
             # On a full disk, writing to a huge page with a hole in it would kill us with SIGBUS.
             rest = -(self._used + pages) % HUGE_PAGE
             os.posix_fallocate(descriptor, self._arena_start + self._used, pages + rest)
+        elif sys.platform != "win32" and shutil.disk_usage(tempfile.gettempdir()).free < pages:
+            # macOS cannot reserve the space. Windows has done so in mapping it.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self._used += pages
         return self._arena[self._used - pages :][:size]

@@ -159,7 +159,7 @@ def write_outputs(
             folder.write(name, data)
     if output.report:
         palettes.result()
-        page = render_report(model, scene, metrics, str(folder.path.absolute()))
+        page = render_report(model, scene, metrics, folder.path.absolute().as_posix())
         folder.write("report.html", page)
 
 
