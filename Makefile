@@ -28,21 +28,14 @@ oldest:
 stress: .venv/.installed-dev
 	$(BIN)/pytest -m stress
 
+# BENCH=--quick leaves UMAP out, and BENCH='picture memory' runs only those benchmarks.
 bench: .venv/.installed-dev .venv-peers/.installed
-	$(BIN)/python benchmarks/legibility.py
-	$(BIN)/python benchmarks/sections.py
-	$(BIN)/python benchmarks/training.py
-	$(BIN)/python benchmarks/mass_spectra.py
+	$(BIN)/python benchmarks/all.py $(BENCH)
 
-# Somoclu builds only beside NumPy and without nvcc. A peer that fails is listed as missing.
 .venv-peers/.installed:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet numpy setuptools wheel
-	-.venv-peers/bin/pip install --quiet fastersom
-	-.venv-peers/bin/pip install --quiet xpysom
-	-.venv-peers/bin/pip install --quiet minisom
-	-.venv-peers/bin/pip install --quiet umap-learn
-	-PATH=/usr/bin:/bin .venv-peers/bin/pip install --quiet --no-build-isolation somoclu
+	.venv-peers/bin/pip install --quiet fastersom minisom pillow umap-learn \
+	    $(if $(shell command -v nvidia-smi),cupy-cuda13x)
 	touch $@
 
 $(BIN)/pip:

@@ -1,16 +1,17 @@
-"""What Dask adds to an epoch, on real workers on loopback: python benchmarks/cluster.py
+"""Time what Dask adds to an epoch, on real workers on loopback.
 
 Each worker holds only a few pixels, so nearly all the difference from one process is messages.
-The processor time of the client and of the scheduler is what grows with the number of workers.
+The processor time of the job and of the scheduler is what grows with the number of workers.
 """
 
-import sys
+import argparse
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import psutil
+from harness import Target, from_tests, print_header, print_row, run_tables
 
 from somrpm._runtime.limits import Resources
 from somrpm.cleaning import clean_dataset
@@ -20,12 +21,12 @@ from somrpm.engine import open_backend
 from somrpm.engine.scene import open_scenes
 from somrpm.som.search.planner import Planner
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "scale"))
-from dask_cluster import Cluster
+Cluster = from_tests("scale/dask_cluster").Cluster
 
-SHAPES = [(6, 200), (16, 200), (20, 963)]  # neurons a side, and bands
-WORKERS = (1, 2, 4)
+SHAPES = [(16, 200), (20, 963)]  # neurons a side, and bands
+WORKERS = (1, 4)
 EPOCHS = 40
+TARGET = Target("at most", 100, " ms")
 
 
 def epoch_seconds(cluster, size, bands, scheduler):
@@ -55,19 +56,21 @@ def epoch_seconds(cluster, size, bands, scheduler):
             return (clocks() - started) / EPOCHS
 
 
-def main():
-    with tempfile.TemporaryDirectory() as name, Cluster(Path(name)) as cluster:
-        alone = np.array([epoch_seconds(cluster, *shape, None) for shape in SHAPES])
-        names = [f"{n} x {n}, {bands} bands ({8e-6 * n * n * bands:.2f} MB)" for n, bands in SHAPES]
-        print("Milliseconds an epoch, beyond one process / client's processor / scheduler's\n")
-        print("| Workers |", " | ".join(names), "|\n" + "|---" * (len(SHAPES) + 1) + "|")
+def overhead(options):
+    print_header(
+        "Workers", "Map, bands", "Added to an epoch (ms)", "Target", "The job's CPU (ms)",
+        "The scheduler's CPU (ms)",
+    )  # fmt: skip
+    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
+        alone = {shape: epoch_seconds(cluster, *shape, None)[0] for shape in SHAPES}
         for workers, more in zip(WORKERS, np.diff([0, *WORKERS]), strict=True):
             cluster.add_workers(*[1] * more)
-            spread = [epoch_seconds(cluster, *shape, cluster.address) for shape in SHAPES]
-            extra = 1e3 * (spread - alone * [1, 0, 0])
-            cells = [" / ".join(f"{each:.1f}" for each in case) for case in extra]
-            print(f"| {workers} |", " | ".join(cells), "|", flush=True)
+            for size, bands in SHAPES:
+                wall, *cpu = 1e3 * epoch_seconds(cluster, size, bands, cluster.address)
+                added, name = wall - 1e3 * alone[size, bands], f"{size} x {size}, {bands}"
+                target = TARGET.check(f"An epoch of {name} on {workers} workers", added)
+                print_row(workers, name, f"{added:.1f}", target, *(f"{each:.1f}" for each in cpu))
 
 
 if __name__ == "__main__":
-    main()
+    run_tables(argparse.ArgumentParser(description=__doc__), overhead)

@@ -1,21 +1,19 @@
 """Time training on a CUDA GPU beside fastersom: PYTHONPATH=. python benchmarks/gpu.py
 
 Seconds from float32 pixels in host memory to weights in host memory: warm, medians of three.
-It needs only NumPy, numba, SciPy and CuPy; without fastersom, it times somrpm alone.
-It exits non-zero if fastersom wins a row, or if the mean lead is below the target.
+It needs only NumPy, numba, SciPy, CuPy and fastersom.
 """
 
+import argparse
+import shutil
 import statistics
-import sys
 import timeit
 from functools import partial
-from importlib.metadata import version
-from importlib.util import find_spec
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import scenes
+from harness import Target, attempt, print_header, print_row, run_tables
 
 from somrpm._runtime.limits import default_threads
 from somrpm._runtime.threads import map_in_order, use_threads
@@ -25,9 +23,8 @@ from somrpm.som.search.accumulator import scales_for
 from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.planner import Planner
 
-SAMPLE = Path(__file__).parents[1] / "sample_data" / "indian_pines.img"
 AVERAGED = 6  # the first rows, over which the geometric mean goes
-TARGET = 3
+MEAN_LEAD, EACH_LEAD = Target("at least", 3), Target("at least", 1)
 
 
 def cases():
@@ -35,8 +32,7 @@ def cases():
         return np.concatenate(list(rows)).astype(np.float32)
 
     random = np.random.default_rng(0)
-    source = np.fromfile(SAMPLE, "<u2").reshape(145, 145, 200)
-    airborne = pixels(scenes.airborne((512, 614, 200), random, source))
+    airborne = pixels(scenes.airborne(scenes.SHAPES["airborne"], random))
     sims = pixels(scenes.sims(scenes.SHAPES["sims"], random))
     poisson = sims / np.sqrt(np.maximum(sims.mean(axis=0), 1e-9))
     for name, scene in {"airborne": airborne, "sims": sims, "sims, poisson": poisson}.items():
@@ -90,35 +86,34 @@ def seconds(run):
 
 
 def judge(leads):
-    mean = statistics.geometric_mean(leads[:AVERAGED])
-    print(f"\nGeometric mean of the first {AVERAGED}: {mean:.1f}x (target {TARGET}x)")
-    print(f"Of all rows: {statistics.geometric_mean(leads):.1f}x; least {min(leads):.1f}x")
-    sys.exit("A target was missed." if mean < TARGET or min(leads) < 1 else 0)
+    least, mean = np.min(leads), np.exp(np.log(leads[:AVERAGED]).mean())
+    for name, lead, target in (
+        (f"Geometric mean of the first {AVERAGED}", mean, MEAN_LEAD),
+        ("Least lead", least, EACH_LEAD),
+    ):
+        print_row(name, "", "", "", "", f"**{lead:.1f}x** ({target.check(name, lead)})")
 
 
-def main():
-    try:
-        import cupy
-
-        gpu = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-    except (ImportError, RuntimeError) as error:
-        print(f"Skipped: no CUDA GPU or no CuPy ({error})")
+def gpu(options):
+    if not shutil.which("nvidia-smi"):  # it comes with the driver
+        print("\nSkipped: training on a GPU, as this machine has none.")
         return
-    peer_name = f"fastersom {version('fastersom')}" if find_spec("fastersom") else "no fastersom"
-    print(f"{gpu}, {default_threads()} threads, {peer_name}\n")
-    print("| Scene | Map | Epochs | fastersom | somrpm | Lead |\n" + "|---" * 6 + "|")
+    import cupy
+
+    card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    print_header(f"Scene, on {card}", "Map", "Epochs", "somrpm (s)", "fastersom (s)", "Lead")
     leads = []
     for name, pixels, size, epochs in cases():
         check(pixels, *train(pixels, size, epochs))
         ours, peer = seconds(partial(train, pixels, size, epochs)), np.nan
-        if find_spec("fastersom"):
+        with attempt(f"fastersom on {name}"):
             peer = seconds(partial(train_peer, pixels, size, epochs))
         leads.append(peer / ours)
-        figures = f"{peer:.3f} | {ours:.3f} | {leads[-1]:.1f}x"
-        print(f"| {name} | {size} x {size} | {epochs} | {figures} |", flush=True)
-    if find_spec("fastersom"):
-        judge(leads)
+        print_row(
+            name, f"{size} x {size}", epochs, f"{ours:.3f}", f"{peer:.3f}", f"{leads[-1]:.1f}x"
+        )
+    judge(leads)
 
 
 if __name__ == "__main__":
-    main()
+    run_tables(argparse.ArgumentParser(description=__doc__), gpu)

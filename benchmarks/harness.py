@@ -1,91 +1,101 @@
-"""What the benchmarks share: scenes, a fair environment, and timed processes."""
+"""What every benchmark shares: targets, Markdown tables, and an exit status that tells of a miss.
 
-import json
+Tables go to stdout. The machine and the missed targets go to stderr. This file needs only what
+gpu.py does, which runs where little is installed.
+"""
+
+import operator
 import os
+import platform
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
+import traceback
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from statistics import median
 
-import numpy as np
-import psutil
+import somrpm
+from somrpm._runtime.limits import default_threads
 
-HERE = Path(__file__).parent
-SAMPLE = HERE.parent / "sample_data" / "indian_pines.hdr"
+ROOT = Path(__file__).parents[1]
 WORK = Path(tempfile.gettempdir()) / "somrpm-bench"
-SOMRPM = Path(sys.executable).with_name("somrpm")
-PEERS = HERE.parent / ".venv-peers" / "bin" / "python"
-PUBLISHED = ("-c", "published")  # raw pixels, which is what the other libraries train on
+# Some machines set these, and they slow NumPy or the start of Python.
 SLOWING = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
+MISSED = "Missed: "
+RELATIONS = {"at least": operator.ge, "at most": operator.le}
+
+misses = []
 
 
 @dataclass(frozen=True)
-class Finished:
-    seconds: float
-    peak_megabytes: float  # not counting mapped file pages
-    stdout: str
+class Target:
+    """Such as Target("at least", 40). A value of NaN misses every target."""
+
+    relation: str
+    bound: float
+    unit: str = "x"
+
+    def __str__(self):
+        return f"{self.relation} {self.bound:g}{self.unit}"
+
+    def check(self, name, value):
+        """Record a miss, and return the text for a table's cell."""
+        if RELATIONS[self.relation](value, self.bound):
+            return str(self)
+        misses.append(f"{name}: {value:.4g}{self.unit}, where the target is {self}")
+        return f"{self}, **missed**"
 
 
-def timed(*command, threads=None, watched=True, **variables):
-    """Only a `watched` process has its peak measured, which takes time from one of its cores."""
-    environment = {
-        key: value for key, value in os.environ.items() if key not in SLOWING
-    } | variables
-    if threads:
-        environment |= {
-            f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")
-        }
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
-        started, peak = time.perf_counter(), 0
-        process = psutil.Popen(list(map(str, command)), stdout=out, stderr=log, env=environment)
-        while watched and process.poll() is None:
-            with suppress(psutil.Error):
-                memory = process.memory_info()
-                peak = max(peak, memory.rss - getattr(memory, "shared", 0))
-            time.sleep(min(0.02, (time.perf_counter() - started) / 50))
-        process.wait()
-        seconds = time.perf_counter() - started
-        out.seek(0), log.seek(0)
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command, stderr=log.read())
-        return Finished(seconds, peak / 1e6, out.read())
+@contextmanager
+def attempt(name):
+    """Count an error, such as a missing peer, as a miss, and go on to the next measurement."""
+    try:
+        yield
+    except Exception as error:
+        traceback.print_exc()
+        cause = str(error).strip().rpartition("\n")[2]
+        misses.append(f"{name} was not measured. {type(error).__name__}: {cause}")
 
 
-def in_turns(repeats, *measures):
-    """Return the median of each measure, after one round to warm up."""
-    rounds = [[measure() for measure in measures] for _ in range(repeats + 1)][1:]
-    return [median(column) for column in zip(*rounds, strict=True)]
+def finish():
+    sys.exit("\n".join(MISSED + miss for miss in misses) or 0)
 
 
-def sets(settings):
-    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+def machine():
+    processor = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):  # only Linux on x86 names its processor here
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        processor = next(line for line in lines if "model name" in line).partition(":")[2].strip()
+    return (
+        f"somrpm {somrpm.__version__}, Python {platform.python_version()}, "
+        f"{default_threads()} cores of {processor}"
+    )
 
 
-def only(*outputs):
-    names = ("png", "similarity", "bmu", "distance", "neurons", "figures", "report", "model")
-    return sets({f"output.{name}": name in outputs for name in names})
-
-
-def metrics(folder):
-    return json.loads((folder / "metrics.json").read_text())
-
-
-def scene(kind, shape=None, seed=0):
-    """Return the path of a generated scene, or of the sample as .npy; make it if need be."""
+def run_tables(parser, *tables):
+    """Call the tables that the command line names, or all, with its options. Then exit."""
+    by_name = {table.__name__: table for table in tables}
+    if len(tables) > 1:
+        parser.add_argument("tables", nargs="*", choices=by_name, help="all, if none is named")
+    options = parser.parse_args()
+    if os.environ.keys() & SLOWING:  # NumPy has read them by now, so start again without them
+        clean = {key: value for key, value in os.environ.items() if key not in SLOWING}
+        sys.exit(subprocess.run([sys.executable, *sys.argv], env=clean).returncode)
+    print(machine(), file=sys.stderr)
     WORK.mkdir(exist_ok=True)
-    source = WORK / "sample.npy"
-    if not source.exists():
-        np.save(source, np.fromfile(SAMPLE.with_suffix(".img"), "<u2").reshape(145, 145, 200))
-    path = source if kind == "sample" else WORK / f"{kind}-{shape or 'usual'}-{seed}.npy"
-    if not path.exists():
-        options = ["--seed", seed, "--source", source, *(["--shape", shape] if shape else [])]
-        timed(sys.executable, HERE / "scenes.py", kind, WORK / "new.npy", *options)
-        (WORK / "new.npy").rename(path)
-    return path
+    for name in getattr(options, "tables", None) or by_name:
+        with attempt(name):
+            by_name[name](options)
+    finish()
+
+
+def from_tests(name):
+    """Import a module of tests/, such as "rpm/rpm_oracle"."""
+    path = ROOT / "tests" / name
+    sys.path.append(str(path.parent))
+    return import_module(path.name)
 
 
 def print_row(*cells):

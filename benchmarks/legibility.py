@@ -5,25 +5,23 @@ run on the first seed. The README's picture is drawn again with --picture.
 """
 
 import argparse
-import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from harness import HERE, PEERS, PUBLISHED, SOMRPM, WORK, only, print_header, print_row, timed
+from harness import ROOT, WORK, Target, attempt, from_tests, print_header, print_row, run_tables
 from matplotlib.figure import Figure
 from PIL import Image
+from processes import PEER_PICTURE, PEERS, PUBLISHED, SOMRPM, only, timed
 from scipy.io import loadmat
 
-sys.path.append(str(HERE.parent / "tests"))
-import known_scenes as known
+known = from_tests("known_scenes")
 
 CUBE = WORK / "legibility.npy"
-BASELINES = {"pca": sys.executable, "umap": PEERS, "blurred-umap": PEERS}
+BASELINES = {"pca": "PCA", "unblurred-umap": "UMAP", "umap": "UMAP after a blur"}
 
 
 def legibility(picture, truth):
@@ -37,6 +35,7 @@ class Row(NamedTuple):
     each: float = 0  # the floor of every material
     score: Callable = legibility
     generated: bool = True
+    relation: str = "at least"
 
 
 def rows(options):
@@ -56,41 +55,51 @@ def rows(options):
             score=lambda picture, _: known.agreement(picture),
         )  # fmt: skip
     yield Row(
-        "one compound, mean deltaE", known.blank, 10, score=lambda p, _: known.mean_delta_e(p)
+        "one compound, mean deltaE",
+        known.blank,
+        10,
+        score=lambda p, _: known.mean_delta_e(p),
+        relation="at most",
     )
 
 
 def ours(*options):
-    timed(SOMRPM, "run", CUBE, "-o", WORK / "legibility", *only("png"), *options, watched=False)
+    timed(SOMRPM, "run", CUBE, "-o", WORK / "legibility", *only("png"), *options)
     return np.array(Image.open(WORK / "legibility" / "similarity.png").convert("RGB"))
 
 
 def baseline(method):
-    with suppress(OSError, subprocess.CalledProcessError):  # the peers may not be installed
-        timed(BASELINES[method], HERE / "peer_picture.py", method, CUBE, WORK / "peer.npy")
-        return np.load(WORK / "peer.npy")
+    python = sys.executable if method == "pca" else PEERS
+    timed(python, PEER_PICTURE, method, CUBE, WORK / "peer.png")
+    return np.array(Image.open(WORK / "peer.png"))
+
+
+def baseline_cell(method, row, truth):
+    with attempt(f"{BASELINES[method]} on {row.name}"):
+        return f"{row.score(baseline(method), truth):.3f}"
+    return "missing"
 
 
 def measure(row, seeds, methods):
-    """Print the row, and tell whether it reached its floors."""
-    scores, least, others = [], [], []
+    found, least, others = [], [], []
     for seed in seeds if row.generated else seeds[:1]:
         cube, truth = row.make(seed)
         np.save(CUBE, cube)
-        scores.append(row.score(picture := ours(), truth))
+        found.append(row.score(picture := ours(), truth))
         if row.score is legibility:
             least.append(known.recalls(picture, truth).min())
         if not others:
-            pictures = [ours(*PUBLISHED), *map(baseline, methods)]
-            others = ["" if p is None else f"{row.score(p, truth):.3f}" for p in pictures]
-    even = row.floor > 1
-    floor = f"at most {row.floor}" if even else row.floor
-    worst = max(scores) if even else min(scores)
+            others = [f"{row.score(ours(*PUBLISHED), truth):.3f}"]
+            others += [baseline_cell(method, row, truth) for method in methods]
+    worst = min(found) if row.relation == "at least" else max(found)
+    floor = Target(row.relation, row.floor, "").check(row.name, worst)
+    if row.each:
+        each = Target("at least", row.each, "").check(f"{row.name}, worst material", min(least))
+        floor += f"; each material {each}"
     print_row(
-        row.name, *others, f"**{np.mean(scores):.3f}**", f"{worst:.3f}",
-        f"{min(least):.2f}" if least else "", f"{floor}" + f", each {row.each}" * bool(row.each),
+        row.name, *others, f"**{np.mean(found):.3f}**", f"{worst:.3f}",
+        f"{min(least):.2f}" if least else "", floor,
     )  # fmt: skip
-    return (worst <= row.floor if even else worst >= row.floor) and min(least or [1]) >= row.each
 
 
 def draw(path):
@@ -106,26 +115,25 @@ def draw(path):
     figure.savefig(path, metadata={"Software": None})
 
 
-def main():
+def scores(options):
+    if options.picture:
+        draw(ROOT / "docs" / "images" / "comparison.png")
+        return
+    methods = ["pca"] if options.quick else list(BASELINES)
+    print_header(
+        "Scene", "Published", *map(BASELINES.get, methods), "somrpm", "Worst seed",
+        "Worst material", "Floor",
+    )  # fmt: skip
+    for row in rows(options):
+        with attempt(row.name):
+            measure(row, options.seeds, methods)
+
+
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
     parser.add_argument("--salinas", nargs=2, metavar=("CUBE.mat", "LABELS.mat"))
     parser.add_argument("--counts", type=Path, metavar="FILE.npz", help="with the array `cube`")
     parser.add_argument("--quick", action="store_true", help="leave UMAP out")
     parser.add_argument("--picture", action="store_true")
-    options = parser.parse_args()
-    WORK.mkdir(exist_ok=True)
-    if options.picture:
-        return draw(HERE.parent / "docs" / "images" / "comparison.png")
-    names = {"pca": "PCA", "umap": "UMAP", "blurred-umap": "UMAP after a blur"}
-    methods = ["pca"] if options.quick else list(names)
-    print_header(
-        "Scene", "Published", *map(names.get, methods), "somrpm", "Worst seed", "Worst material",
-        "Floor",
-    )  # fmt: skip
-    missed = [row.name for row in rows(options) if not measure(row, options.seeds, methods)]
-    sys.exit(f"Below the floor: {'; '.join(missed)}" if missed else 0)
-
-
-if __name__ == "__main__":
-    main()
+    run_tables(parser, scores)

@@ -1,12 +1,15 @@
-"""Time a profile imzML to its picture, against reading its spectra with pyimzML."""
+"""Time imzML files to their pictures, against reading their spectra with pyimzML."""
 
 import argparse
 import sys
+from functools import partial
 
-from harness import HERE, SOMRPM, WORK, in_turns, print_header, print_row, timed
+from harness import Target, attempt, print_header, print_row, run_tables
+from processes import OUT, SOMRPM, in_turns, timed
+from scenes import MAKE_SECTION, cached
 
-MOST_RATIO, MOST_MEGABYTES = 3, 2**30 / 1e6
-SPECTRUM_BYTES = 80_000
+PROFILE_TIME, PEAK = Target("at most", 3), Target("at most", 2**30 // 10**6, " MB")
+SPECTRUM_BYTES = 80_000  # in a profile
 READ = """
 import sys
 from pyimzml.ImzMLParser import ImzMLParser
@@ -16,32 +19,40 @@ for number in range(len(parser.coordinates)):
 """
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=2)
-    parser.add_argument("--ions", type=int, default=90)
-    parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args()
-    size = round((args.gigabytes * 1e9 / SPECTRUM_BYTES) ** 0.5)
-    path = WORK / f"section-{size}-{args.ions}.imzML"
-    WORK.mkdir(exist_ok=True)
-    if not path.with_name(f"{path.stem}_truth.npz").exists():  # it is written last
-        maker = HERE.parent / "examples" / "make_section.py"
-        timed(sys.executable, maker, "profile", path, "--size", size, "--ions", args.ions)
-    run = SOMRPM, "run", path, "-o", WORK / "out", "--memory", "1G"
-    reading, running = in_turns(
-        args.repeats,
-        lambda: timed(sys.executable, "-c", READ, path, watched=False).seconds,
-        lambda: timed(*run, watched=False).seconds,
+def section(kind, gigabytes, ions):
+    """Return the path of a section with as many pixels as fill `gigabytes` with profiles."""
+    size = round((gigabytes * 1e9 / SPECTRUM_BYTES) ** 0.5)
+    return cached(
+        f"{kind}-{size}-{ions}.imzML",
+        lambda path: timed(
+            sys.executable, MAKE_SECTION, kind, path, "--size", size, "--ions", ions
+        ),
     )
-    ratio, peak = running / reading, timed(*run).peak_megabytes
-    print_header("Profile imzML", "pyimzML reads", "`run --memory 1G`", "Ratio", "Peak")
-    print_row(
-        f"{args.gigabytes:g} GB, {args.ions} ions", f"{reading:.1f} s", f"{running:.1f} s",
-        f"{ratio:.1f}x (at most {MOST_RATIO}x)", f"{peak:.0f} MB",
+
+
+def imzml(options):
+    print_header(
+        "imzML", "`run --memory 1G` (s)", "pyimzML reads (s)", "somrpm takes", "Target",
+        "Peak (MB)", "Target",
     )  # fmt: skip
-    return ratio > MOST_RATIO or peak > MOST_MEGABYTES
+    for kind, target in (("profile", PROFILE_TIME), ("centroid", None)):
+        with attempt(f"A {kind} imzML"):
+            path = section(kind, options.gigabytes, options.ions)
+            run = partial(timed, SOMRPM, "run", path, "-o", OUT, "--memory", "1G")
+            read = partial(timed, sys.executable, "-c", READ, path)
+            ours, theirs = in_turns(options.repeats, run, read)
+            peak, ratio = run(watched=True).peak_megabytes, ours / theirs
+            print_row(
+                f"{kind}, {path.with_suffix('.ibd').stat().st_size / 1e9:.2f} GB", f"{ours:.1f}",
+                f"{theirs:.1f}", f"{ratio:.1f}x as long",
+                target.check(f"Time against pyimzML on a {kind} imzML", ratio) if target else "",
+                f"{peak:.0f}", PEAK.check(f"Peak on a {kind} imzML", peak),
+            )  # fmt: skip
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gigabytes", type=float, default=2, help="of the profile file")
+    parser.add_argument("--ions", type=int, default=90)
+    parser.add_argument("--repeats", type=int, default=3)
+    run_tables(parser, imzml)

@@ -1,27 +1,22 @@
 """Score every palette, and PCA stretched to RGB, on the pictures that `somrpm run` writes.
 
 The runs take `-c published`, so that all colors stand for distances between the same spectra.
-
-python benchmarks/palettes.py                      # the sample; redraws the docs' picture
-python benchmarks/palettes.py CUBE... [--set KEY=VALUE] [--picture FILE.png]
+With no cube it takes the sample, and `--picture docs/images/palettes.png` redraws the manual's.
 """
 
-import subprocess
+import argparse
 import tempfile
-import timeit
-from functools import partial
 from pathlib import Path
 
-import click
 import numpy as np
-from harness import HERE, PUBLISHED, SAMPLE, SOMRPM, print_header, print_row
+from harness import Target, print_header, print_row, run_tables
 from matplotlib.figure import Figure
 from PIL import Image
+from processes import PUBLISHED, SOMRPM, timed
+from scenes import LABELS, SAMPLE
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
-from threadpoolctl import threadpool_limits
 
-from somrpm.color.palette import fit_palette
 from somrpm.color.scores import score_picture
 from somrpm.color.solid import DEUTERANOPIA, PROTANOPIA
 from somrpm.color.space import linear_to_srgb, to_bytes, to_lab, to_linear
@@ -49,8 +44,7 @@ def run(cube, settings):
     """Return the picture's RGBA, and the model."""
     settings = (*settings, "output.report=false", "output.figures=false")
     with tempfile.TemporaryDirectory() as folder:
-        command = [SOMRPM, "run", cube, *PUBLISHED, "-q", "-o", folder]
-        subprocess.run([*command, *(f"--set={setting}" for setting in settings)], check=True)
+        timed(SOMRPM, "run", cube, *PUBLISHED, "-o", folder, *(f"--set={s}" for s in settings))
         with Image.open(Path(folder, "similarity.png")) as image:
             return np.array(image.convert("RGBA")), read_model(Path(folder, "model.npz"))
 
@@ -72,19 +66,11 @@ def pca_colors(pixels):
 
 def neighbor_accuracy(rgb):
     """Of 15-NN on the sample's colors alone, over five folds."""
-    with Image.open(SAMPLE.with_name("indian_pines_labels.tif")) as image:
+    with Image.open(LABELS) as image:
         labels = np.asarray(image).ravel()
     # In picture order, ties between equal colors would all go to one corner of the scene.
     known = np.random.default_rng(0).permutation(np.flatnonzero(labels))
     return cross_val_score(KNeighborsClassifier(15), to_lab(rgb[known]), labels[known], cv=5).mean()
-
-
-def print_fit_times(model):
-    som = model.som
-    for name in ("solid", "colorblind"):
-        fit = partial(fit_palette, name, som.means, som.hits, model.layouts[0], model.config)
-        with threadpool_limits(1):
-            print(f"Fitting {name}: {min(timeit.repeat(fit, number=1, repeat=3)):.2f} s")
 
 
 def compare(cube, settings):
@@ -102,16 +88,19 @@ def compare(cube, settings):
 
     labelled = cube == SAMPLE and not settings
     print_header(cube.name, "Rank correlation", "Contrast", *(["15-NN"] if labelled else []))
-    pictures = {}
+    pictures, correlations = {}, {}
     for name, rgb in colors.items():
         scores = score_picture(pixels, rgb, 0)
+        correlations[name] = scores.rank_correlation
         cells = [f"{scores.rank_correlation:.3f}", f"{scores.mean_delta_e:.0f}"]
         rgba[valid, :3] = rgb
         pictures[f"{name}\ncorrelation {cells[0]}, contrast {cells[1]}"] = rgba.copy()
         if labelled:
             cells.append(f"{neighbor_accuracy(rgb):.3f}")
         print_row(name, *cells)
-    print_fit_times(model)
+    pca = Target("at least", correlations["PCA stretched to RGB"], "")
+    for name in ("torus", "solid", "colorblind"):
+        pca.check(f"Rank correlation of {name} on {cube.name}, against PCA's", correlations[name])
     return list(pictures.items())
 
 
@@ -125,17 +114,15 @@ def draw(pictures, path):
     figure.savefig(path, metadata={"Software": None})
 
 
-@click.command(help=__doc__)
-@click.argument("cubes", nargs=-1, type=Path)
-@click.option("--set", "settings", multiple=True, help="Passed to every run.")
-@click.option("--picture", type=Path, help="Where to draw the pictures side by side.")
-def main(cubes, settings, picture):
-    if not (cubes or settings or picture):
-        picture = HERE.parent / "docs" / "images" / "palettes.png"
-    pictures = [each for cube in cubes or [SAMPLE] for each in compare(cube, settings)]
-    if picture:
-        draw(pictures, picture)
+def palettes(options):
+    pictures = [each for cube in options.cubes for each in compare(cube, options.settings)]
+    if options.picture:
+        draw(pictures, options.picture)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cubes", nargs="*", type=Path, default=[SAMPLE])
+    parser.add_argument("--set", dest="settings", action="append", default=[], help="for every run")
+    parser.add_argument("--picture", type=Path, help="where to draw the pictures side by side")
+    run_tables(parser, palettes)

@@ -1,76 +1,76 @@
-"""Size and opening time of report.html, and the time to write each output, on pure noise.
+"""Time the writing of each large output, and the opening of report.html, on pure noise.
 
-Run from the repository's root, with chromium on PATH: python benchmarks/report.py
+It needs chromium on PATH, or Playwright's own.
 """
 
 import argparse
 import shutil
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from harness import Target, from_tests, print_header, print_row, run_tables
 from playwright.sync_api import sync_playwright
+from processes import OUTPUTS
 
+from somrpm._runtime.limits import default_threads
 from somrpm._runtime.threads import use_threads
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "report"))
-from handmade import make_metrics, make_model, make_scene
-
 from somrpm.config.schema import OutputConfig
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.scene import write_outputs
 
-OUTPUTS = ("png", "similarity", "bmu", "distance", "neurons", "figures", "report")
+handmade = from_tests("report/handmade")
+
+FILES = {
+    "png": "similarity.png",
+    "similarity": "similarity.tif",
+    "bmu": "bmu.tif",
+    "distance": "distance.tif",
+    "report": "report.html",
+}
+REPORT_SIZE = Target("at most", 25, " MB")
 
 
-def seconds_to_open(page_path: Path) -> tuple[float, float]:
-    """Until the first frame with everything drawn, and the page's CPU time: the median of three."""
+def seconds_to_open(page_path):
+    """Return the time until the first frame with everything drawn: the median of three."""
     times = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(3):
             page = browser.new_page(viewport={"width": 1366, "height": 800})
-            session = page.context.new_cdp_session(page)
-            session.send("Performance.enable")
             page.goto(page_path.as_uri())
             page.wait_for_selector("body[data-ready]")
             now = page.evaluate("new Promise(requestAnimationFrame).then(() => performance.now())")
-            metrics = session.send("Performance.getMetrics")["metrics"]
-            cpu = next(each["value"] for each in metrics if each["name"] == "ProcessTime")
-            times.append((now / 1000, cpu))
+            times.append(now / 1000)
             page.close()
     return sorted(times)[1]
 
 
-def main() -> None:
+def outputs(options):
+    model = handmade.make_model(options.size, options.bands)
+    shape = options.depth, options.side, options.side
+    scene = handmade.make_scene(model, shape, shaded=options.shading, previews=True)
+    metrics = handmade.make_metrics(model, scene)
+    print_header("Output", "Written in (s)", "Size (MB)", "Target", "Opens in (s)")
+    for setting, name in FILES.items():
+        only = OutputConfig(**{each: each == setting for each in OUTPUTS})
+        with tempfile.TemporaryDirectory() as root:
+            started = time.perf_counter()
+            with use_threads(default_threads()), OutputFolder(Path(root), []) as folder:
+                write_outputs(folder, model, scene, only, metrics)
+                folder.commit({})
+            seconds, path = time.perf_counter() - started, Path(root, name)
+            size, cells = path.stat().st_size / 1e6, ("", "")
+            if setting == "report":
+                cells = REPORT_SIZE.check(name, size), f"{seconds_to_open(path):.1f}"
+            print_row(f"`{name}`", f"{seconds:.2f}", f"{size:.1f}", *cells)
+
+
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=4000, help="rows and columns of the scene")
     parser.add_argument("--depth", type=int, default=1, help="slices of the scene")
     parser.add_argument("--size", type=int, default=16, help="neurons a side")
     parser.add_argument("--bands", type=int, default=200)
     parser.add_argument("--shading", action="store_true", help="noise in every colour channel")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--outputs", nargs="+", choices=OUTPUTS, default=OUTPUTS)
-    options = parser.parse_args()
-    model = make_model(options.size, options.bands)
-    shape = options.depth, options.side, options.side
-    scene = make_scene(model, shape, shaded=options.shading, previews=True)
-    metrics = make_metrics(model, scene)
-
-    with tempfile.TemporaryDirectory() as root:
-        for name in options.outputs:
-            only = OutputConfig(**{each: each == name for each in OUTPUTS})
-            start = time.perf_counter()
-            with use_threads(options.threads), OutputFolder(Path(root, name), []) as folder:
-                write_outputs(folder, model, scene, only, metrics)
-                folder.commit({})
-            size = sum(file.stat().st_size for file in folder.path.rglob("[!.]*.*"))
-            print(f"{name:12}{time.perf_counter() - start:6.2f} s {size / 1e6:7.1f} MB")
-        if "report" in options.outputs:
-            wall, cpu = seconds_to_open(Path(root, "report/report.html"))
-            print(f"the report opens in {wall:.2f} s, with {cpu:.2f} s of CPU time")
-
-
-if __name__ == "__main__":
-    main()
+    run_tables(parser, outputs)

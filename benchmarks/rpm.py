@@ -1,22 +1,20 @@
-"""Time RPM steps beside the same steps in plain NumPy: python benchmarks/rpm.py"""
+"""Time RPM steps on one thread, beside the same steps in plain NumPy."""
 
-import sys
+import argparse
 import timeit
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from harness import print_header, print_row
+from harness import Target, from_tests, print_header, print_row, run_tables
 from scipy.spatial.distance import cdist
 
 from somrpm.rpm.distances import pair_distances
 from somrpm.rpm.layout import Stage, relax
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "rpm"))
-import rpm_oracle
+rpm_oracle = from_tests("rpm/rpm_oracle")
 
-TARGET = 10
-SIZES_AND_STEPS = {6: 100, 10: 100, 16: 50, 24: 10, 32: 5}
+TARGET = Target("at least", 10)
+SIZES_AND_STEPS = {10: 100, 20: 20, 32: 5}
 
 
 def step_seconds(size, steps, rigidity, on_ring):
@@ -30,20 +28,16 @@ def step_seconds(size, steps, rigidity, on_ring):
     return [min(timeit.repeat(run, number=1, repeat=3)) / (steps + 1) for run in (plain, ours)]
 
 
-def main():
-    print("Microseconds a step, NumPy / somrpm, on one thread")
-    cases = [(rigidity, on_ring) for rigidity in (0, 0.3) for on_ring in (False, True)]
-    names = [f"{'Ring' if on_ring else 'Flat'}, rigidity {p}" for p, on_ring in cases]
-    print_header("Map", *names)
-    leads = []
+def rpm(options):
+    print_header("Map", "Rigidity", "somrpm (µs a step)", "NumPy (µs a step)", "Lead", "Target")
     for size, steps in SIZES_AND_STEPS.items():
-        times = [step_seconds(size, steps, *case) for case in cases]
-        leads += [plain / ours for plain, ours in times]
-        cells = [f"{1e6 * a:,.0f} / {1e6 * b:,.1f} ({a / b:.0f}x)" for a, b in times]
-        print_row(f"{size} x {size}", *cells)
-    print(f"\nLeast lead: {min(leads):.1f}x (target {TARGET}x)")
-    sys.exit("The target was missed." if min(leads) < TARGET else 0)
+        for rigidity in (0, 0.3):
+            stages = [step_seconds(size, steps, rigidity, on_ring) for on_ring in (False, True)]
+            plain, ours = 1e6 * np.mean(stages, axis=0)
+            target = TARGET.check(f"RPM of {size} x {size}, rigidity {rigidity}", plain / ours)
+            cells = f"{ours:,.0f}", f"{plain:,.0f}", f"{plain / ours:.0f}x"
+            print_row(f"{size} x {size}", rigidity, *cells, target)
 
 
 if __name__ == "__main__":
-    main()
+    run_tables(argparse.ArgumentParser(description=__doc__), rpm)

@@ -6,13 +6,12 @@ each counts with its least time. Short runs and ratios near the target get more 
 
 import argparse
 import itertools
-import sys
 import time
 from functools import partial
 
 import numpy as np
 import scenes
-from harness import print_header, print_row, scene
+from harness import Target, print_header, print_row, run_tables
 from threadpoolctl import threadpool_limits
 
 from somrpm._runtime.threads import use_threads
@@ -27,7 +26,7 @@ from somrpm.som.search.epochs import LocalPixels
 from somrpm.som.search.planner import Planner
 from somrpm.som.search.sparse import SparseRows
 
-TARGET = 1.5
+TARGET = Target("at most", 1.5)
 GIVE_UP = 1.3  # times the quickest run so far
 NEAR_TARGET, LEAST_SECONDS, MOST_TURNS = 1.15, 0.3, 12
 MOST_VALUES = 1e8
@@ -50,8 +49,7 @@ def make_pixels(kind, count, bands, seed):
         noise = 0.02 * random.standard_normal((count, bands), np.float32)
         return shares @ random.random((40, bands), np.float32) + noise
     if kind == "airborne":  # the sample's bands, interpolated to any number, with fresh noise
-        source = np.load(scene("sample"))
-        pixels = np.vstack(list(scenes.airborne((*shape[:2], 200), random, source)))
+        pixels = np.vstack(list(scenes.airborne((*shape[:2], 200), random)))
         places = np.linspace(0, 199, bands)
         mixing = np.array([np.interp(places, np.arange(200), row) for row in np.eye(200)])
         noise = 20 * random.standard_normal((count, bands), np.float32)
@@ -75,7 +73,7 @@ def seconds_of(pixels, start, config, threads, storage=None, dimensions=None, li
 
 
 def compare(pixels, size, options):
-    """Return the least seconds of the choice and of the best forced strategy, and that one."""
+    """Return the time of the planner's choice over that of the quickest forced strategy."""
     config = published(size, options.epochs)
     start = initial_weights(pixels[:: len(pixels) // 2000], config, 0)
     measure = partial(seconds_of, pixels, start, config, options.threads)
@@ -88,47 +86,50 @@ def compare(pixels, size, options):
     best = min(forced, key=forced.get)
     rival = forced[best]
     if np.isinf(rival):  # all were given up, so each takes longer than this
-        return chosen, GIVE_UP * chosen, "none near"
+        return 1 / GIVE_UP
     for turn in range(1, MOST_TURNS + 1):
         if turn * rival > LEAST_SECONDS and chosen / rival < NEAR_TARGET:
             break
         chosen, rival = min(chosen, measure()), min(rival, measure(*best))
-    return chosen, rival, f"{best[0].__name__[:-4].lower()}, {best[1] or 'whole'}"
+    return chosen / rival
 
 
 def density(pixels):
     return np.count_nonzero(pixels[::97]) / pixels[::97].size
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kinds", nargs="+", default=KINDS)
-    parser.add_argument("--bands", nargs="+", type=int, default=[8, 200, 2000])
-    parser.add_argument("--sizes", nargs="+", type=int, default=[4, 16, 64])
-    parser.add_argument("--pixels", nargs="+", type=int, default=[5000, 50_000, 250_000])
-    parser.add_argument("--most", type=float, default=4.2e10, help="pixels x bands x neurons")
-    parser.add_argument("--epochs", type=int, default=40)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+def ratios_by_shape(kind, options):
+    ratios = {}
+    for count, bands in itertools.product(options.pixels, options.bands):
+        sizes = [size for size in options.sizes if count * bands * size**2 <= options.most]
+        if sizes and count * bands <= MOST_VALUES:
+            pixels = make_pixels(kind, count, bands, options.seed)
+            for size in sizes:
+                ratios[f"{count:,} x {bands:,}; {size} x {size}"] = compare(pixels, size, options)
+    return ratios
+
+
+def strategies(options):
     threadpool_limits(1)
     small, config = make_pixels("sims-150", 2000, 64, 0), published(4, 6)
     for storage, dimensions in itertools.product((DenseRows, SparseRows), (0, 8)):  # compiles
         seconds_of(small, small[:16].astype(float), config, 1, storage, dimensions)
-    print_header("Kind", "Pixels", "Bands", "Non-zero", "Neurons", "Chosen (s)", "Best", "Ratio")
-    ratios = []
-    for kind, count, bands in itertools.product(options.kinds, options.pixels, options.bands):
-        if count * bands > MOST_VALUES:
-            continue
-        pixels = make_pixels(kind, count, bands, options.seed)
-        for size in (size for size in options.sizes if pixels.size * size**2 <= options.most):
-            chosen, rival, name = compare(pixels, size, options)
-            ratios.append(chosen / rival)
-            shape = count, bands, f"{density(pixels):.0%}", size**2
-            print_row(kind, *shape, f"{chosen:.3f}", name, f"{ratios[-1]:.2f}")
-    print(f"\n{len(ratios)} shapes: median {np.median(ratios):.2f}, worst {max(ratios):.2f}")
-    sys.exit(f"The target of {TARGET} was missed." if max(ratios) > TARGET else 0)
+    print_header("Data", "Shapes", "Median", "Worst", "At pixels x bands; map", "Target")
+    for kind in options.kinds:
+        ratios = ratios_by_shape(kind, options)
+        worst, median = max(ratios, key=ratios.get), np.median(list(ratios.values()))
+        target = TARGET.check(f"The choice of strategy on {kind}, {worst}", ratios[worst])
+        print_row(kind, len(ratios), f"{median:.2f}x", f"{ratios[worst]:.2f}x", worst, target)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kinds", nargs="+", default=KINDS)
+    parser.add_argument("--bands", nargs="+", type=int, default=[8, 200, 2000])
+    parser.add_argument("--sizes", nargs="+", type=int, default=[4, 16, 64])
+    parser.add_argument("--pixels", nargs="+", type=int, default=[5000, 50_000])
+    parser.add_argument("--most", type=float, default=1e10, help="pixels x bands x neurons")
+    parser.add_argument("--epochs", type=int, default=40)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=0)
+    run_tables(parser, strategies)

@@ -1,65 +1,51 @@
-"""Time training on 1, 2, 4, ... threads, through the real command. Prints a Markdown table.
-
-Cores share caches and memory, so the table also gives what they can do here at best: the gain of
-as many separate one-thread jobs, run side by side.
-"""
+"""Time training on 1, 2, 4 and more threads, through the real command."""
 
 import argparse
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from functools import partial
-from statistics import geometric_mean, mean, median
+from statistics import geometric_mean
 
-from harness import print_header, print_row, scene
-from training import HEADLINE, Case, ours
+import numpy as np
+from harness import Target, print_header, print_row, run_tables
+from training import SCENES, Case, add_scene_options, as_asked, ours, warm_up
 
 from somrpm._runtime.limits import default_threads
 
-TOOLBOX_EXAMPLE = Case("sims", 6, None, "960,800,963", epochs=500)
+GAINS = {2: Target("at least", 1.5), 16: Target("at least", 8)}
+# The size of the MATLAB toolbox's example, which has enough work for many cores.
+LARGE = Case("sims", (960, 800, 963), 6, epochs=500)
 
 
-def target(threads):
-    """1.5x on two threads and 8x on sixteen, beyond which these scenes are too small to gain."""
-    return min(max(threads / 2, 1.5), 8)
+def threads(options):
+    most = options.threads
+    if most > 1:
+        counts = [2**power for power in range((most - 1).bit_length())] + [most]
+        print_gains(counts, SCENES + [LARGE] * (most >= max(GAINS)), options)
+    for count, target in GAINS.items():
+        if count > most:
+            print(f"\nSkipped: the gain on {count} cores ({target}), as this run has {most}.")
 
 
-def seconds(case, threads, folder="out"):
-    return ours(case, scene(case.kind, case.shape), threads, folder, watched=False)[0]
-
-
-def side_by_side(case, jobs):
-    with ThreadPoolExecutor(jobs) as pool:
-        return mean(pool.map(partial(seconds, case, 1), (f"out-{job}" for job in range(jobs))))
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--threads", type=int, default=default_threads(), help="the most to try")
-    parser.add_argument("--quick", action="store_true", help="leave out the toolbox's example")
-    options = parser.parse_args()
-    if (most := options.threads) < 2:
-        parser.error("this needs two threads or more")
-    counts = [2**power for power in range((most - 1).bit_length())] + [most]
-    print_header("Scene", "Map", "1 thread (s)", *counts[1:], "Gain", f"{most} separate jobs")
+def print_gains(counts, cases, options):
+    names = [name for count in counts[1:] for name in (f"{count} threads (s)", "Gain")]
+    print_header("Scene, pixels x bands", "Map", "1 thread (s)", *names)
     gains = []
-    for case in HEADLINE + [TOOLBOX_EXAMPLE] * (not options.quick):
-        seconds(replace(case, epochs=6), most)  # compiles, and brings the scene into memory
-        rounds = [
-            [*(seconds(case, count) for count in counts), side_by_side(case, most)]
-            for _ in range(options.repeats)
-        ]
-        *times, beside = map(median, zip(*rounds, strict=True))
-        gains.append(times[0] / times[-1])
-        name = case.name + ", the toolbox's example" * (case is TOOLBOX_EXAMPLE)
-        print_row(
-            name, f"{case.size} x {case.size}", *(f"{each:.2f}" for each in times),
-            f"{gains[-1]:.2f}x", f"{most * times[0] / beside:.2f}x",
-        )  # fmt: skip
-    print(f"\nGeometric mean: {geometric_mean(gains):.2f}x (target {target(most):g}x)")
-    sys.exit("The target was missed." if geometric_mean(gains) < target(most) else 0)
+    for case in (as_asked(case, options) for case in cases):
+        warm_up(case, counts[-1])
+        rounds = [[ours(case, count)[0] for count in counts] for _ in range(options.repeats)]
+        alone, *times = np.median(rounds, axis=0)
+        gains.append([alone / each for each in times])
+        cells = [cell for each in times for cell in (f"{each:.2f}", f"{alone / each:.2f}x")]
+        print_row(*case.cells, f"{alone:.2f}", *cells)
+    cells = []
+    for count, mean in zip(counts[1:], map(geometric_mean, np.transpose(gains)), strict=True):
+        cells += ["", f"**{mean:.2f}x**"]
+        if count in GAINS:
+            cells[-1] += f" ({GAINS[count].check(f'Gain on {count} threads', mean)})"
+    print_row("Geometric mean", "", "", *cells)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=default_threads(), help="the most to try")
+    parser.add_argument("--repeats", type=int, default=2)
+    add_scene_options(parser)
+    run_tables(parser, threads)

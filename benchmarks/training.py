@@ -1,174 +1,166 @@
-"""Time training beside other SOM libraries, with equal threads, and print Markdown tables.
+"""Time training beside other SOM libraries, with equal threads.
 
 somrpm runs every epoch on every raw pixel, with `-c published`; its time is `seconds.som` of the
-real command. fastersom and the bare product run --peer-epochs on every pixel, and the slow peers on
-some of the pixels; their times are scaled up, with their set-up counted once.
+real command. The peers run fewer epochs, which are scaled up; their set-up counts once.
 """
 
 import argparse
 import json
-import subprocess
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import numpy as np
-from harness import (
-    HERE,
-    PEERS,
-    PUBLISHED,
-    SOMRPM,
-    WORK,
-    metrics,
-    only,
-    print_header,
-    print_row,
-    scene,
-    sets,
-    timed,
-)
+from harness import Target, attempt, print_header, print_row, run_tables
+from processes import OUT, PUBLISHED, SOMRPM, metrics, only, sets, timed, timed_peer
+from scenes import SHAPES, cached, scene
 
-HEADLINE_TARGET = 12
-SLOW_PEER_PRODUCTS = 1e9  # pixels x bands x neurons of a slow peer's epoch
-SLOW_PEER_EPOCHS = 3
-BATCH_PEERS = ("fastersom", "product", "xpysom", "somoclu")
+MEAN_LEAD, EACH_LEAD = Target("at least", 25), Target("at least", 14)
+NOISE_LEAD, ONLINE_LEAD = Target("at least", 2.5), Target("at least", 10)
+MINISOM_PIXELS, MINISOM_EPOCHS = 5000, 3
 
 
 @dataclass(frozen=True)
 class Case:
     kind: str
+    shape: tuple[int, int, int]
     size: int
-    target: float | None
-    shape: str | None = None
+    target: Target | None = None
     poisson: bool = False
     epochs: int = 100
     online: bool = False
+    seed: int = 0
 
     @property
-    def name(self):
-        return Path(self.kind).stem + " with `poisson`" * self.poisson + ", online" * self.online
+    def cube(self):
+        return scene(self.kind, self.shape, self.seed)
+
+    @property
+    def pixels(self):
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def cells(self):
+        name = self.kind + " with `poisson`" * self.poisson + ", online" * self.online
+        epochs = f", {self.epochs} epochs" * (self.epochs != 100)
+        return f"{name}, {self.pixels:,} x {self.shape[2]}", f"{self.size} x {self.size}{epochs}"
 
 
-HEADLINE = [
-    Case(kind, size, 6, poisson=poisson)
+SCENES = [
+    Case(kind, SHAPES[kind], size, EACH_LEAD, poisson)
     for kind, poisson in (("airborne", False), ("sims", False), ("sims", True))
     for size in (6, 20)
 ]
-OTHERS = [
-    Case("noise", 16, 2),
-    Case("noise", 16, 2, "400,400,8"),
-    Case("noise", 30, 2, "800,600,34", epochs=10),
-    Case("sample", 16, None),
-    Case("sample", 16, 10, epochs=10, online=True),
+HARD_CASES = [
+    Case("noise", (400, 400, 100), 16, NOISE_LEAD),
+    Case("noise", (400, 400, 8), 16, NOISE_LEAD),
+    Case("noise", (800, 600, 34), 30, NOISE_LEAD, epochs=10),
+    Case("sample", SHAPES["sample"], 16, ONLINE_LEAD, epochs=10, online=True),
 ]
 
 
-def ours(case, cube, threads, folder="out", watched=True):
+def add_scene_options(parser):
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--scale", type=float, default=1, help="times the generated scenes' rows")
+
+
+def as_asked(case, options):
+    if case.kind == "sample":
+        return case
+    rows = max(1, round(case.shape[0] * options.scale))
+    return replace(case, shape=(rows, *case.shape[1:]), seed=options.seed)
+
+
+def ours(case, threads):
+    """Return the seconds of training, and the process's peak megabytes."""
     settings = {"som.size": case.size, "som.epochs": case.epochs, "rpm.max_iterations": 1}
     settings |= {"preprocess": "[poisson]"} if case.poisson else {}
     settings |= {"som.training": "online"} if case.online else {}
-    options = "-o", WORK / folder, "--threads", threads, *PUBLISHED, *only(), *sets(settings)
-    done = timed(SOMRPM, "run", cube, *options, watched=watched)
-    found = metrics(WORK / folder)
-    return found["seconds"]["som"], done.peak_megabytes, found["som"]["quantization_error"]
+    options = "-o", OUT, "--threads", threads, *PUBLISHED, *only(), *sets(settings)
+    done = timed(SOMRPM, "run", case.cube, *options, watched=True)
+    return metrics()["seconds"]["som"], done.peak_megabytes
 
 
-def theirs(peer, case, shape, options):
-    pixels, epochs = shape[0], min(options.peer_epochs, case.epochs)
-    if peer not in ("fastersom", "product"):
-        affordable = int(SLOW_PEER_PRODUCTS / shape[1] / case.size**2)
-        pixels, epochs = min(pixels, affordable, 5000 if case.online else 20_000), SLOW_PEER_EPOCHS
-    arguments = peer, WORK / "pixels.npy", case.size, epochs, options.threads, pixels
-    done = timed(options.peers, HERE / "peer.py", *arguments, threads=options.threads)
+def warm_up(case, threads):
+    """Compile, and bring the scene into the page cache."""
+    ours(replace(case, epochs=min(case.epochs, 6)), threads)
+
+
+def peer_pixels(case):
+    """Return the path of the scene as the peers take it: float32 pixels, already scaled."""
+
+    def write(path):
+        pixels = np.load(case.cube).reshape(case.pixels, -1).astype(np.float32)
+        if case.poisson:
+            pixels /= np.sqrt(np.maximum(pixels.mean(axis=0), 1e-30))
+        np.save(path, pixels)
+
+    return cached(f"{'poisson' if case.poisson else 'pixels'}-{case.cube.name}", write)
+
+
+def theirs(peer, case, options):
+    pixels, epochs = case.pixels, min(options.peer_epochs, case.epochs)
+    if peer == "MiniSom":
+        pixels, epochs = MINISOM_PIXELS, MINISOM_EPOCHS
+    script = Path(__file__).with_name("peer.py")
+    arguments = script, peer, peer_pixels(case), case.size, epochs, pixels
+    done = timed_peer(*arguments, threads=options.threads, watched=True)
     found = json.loads(done.stdout.splitlines()[-1])
     epoch = (found["seconds"] - found["first"]) / (epochs - 1)
-    seconds = (found["seconds"] + epoch * (case.epochs - epochs)) * shape[0] / pixels
-    return seconds, done.peak_megabytes, found["error"] or np.nan
+    seconds = found["seconds"] + epoch * (case.epochs - epochs)
+    return seconds * case.pixels / pixels, done.peak_megabytes
 
 
-def save_pixels(case, cube):
-    pixels = np.load(cube).astype(np.float32)
-    pixels = pixels.reshape(-1, pixels.shape[-1])
-    if case.poisson:
-        pixels /= np.sqrt(np.maximum(pixels.mean(axis=0), 1e-30))
-    np.save(WORK / "pixels.npy", pixels)
-    return pixels.shape
+def measure(case, options, *peers):
+    """Return the median seconds, and the median peaks, of somrpm and then of each peer."""
+    warm_up(case, options.threads)
+    runs = [partial(ours, case, options.threads)]
+    runs += [partial(theirs, peer, case, options) for peer in peers]
+    return np.median([[run() for run in runs] for _ in range(options.repeats)], axis=0).T
 
 
-def is_installed(peer, python):
-    command = [python, "-c", f"import {'numpy' if peer == 'product' else peer}"]
-    return python.exists() and not subprocess.run(command, capture_output=True).returncode
+def lead_cells(case, lead):
+    return f"{lead:.1f}x", case.target.check(f"Lead in training on {', '.join(case.cells)}", lead)
 
 
-def compare(case, installed, options):
-    """Print a row for each contender, and return our lead over the one that the target names."""
-    cube = case.kind if case.kind.endswith(".npy") else scene(case.kind, case.shape, options.seed)
-    shape = save_pixels(case, cube)
-    peers = (
-        ("minisom",)
-        if case.online
-        else BATCH_PEERS[: 4 if case in HEADLINE and not options.quick else 2]
-    )
-    ours(
-        Case(case.kind, case.size, None, poisson=case.poisson, epochs=3, online=case.online),
-        cube,
-        options.threads,
-    )  # compiles
-    runs = {name: [] for name in ("somrpm", *peers)}
-    for _ in range(options.repeats):  # in turns, so that a slow minute hits all alike
-        runs["somrpm"].append(ours(case, cube, options.threads))
-        for peer in filter(installed.get, peers):
-            runs[peer].append(theirs(peer, case, shape, options))
-    figures = {
-        name: [median(column) for column in zip(*found, strict=True)]
-        for name, found in runs.items()
-    }
-    label = (
-        f"{case.name}, {shape[0]:,} x {shape[1]}; {case.size} x {case.size}; {case.epochs} epochs"
-    )
-    for name, found in figures.items():
-        if not found:
-            print_row("", name, "missing", "", "", "", "")
-            continue
-        lead = "" if name == "somrpm" else f"{found[0] / figures['somrpm'][0]:.1f}x"
-        target = f"{case.target}x" if name == peers[0] and case.target else ""
-        error = "" if np.isnan(found[2]) else f"{found[2]:.4g}"
+def scenes(options):
+    print_header(
+        "Scene, pixels x bands", "Map", "somrpm (s)", "fastersom (s)", "Lead", "Target",
+        "Peak (MB), somrpm / fastersom",
+    )  # fmt: skip
+    leads = []
+    for case in (as_asked(case, options) for case in SCENES):
+        seconds, peaks = measure(case, options, "fastersom")
+        leads.append(seconds[1] / seconds[0])
         print_row(
-            label * (name == "somrpm"),
-            name,
-            f"{found[0]:.3g}",
-            f"{found[1]:.0f}",
-            error,
-            lead,
-            target,
-        )
-    return figures[peers[0]][0] / figures["somrpm"][0] if figures[peers[0]] else None
+            *case.cells, *(f"{each:.2f}" for each in seconds), *lead_cells(case, leads[-1]),
+            " / ".join(f"{peak:,.0f}" for peak in peaks),
+        )  # fmt: skip
+    mean = geometric_mean(leads)
+    target = MEAN_LEAD.check("Mean lead in training", mean)
+    print_row("Geometric mean", "", "", "", f"**{mean:.1f}x**", target, "")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cubes", nargs="*", help="real cubes to add, as .npy")
-    parser.add_argument("--peers", type=Path, default=PEERS, help="the Python that has them")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--peer-epochs", type=int, default=10)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", choices=["headline", "others"])
-    parser.add_argument("--quick", action="store_true", help="leave out XPySom and Somoclu")
-    options = parser.parse_args()
-    installed = {peer: is_installed(peer, options.peers) for peer in (*BATCH_PEERS, "minisom")}
-    cases = HEADLINE * (options.only != "others") + OTHERS * (options.only != "headline")
-    cases += [Case(cube, 16, None) for cube in options.cubes]
-    print_header("Scene; map", "Library", "Seconds", "Peak MB", "QE", "Our lead", "Target")
-    leads = {case: compare(case, installed, options) for case in cases}
-    missed = [case for case, lead in leads.items() if lead and case.target and lead < case.target]
-    if all(leads.get(case) for case in HEADLINE):
-        mean = geometric_mean(leads[case] for case in HEADLINE)
-        print(f"\nGeometric mean of the first six leads: {mean:.1f}x (target {HEADLINE_TARGET}x)")
-        missed += HEADLINE * (mean < HEADLINE_TARGET)
-    sys.exit("A target was missed." if missed else 0)
+def noise(options):
+    print_header(
+        "Scene, pixels x bands", "Map", "somrpm (s)", "Peer", "Its time (s)", "Lead", "Target",
+        "Bare product (s)",
+    )  # fmt: skip
+    for case in (as_asked(case, options) for case in HARD_CASES):
+        with attempt(f"Training on {case.cells[0]}"):
+            peers = ["MiniSom"] if case.online else ["fastersom", "product"]
+            own, other, *product = measure(case, options, *peers)[0]
+            print_row(
+                *case.cells, f"{own:.2f}", peers[0], f"{other:.2f}", *lead_cells(case, other / own),
+                f"{product[0]:.2f}" if product else "",
+            )  # fmt: skip
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peer-epochs", type=int, default=10, help="100 runs fastersom in full")
+    add_scene_options(parser)
+    run_tables(parser, scenes, noise)
