@@ -107,7 +107,7 @@ def theirs(peer, case, options):
     arguments = script, peer, peer_pixels(case), case.size, epochs, pixels
     done = timed_peer(*arguments, threads=options.threads, watched=True)
     found = json.loads(done.stdout.splitlines()[-1])
-    epoch = (found["seconds"] - found["first"]) / (epochs - 1)
+    epoch = max(found["seconds"] - found["first"], 0) / (epochs - 1)
     seconds = found["seconds"] + epoch * (case.epochs - epochs)
     return seconds * case.pixels / pixels, done.peak_megabytes
 
