@@ -43,7 +43,7 @@ def imzml(options):
             ours, theirs = in_turns(options.repeats, run, read)
             peak, ratio = run(watched=True).peak_megabytes, ours / theirs
             print_row(
-                f"{kind}, {path.with_suffix('.ibd').stat().st_size / 1e9:.2f} GB", f"{ours:.1f}",
+                f"{kind}, {path.with_suffix('.ibd').stat().st_size / 1e6:,.0f} MB", f"{ours:.1f}",
                 f"{theirs:.1f}", f"{ratio:.1f}x as long",
                 target.check(f"Time against pyimzML on a {kind} imzML", ratio) if target else "",
                 f"{peak:.0f}", PEAK.check(f"Peak on a {kind} imzML", peak),
