@@ -204,9 +204,9 @@ def test_the_benchmark_trains_and_checks(cuda, monkeypatch):
 )
 def test_the_benchmark_fails_below_its_targets(monkeypatch, leads, missed):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    with pytest.raises(SystemExit) as ended:
-        import_module("gpu").judge(leads)
-    assert bool(ended.value.code) == missed
+    monkeypatch.setattr("harness.misses", misses := [])
+    import_module("gpu").judge(leads)
+    assert bool(misses) == missed
 
 
 @emulated_only
@@ -238,7 +238,7 @@ import sys
 import cupy_on_cpu
 
 sys.modules.update(cupy=cupy_on_cpu, cupyx=cupy_on_cpu)
-allowed = {"numpy", "numba", "llvmlite", "scipy", "somrpm", "gpu", "scenes"}
+allowed = {"numpy", "numba", "llvmlite", "scipy", "somrpm", "gpu", "harness", "scenes"}
 allowed |= {*sys.stdlib_module_names}
 
 class Bare:
