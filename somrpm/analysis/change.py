@@ -125,7 +125,7 @@ def read_channels(neurons: Groups, most: int, allocate: Allocate) -> Array:
         found, spikes = neurons.reader.read(scene, block)
         values = normalization.linear(found.values)
         sums = values.take(seen[starts], axis=1)
-        for offset in range(1, widths.max()):  # many times as fast as `np.add.reduceat`
+        for offset in range(1, widths.max()):  # `np.add.reduceat` is far slower
             sums += values.take(seen.take(starts + offset, mode="clip"), axis=1) * (offset < widths)
         sums[spikes] = np.nan
         channels = np.full((*found.valid.shape, len(starts)), np.nan, np.float32)

@@ -1,7 +1,7 @@
 """Exact k nearest neighbors, voting by inverse distance.
 
 A k-d tree, laid out so that one vector holds the distances to several pixels, or to the boxes of
-several nodes. With 250,000 training pixels of 10 features, scipy's KDTree takes over ten times as
+several nodes. With 250,000 training pixels of 10 features, scipy's KDTree takes about ten times as
 long.
 """
 

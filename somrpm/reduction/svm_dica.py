@@ -59,7 +59,7 @@ class Objective:
 
 
 def _products(few: Array, tiles: Array) -> Array:
-    """Return `few @ tiles.mT`. With so few rows, BLAS takes three times as long."""
+    """Return `few @ tiles.mT`. With so few rows, BLAS takes over half as long again."""
     products = np.empty((len(tiles), few.shape[1], tiles.shape[1]), tiles.dtype)
     _multiply(few, tiles, tiles.dtype.type(0), products)
     return products

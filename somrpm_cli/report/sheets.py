@@ -1,7 +1,7 @@
 """Sheets for the screen: those of `sweep` and `reduce`, and the map of `classify`.
 
 Sizes are in dots, so that a picture's pixels reach the sheet as they are. They hold only pictures
-and lines of text, for which importing matplotlib would add a quarter to a small `reduce`.
+and lines of text, for which importing matplotlib would add a fifth to a small `reduce`.
 """
 
 import math
