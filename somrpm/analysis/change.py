@@ -150,8 +150,8 @@ class _Noise(NamedTuple):
     def differences(self, before: Array, after: Array) -> tuple[Array, Array]:
         """Return the differences at equal brightness, and the level that their noise follows."""
         differences, levels = np.empty((2, *before.shape))
-        both = (np.ascontiguousarray(each, float) for each in (before, after))
-        _differ(*both, np.sqrt(self.gains), differences, levels)
+        before, after = (np.ascontiguousarray(each, float) for each in (before, after))
+        _differ(before, after, np.sqrt(self.gains), differences, levels)
         return differences, levels
 
     def standardized(self, differences: Array, levels: Array) -> Array:

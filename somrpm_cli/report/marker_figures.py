@@ -176,7 +176,7 @@ def _spectrum(row: _Row, bands: BandChoice, group: Group, quantity: str) -> None
     for slot, marker in enumerate(labelled):
         point = panel.places(places[marker.band], np.clip(group.mean[marker.band], *heights))
         x = PLOT.left + (slot + 0.5) / len(labelled) * (PLOT.right - PLOT.left)
-        row.line([(x, TOP - 6), point], "#555555", 0.5)
+        row.line([x, TOP - 6, *point], "#555555", 0.5)
         row.dots(point[None], "black", 2.5)
         label = _label(bands, marker).removeprefix("m/z ") + _arrow(marker)
         row.write(x, TOP - 17, label, bold=marker is group.markers[0])
