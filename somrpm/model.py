@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from somrpm._typing import Array
 from somrpm.color import Evidence, Palette
-from somrpm.config.schema import Config, InputConfig
+from somrpm.config.schema import PREPARATION_SECTIONS, Config, InputConfig
 from somrpm.errors import InputError
 from somrpm.io.archive import Archive, open_archive, write_archive
 from somrpm.preprocessing.preparation import (
@@ -26,18 +26,7 @@ from somrpm.preprocessing.preparation import (
 from somrpm.rpm.layout import Layout
 from somrpm.som.grid import Grid
 
-MODEL_SECTIONS = (
-    "seed",
-    "peaks",
-    "bands",
-    "preprocess",
-    "denoise",
-    "savgol",
-    "baseline",
-    "som",
-    "rpm",
-    "color",
-)
+MODEL_SECTIONS = (*PREPARATION_SECTIONS, "som", "rpm", "color")
 
 
 def model_config(config: Config) -> Config:

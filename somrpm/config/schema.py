@@ -438,5 +438,7 @@ APPLYING = (
 )  # fmt: skip
 
 
+# What every archive stores, whether of a SOM or of a classifier.
+PREPARATION_SECTIONS = ("seed", "peaks", "bands", "preprocess", "denoise", "savgol", "baseline")
 # Without these outputs, a pass need not gather false colors and mean spectra.
 PICTURE_ONLY = {"output.report": False, "output.neurons": False}
