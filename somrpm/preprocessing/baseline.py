@@ -7,6 +7,7 @@ pybaselines takes 0.7 ms for a spectrum, and a run reads each spectrum several t
 take 0.02 ms: they fit the means of groups of bands, for many spectra at once.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +37,10 @@ class _Groups(NamedTuple):
     penalty: Array  # (groups, ORDER + 1): the matrix's diagonal, and what lies left of it
 
 
-def _groups(positions: Array, width: float | None) -> _Groups | None:
-    """Return None if there are too few bands to tell a peak from a curve."""
-    places, band_places = np.unique(positions, return_inverse=True)
+@lru_cache(4)
+def _groups(positions: bytes, width: float | None) -> _Groups | None:
+    """`positions` are float64. Return None if there are too few to tell a peak from a curve."""
+    places, band_places = np.unique(np.frombuffer(positions), return_inverse=True)
     if len(places) <= ORDER + 1:
         return None
     step = np.median(np.diff(places))
@@ -56,15 +58,15 @@ def _groups(positions: Array, width: float | None) -> _Groups | None:
 
 def _penalty(centers: Array) -> Array:
     """Return the bands of D'D, where D takes divided differences, so that gaps count rightly."""
-    from scipy import sparse
-
-    derivative = sparse.eye_array(len(centers), format="csr")
+    rows = np.ones((len(centers), 1))  # of D, each from its diagonal on
     for order in range(1, ORDER + 1):
         # Where detectors overlap, bands may all but coincide.
-        spans = np.maximum((centers[order:] - centers[:-order]) / order, 0.25)
-        derivative = sparse.diags_array(1 / spans) @ (derivative[1:] - derivative[:-1])
-    matrix = derivative.T @ derivative
-    return np.column_stack([np.pad(matrix.diagonal(-k), (k, 0)) for k in range(ORDER + 1)])
+        spans = np.maximum((centers[order:] - centers[:-order]) / order, 0.25)[:, None]
+        rows = (np.pad(rows[1:], ((0, 0), (1, 0))) - np.pad(rows[:-1], ((0, 0), (0, 1)))) / spans
+    penalty = np.zeros((len(centers), ORDER + 1))
+    for last in range(ORDER + 1):
+        penalty[last : last + len(rows), : last + 1] += rows[:, last, None] * rows[:, last::-1]
+    return penalty
 
 
 def remove_baseline(spectra: Array, positions: Array, config: BaselineConfig) -> Array:
@@ -85,7 +87,7 @@ def with_direction(config: BaselineConfig, sample: Array, positions: Array) -> B
 def _remove(
     spectra: Array, positions: Array, width: float | None, sign: float, rounds: int
 ) -> Array:
-    if (groups := _groups(positions, width)) is None:
+    if (groups := _groups(positions.astype(float).tobytes(), width)) is None:
         return spectra - spectra.min(axis=1, keepdims=True)
     count, result = len(groups.sizes), np.empty(spectra.shape, spectra.dtype)
     means, weights = np.ones((2, count, LANES))

@@ -46,6 +46,9 @@ def _flatten_rays(spectra: Array, result: Array) -> None:
                 total, count = total + step, count + 1
         limit = LEAST_HEIGHT * total / count
         for k in range(bands):
+            # To be far above the median of seven, it must be far above one of any three neighbors.
+            if 0 < k < bands - 2 and y[k] - min(y[k - 1], y[k + 1], y[k + 2]) <= limit:
+                continue
             before = after = y[k]
             for far in range(1, REACH + 1):
                 before = min(before, y[max(k - far, 0)])

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from somrpm._runtime.jit import kernel
+from somrpm._runtime.jit import summing_kernel
 from somrpm._typing import Array
 from somrpm.preprocessing.noise import SpikeRule, without
-from somrpm.preprocessing.statistics import chance_variance
+from somrpm.preprocessing.statistics import are_whole, chance_variance
 
 RANK = 24
 ROUNDS = 2
@@ -44,7 +44,7 @@ class GapFiller:
         spikes = SpikeRule.fit(filled).find(filled)
         sample, gaps, filled = (without(part, spikes) for part in (sample, gaps, filled))
         floor = 0.0 if filled.min() >= 0 else -np.inf
-        whole = bool((filled == np.rint(filled)).all())
+        whole = are_whole(filled)
         rank = min(RANK, bands // 2, len(sample) // 2)
         filled = sample.astype(np.float64)  # the first guess is interpolated, or else the median
         varies = (np.fmax.reduce(sample) > np.fmin.reduce(sample)).astype(float)
@@ -54,7 +54,7 @@ class GapFiller:
             shift, spread = filled.mean(axis=0), filled.std(axis=0)
             filled -= shift
             filled /= np.where(spread > 0, spread, 1)
-            sizes, directions = np.linalg.svd(filled, full_matrices=False)[1:]
+            sizes, directions = np.linalg.svd(np.linalg.qr(filled, "r"), full_matrices=False)[1:]
             variances = sizes**2 / len(filled)
             noise = max(variances[rank:].sum() / (bands - rank), LEAST_NOISE)
             chance = noise * chance_variance(len(filled), bands)
@@ -66,50 +66,73 @@ class GapFiller:
 
     def fill(self, values: Array) -> None:
         """Replace each NaN in (pixels, bands). A pixel's result depends on no other pixel."""
-        gram = self.loadings.T @ self.loadings + self.noise * np.eye(self.loadings.shape[1])
-        limits = self.floor, float(np.finfo(values.dtype).max)
-        _fill(values, self.mean, self.spread, self.loadings, gram, limits, self.whole)
+        (bands, rank), spread = self.loadings.shape, self.spread.astype(float)
+        gram = self.loadings.T @ self.loadings + self.noise * np.eye(rank)
+        axes = np.linalg.solve(np.linalg.cholesky(gram), self.loadings.T)
+        scale = np.divide(1, spread, out=np.zeros(bands), where=spread > 0)
+        _fill(
+            values, self.mean.astype(float), spread, scale, np.ascontiguousarray(axes), self.floor,
+            float(np.finfo(values.dtype).max), self.whole, np.zeros(bands, bool),
+            np.empty((rank, rank)), *np.empty((2, rank)), *np.empty((2, bands)),
+        )  # fmt: skip
 
 
-@kernel
+@summing_kernel
 def _fill(
-    values: Array, mean: Array, spread: Array, loadings: Array, gram: Array,
-    limits: tuple[float, float], whole: bool,
+    values: Array, mean: Array, spread: Array, scale: Array, axes: Array, floor: float,
+    largest: float, whole: bool, gaps: Array, inverse: Array, scores: Array, step: Array,
+    fitted: Array, apart: Array,
 ) -> None:  # fmt: skip
-    bands, rank = loadings.shape
-    matrix, scores = np.empty((rank, rank)), np.empty(rank)
-    fitted, apart = np.empty(bands), np.empty(bands)
+    """`axes` are the loadings, turned so that a pixel without gaps has no equations to solve.
+
+    The last six arrays are room to work in.
+    """
+    rank, bands = axes.shape
     for pixel in range(len(values)):
-        spectrum, gaps = values[pixel], 0
+        spectrum, count, changed = values[pixel], 0, pixel == 0
         for k in range(bands):
-            gaps += np.isnan(spectrum[k])
-        if not gaps:
+            gap = spectrum[k] != spectrum[k]
+            count, changed, gaps[k] = count + gap, changed | (gap != gaps[k]), gap
+            apart[k], fitted[k] = 0.0 if gap else spectrum[k] - mean[k], 0.0
+        if changed:  # each gap changes the inverse by one term (Sherman and Morrison)
+            for i in range(rank):
+                for j in range(rank):
+                    inverse[i, j] = i == j
+            for k in range(bands):
+                if gaps[k]:
+                    rest = 1.0
+                    for i in range(rank):
+                        scores[i] = axes[i, k]
+                    for i in range(rank):
+                        total = 0.0
+                        for j in range(rank):
+                            total += inverse[i, j] * scores[j]
+                        step[i], rest = total, rest - total * scores[i]
+                    for i in range(rank):
+                        factor = step[i] / rest
+                        for j in range(rank):
+                            inverse[i, j] += factor * step[j]
+        if not count:
             continue
         for i in range(rank):
-            scores[i] = 0
+            total = 0.0
+            for k in range(bands):
+                total += axes[i, k] * (apart[k] * scale[k])
+            scores[i] = total
+        for i in range(rank):
+            total = 0.0
             for j in range(rank):
-                matrix[i, j] = gram[i, j]
-        for k in range(bands):
-            standard = (spectrum[k] - mean[k]) / spread[k] if spread[k] else 0.0
-            if np.isnan(spectrum[k]):
-                for i in range(rank):
-                    for j in range(rank):
-                        matrix[i, j] -= loadings[k, i] * loadings[k, j]
-            else:
-                for i in range(rank):
-                    scores[i] += loadings[k, i] * standard
-        _solve(matrix, scores)
+                total += inverse[i, j] * scores[j]
+            for k in range(bands):
+                fitted[k] += axes[i, k] * total
 
         # The sample may lack this pixel's material. If its neighboring bands predict each other
         # clearly better than the fit does, as in an optical spectrum, gaps are interpolated.
         misfit = size = rough = last = second_last = 0.0
         present = 0
         for k in range(bands):
-            total = 0.0
-            for i in range(rank):
-                total += loadings[k, i] * scores[i]
-            fitted[k], apart[k] = total * spread[k], spectrum[k] - mean[k]
-            if not np.isnan(spectrum[k]):
+            fitted[k] *= spread[k]
+            if not gaps[k]:
                 misfit += (apart[k] - fitted[k]) ** 2
                 size += apart[k] ** 2
                 if present:  # a band at either end has one neighbor
@@ -120,7 +143,7 @@ def _fill(
         smooth = present >= LEAST_SMOOTH and CLEARLY * rough < min(misfit, size)
         before = -1
         for after in range(bands + 1):
-            if after < bands and np.isnan(spectrum[after]):
+            if after < bands and gaps[after]:
                 continue
             for k in range(before + 1, after):
                 if smooth and spread[k]:
@@ -128,23 +151,7 @@ def _fill(
                     right = apart[after if after < bands else before]
                     fitted[k] = left + (right - left) * (k - before) / (after - before)
                 value = mean[k] + fitted[k]
-                if not abs(value) < limits[1]:  # a spike may overflow
+                if not abs(value) < largest:  # a spike may overflow
                     value = mean[k]
-                spectrum[k] = max(np.rint(value) if whole else value, limits[0])
+                spectrum[k] = max(np.rint(value) if whole else value, floor)
             before = after
-
-
-@kernel
-def _solve(matrix: Array, vector: Array) -> None:
-    """Gaussian elimination in place. A positive definite matrix needs no pivoting."""
-    size = len(vector)
-    for i in range(size):
-        for row in range(i + 1, size):
-            factor = matrix[row, i] / matrix[i, i]
-            for j in range(size):
-                matrix[row, j] -= factor * matrix[i, j]
-            vector[row] -= factor * vector[i]
-    for i in range(size - 1, -1, -1):
-        for j in range(i + 1, size):
-            vector[i] -= matrix[i, j] * vector[j]
-        vector[i] /= matrix[i, i]

@@ -187,9 +187,12 @@ class NoiseModel:
         scale, mean = self.scale.astype(values.dtype), self.mean.astype(values.dtype)
         brightness = self.brightness(values)[:, None]
         if self.floor is not None:
-            return _logarithms(values, brightness, self.floor) * scale - mean
-        residuals = values * scale
-        residuals -= brightness * mean
+            residuals = _logarithms(values, brightness, self.floor)
+            residuals *= scale
+            residuals -= mean
+        else:
+            residuals = values * scale
+            residuals -= brightness * mean
         return residuals
 
     def own_variances(self, values: Array) -> Array:
@@ -221,8 +224,10 @@ class NoiseModel:
 
 
 def _logarithms(values: Array, brightness: Array, floor: Array) -> Array:
-    shares = np.maximum(values, 0) / np.where(brightness > 0, brightness, np.inf)
-    return np.log(shares + floor.astype(values.dtype))
+    shares = np.maximum(values, 0)
+    shares /= np.where(brightness > 0, brightness, np.inf)
+    shares += floor.astype(values.dtype)
+    return np.log(shares, out=shares)
 
 
 FAULTY, TOLERATED = 6, 4  # extremes, in deviations; those of Gaussian noise are 3.3

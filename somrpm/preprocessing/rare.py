@@ -147,10 +147,13 @@ class PeakOutliers:
     least: float = math.inf
 
     def scores(self, values: Array) -> Array:
-        return np.square(self._excess(values)).sum(axis=1)
+        errors, sizes = self.errors(values)
+        scores, risen = np.zeros(len(values)), errors.max(axis=1) > CHANCE_DEVIATIONS * sizes
+        scores[risen] = np.square(_excess(errors[risen], sizes[risen])).sum(axis=1)
+        return scores
 
     def filters(self, values: Array) -> Array:
-        filters = self._unexplained(self._excess(values).astype(float))
+        filters = self._unexplained(_excess(*self.errors(values)).astype(float))
         return filters / np.linalg.norm(filters, axis=1, keepdims=True)
 
     def errors(self, values: Array) -> tuple[Array, Array]:
@@ -158,16 +161,16 @@ class PeakOutliers:
         errors = self._unexplained(self.noise.residuals(values))
         return errors, np.clip(1.25 * np.abs(errors).mean(axis=1), 1, self.noisiest)
 
-    def _excess(self, values: Array) -> Array:
-        """A centroid that has slipped out of the next band is no new ion."""
-        errors, sizes = self.errors(values)
-        errors /= sizes[:, None]
-        emptied = np.pad(errors < -CHANCE_DEVIATIONS, ((0, 0), (1, 1)))
-        return np.maximum(errors - CHANCE_DEVIATIONS, 0) * ~(emptied[:, :-2] | emptied[:, 2:])
-
     def _unexplained(self, residuals: Array) -> Array:
         directions = self.directions.astype(residuals.dtype)
         return residuals - residuals @ directions @ directions.T
+
+
+def _excess(errors: Array, sizes: Array) -> Array:
+    """A centroid that has slipped out of the next band is no new ion."""
+    errors = errors / sizes[:, None]
+    emptied = np.pad(errors < -CHANCE_DEVIATIONS, ((0, 0), (1, 1)))
+    return np.maximum(errors - CHANCE_DEVIATIONS, 0) * ~(emptied[:, :-2] | emptied[:, 2:])
 
 
 type Outliers = CountOutliers | OpticalOutliers | PeakOutliers

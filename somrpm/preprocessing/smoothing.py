@@ -62,8 +62,8 @@ class Smoother:
         rows, cols = (length - 2 * radius for length in last.variance.shape)
         if cols < TILE:
             wide = _widened(measured)
-            result = self.average(wide, wide if last is measured else _widened(last), radius)
-            return Estimate(*(part[..., :cols] for part in result))
+            wide = self.average(wide, wide if last is measured else _widened(last), radius)
+            return Estimate(*(part[..., :cols] for part in wide))
         window, divisor = self.window, self.divisor(last.channels[-1])
         guide = last.channels / divisor
         guide[-1] = window.brightness_gain * np.log(divisor)

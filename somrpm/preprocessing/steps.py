@@ -9,6 +9,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyder, polyvander
 
 from somrpm._runtime.jit import bare_kernel
+from somrpm._runtime.simd import vector_log
 from somrpm._typing import Array
 from somrpm.config.schema import (
     DENOISING_STEPS,
@@ -152,9 +153,23 @@ def apply_step(
         return _savgol(values, savgol, bands.runs)
     if step.name == "baseline":
         return remove_baseline(values, bands.positions, baseline)
-    result = np.abs(values)
-    (np.sqrt if step.name == "sqrt" else np.log1p)(result, out=result)
-    return np.copysign(result, values, out=result)
+    if step.name == "sqrt":
+        result = np.abs(values)
+        return np.copysign(np.sqrt(result, out=result), values, out=result)
+    _signed_log(np.ascontiguousarray(values), result := np.empty(values.shape, values.dtype))
+    return result
+
+
+@bare_kernel
+def _signed_log(values: Array, out: Array) -> None:
+    """NumPy's log1p is vectorized only for AVX-512. The quotient restores what 1 + x rounds off."""
+    for pixel in range(len(values)):
+        for k in range(values.shape[1]):
+            size = abs(np.float64(values[pixel, k]))
+            rounded = 1 + size
+            logarithm = vector_log(rounded) + (size - (rounded - 1)) / rounded
+            logarithm = logarithm if size < np.inf else size
+            out[pixel, k] = logarithm if values[pixel, k] >= 0 else -logarithm
 
 
 def _savgol(values: Array, config: SavgolConfig, runs: Array) -> Array:
