@@ -66,6 +66,13 @@ from somrpm.preprocessing.steps import FITTED_STEPS, Step, removes_scale
 
 log = logging.getLogger(__name__)
 
+EXPECTED_VALID = 0.4  # of the pixels, at least: with fewer, the samples take another pass
+LEVEL_PIXELS = 251  # of a block
+NAMED_CUBES = 20
+OFFERED_SCENES = 4  # only the first are searched for matrix, unless it is to be left out
+FLAT_SHARE = 0.02
+BIN_ROUNDING = 64 * np.finfo(float).eps  # the mean of equal values may be off in its last digits
+
 
 @dataclass(frozen=True)
 class CubeStatistics:
@@ -81,6 +88,7 @@ class CubeStatistics:
     levels: list[Array]  # for each scene, a column with the brightness of some pixels
     unfilled: bool  # whether pixels were left out whose gaps can be filled
     blinded: bool  # whether any is saturated throughout
+    short: bool  # whether the samples are too small, as fewer pixels were valid than expected
 
     @property
     def counts(self) -> PixelCounts:
@@ -116,12 +124,13 @@ def inspect_cubes(
     guessed = len(bands.used) > 0 and _looks_sparse(dataset, bands.used)
     zero_is_fill, negative_is_fill = not guessed, True
     fill = False  # most gaps go with the bands that are dropped
+    expected = EXPECTED_VALID * sum(scene.pixels for scene in dataset.scenes)
     while True:
         if not len(bands.used):
             reasons = "; ".join(f"{why}: {which}" for why, which in bands.dropped().items())
             raise InputError(f"{name_of(dataset)} has no band left, so no valid pixel ({reasons}).")
         rules = _Rules(bands.used, zero_is_fill, negative_is_fill, fill)
-        found = _inspect_pass(dataset, bands, rules, seed, training)
+        found = _inspect_pass(dataset, bands, rules, seed, training, expected)
         whole, constant = found.counts, _constant(found.moments, dataset.config.input)
         if (fewer := _without_missing(bands, found.by_scene, constant)) is not bands:
             bands = fewer
@@ -137,6 +146,9 @@ def inspect_cubes(
             zero_is_fill = False
             if whole.pixels[ALL_ZERO]:
                 continue
+        if found.short:
+            expected = 0
+            continue
         if negative_is_fill and not negatives_are_rare(found.sample):
             negative_is_fill = False
             if whole.pixels[FLAT_NEGATIVE]:
@@ -218,7 +230,7 @@ def no_valid_pixel(name: object) -> InputError:
 
 
 def _inspect_pass(
-    dataset: Dataset, choice: BandChoice, rules: _Rules, seed: int, training: bool
+    dataset: Dataset, choice: BandChoice, rules: _Rules, seed: int, training: bool, expected: float
 ) -> CubeStatistics:
     levels: list[list[Array]] = [[] for _ in dataset.scenes]
     by_scene = [PixelCounts.empty(scene.cube.bands) for scene in dataset.scenes]
@@ -226,7 +238,7 @@ def _inspect_pass(
     unfilled = blinded = False
     # A pass that is repeated without constant or noisy bands draws the same pixels.
     size = sample_size(len(choice.keeping(CONSTANT).keeping(NOISY).used))
-    sample, pairs = Reservoir(size, seed), Reservoir(size // 2, seed)
+    sample, pairs = Reservoir(size, seed, expected), Reservoir(size // 2, seed, expected)
     denoising = training and set(dataset.config.preprocess) & set(DENOISING_STEPS)
     pair_keys = pairs.reservoir_keys if denoising else None
     look = partial(_inspect_block, rules, training, sample.reservoir_keys, pair_keys)
@@ -238,9 +250,12 @@ def _inspect_pass(
         sample.add(*part.sample)
         if part.pairs:
             pairs.add(*part.pairs)
+    (pixels,), neighbors = sample.columns(), pairs.columns()
+    short = len(pixels) < size < expected
+    short |= bool(neighbors) and len(neighbors[0]) < size // 2 < expected
     return CubeStatistics(
-        choice, rules.zero_is_fill, rules.negative_is_fill, moments, sample.columns()[0],
-        pairs.columns(), by_scene, list(map(np.concatenate, levels)), unfilled, blinded,
+        choice, rules.zero_is_fill, rules.negative_is_fill, moments, pixels, neighbors, by_scene,
+        list(map(np.concatenate, levels)), unfilled, blinded, short,
     )  # fmt: skip
 
 
@@ -275,13 +290,6 @@ def _inspect_block(
     moments = Moments.range_of(values) if training else Moments.of(values)
     blinded = bool(found.blinded.any())
     return _InspectedBlock(found.counts, moments, sample, pairs, levels, unfilled, blinded)
-
-
-LEVEL_PIXELS = 251  # of a block
-NAMED_CUBES = 20
-OFFERED_SCENES = 4  # only the first are searched for matrix, unless it is to be left out
-FLAT_SHARE = 0.02
-BIN_ROUNDING = 64 * np.finfo(float).eps  # the mean of equal values may be off in its last digits
 
 
 @dataclass(frozen=True)

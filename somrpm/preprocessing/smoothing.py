@@ -61,6 +61,7 @@ class Smoother:
         """Make one round. Both estimates have a margin of `radius`, which the result lacks."""
         rows, cols = (length - 2 * radius for length in last.variance.shape)
         if cols < TILE:
+            # The kernel takes whole vectors. Columns of zeros take no part.
             wide = _widened(measured)
             wide = self.average(wide, wide if last is measured else _widened(last), radius)
             return Estimate(*(part[..., :cols] for part in wide))

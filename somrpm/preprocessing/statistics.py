@@ -12,7 +12,7 @@ from somrpm._typing import Array
 
 SAMPLE_VALUES = 4_400_000
 SAMPLE_PIXELS = (256, 65_536)
-CHUNK_VALUES = 1 << 18  # of a sample: what is made of them stays in the processor's cache
+CHUNK_VALUES = 1 << 18  # what is made of them stays in the processor's cache
 FOLDED_VALUES = 2048
 
 
@@ -91,12 +91,17 @@ def value_range(values: Array) -> tuple[Array, Array]:
 
 def standard_scores(values: Array, mean: Array, scale: Array, axes: Array) -> tuple[Array, Array]:
     """Return the scores of (values - mean) * scale along `axes`, and its squared lengths."""
-    standard, squares = np.empty(values.shape, np.float32), np.empty(len(values), np.float32)
-    number = values.dtype
+    values, parts = np.ascontiguousarray(values), chunks(values)
+    scores, squares = (np.empty((len(values), *s), np.float32) for s in (axes.shape[1:], ()))
+    room = np.empty((len(values) // len(parts) + 1, len(mean)), np.float32)
     with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
-        mean, scale = mean.astype(number), scale.astype(number)
-        _standardize(np.ascontiguousarray(values), mean, scale, standard, squares)
-        return standard @ axes.astype(np.float32), squares
+        mean, scale = mean.astype(values.dtype), scale.astype(values.dtype)
+        axes = axes.astype(np.float32)
+        for rows in parts:
+            standard = room[: len(squares[rows])]
+            _standardize(values[rows], mean, scale, standard, squares[rows])
+            np.matmul(standard, axes, out=scores[rows])
+    return scores, squares
 
 
 @summing_kernel
@@ -197,8 +202,12 @@ class Reservoir:
     Blocks may be drawn from in parallel, since an outdated limit only lets in pixels that go again.
     """
 
-    def __init__(self, size: int, seed: int) -> None:
-        self.reservoir_keys = ReservoirKeys(seed)
+    def __init__(self, size: int, seed: int, among: float = 0) -> None:
+        """If it draws `among` at least so many pixels, it spares copying most that would go again.
+
+        Where there are fewer after all, the sample may end smaller than `size`.
+        """
+        self.reservoir_keys = ReservoirKeys(seed, size / max(among, size))
         # A pixel that enters takes the slot of one that has left, so that the others never move.
         self._size, self._free = size, np.arange(size + size // 4 + 1)
         self._keys, self._arrivals = np.full(len(self._free), np.inf), np.zeros_like(self._free)

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from somrpm import cleaning
 from somrpm._runtime.limits import Resources
 from somrpm.cleaning import choose_bands
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Backend, Dataset
 from somrpm.engine.scene import open_scenes
+from somrpm.preprocessing import statistics
 from somrpm.preprocessing.gaps import GapFiller
 from somrpm.preprocessing.noise_model import NoiseModel
 from somrpm.preprocessing.rare import OpticalOutliers
@@ -42,6 +44,19 @@ def test_one_pass_is_enough_to_check_a_usual_cube(monkeypatch, cube, pixels, ban
         quick, slow = (r.read(dataset.scene, dataset.blocks[0]) for r in (chosen.reader, careful))
     assert (len(passes), chosen.valid_pixels, chosen.sample.shape[1]) == (1, pixels, bands)
     assert np.array_equal(quick[0].values, slow[0].values) and np.array_equal(quick[1], slow[1])
+
+
+@pytest.mark.parametrize("border", [0, 15, 25])
+def test_expecting_most_pixels_to_be_valid_changes_no_sample(monkeypatch, border):
+    monkeypatch.setattr(statistics, "SAMPLE_PIXELS", (40, 40))
+    config, cube = Config(), lit(np.s_[:, :border], np.nan)
+    backend = Backend(Resources(threads=1, memory=1 << 31))
+    with backend.dataset(open_scenes([cube], config.input), config) as dataset:
+        quick = choose_bands(dataset)
+        monkeypatch.setattr(cleaning, "EXPECTED_VALID", 0)
+        slow = choose_bands(dataset)
+    assert len(slow.sample) == 40 and np.array_equal(quick.sample, slow.sample)
+    assert len(slow.pairs[0]) == 20 and np.array_equal(quick.pairs, slow.pairs)
 
 
 @pytest.mark.parametrize("size", [1, 40, 5000])
