@@ -20,6 +20,7 @@ from somrpm._runtime.jit import summing_kernel
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+QUICK_PAIRS = "+avx2" in _FEATURES  # `multiply_add_pairs` is then as quick as `multiply_add`
 TILE = 2 * LANES  # float32 values in a vector: two registers, so that two chains are in flight
 GROUP = 64  # float32 values in a long vector: as many as a mask has bits
 WIDE = 16  # float64 values in a wide vector: the same everywhere, as it fixes an order of summing
@@ -161,6 +162,36 @@ def splat_long(builder: Any, value: Any) -> Any:
 @_operation(None, None, None, None)
 def multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
     return _call(builder, f"llvm.fmuladd.v{first.type.count}f32", first.type, first, second, addend)
+
+
+# For a product in integers, each float32 lane only lends its bits: to two int16, or to their sum.
+_PAIRS, _SUMS = ir.VectorType(ir.IntType(16), 2 * TILE), ir.VectorType(_INT32, TILE)
+
+
+@_operation(_VECTOR, None, types.intp, types.intp)
+def load_pairs(builder: Any, data: Any, first: Any, second: Any) -> Any:
+    """Load two vectors of int16, and put their values side by side in each lane."""
+    rows = [builder.load(_vector_at(builder, data, at, TILE), align=2) for at in (first, second)]
+    order = [lane + row * TILE for lane in range(TILE) for row in (0, 1)]
+    return builder.bitcast(_shuffle(builder, rows[0], rows[1], order), _SINGLES)
+
+
+@_operation(_VECTOR, _VECTOR, _VECTOR, _VECTOR)
+def multiply_add_pairs(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    """Add both products of each lane's pairs to its sum. On x86 that is `vpmaddwd` and `vpaddd`."""
+    wide = ir.VectorType(_INT32, 2 * TILE)
+    products = builder.mul(
+        *(builder.sext(builder.bitcast(v, _PAIRS), wide) for v in (first, second))
+    )
+    halves = (_shuffle(builder, products, products, list(range(k, 2 * TILE, 2))) for k in (0, 1))
+    return builder.bitcast(
+        builder.add(builder.add(*halves), builder.bitcast(addend, _SUMS)), _SINGLES
+    )
+
+
+@_operation(_VECTOR, _VECTOR)
+def sums_as_floats(builder: Any, sums: Any) -> Any:
+    return builder.sitofp(builder.bitcast(sums, _SUMS), _SINGLES)
 
 
 @_operation(None, None)

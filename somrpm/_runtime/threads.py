@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
 
+PART_VALUES = 1 << 16  # fits a core's cache; fixed, so that rounding does not depend on the threads
+
 
 class _Pool(NamedTuple):
     executor: ThreadPoolExecutor | None  # None on the pool's own threads, so that they never wait
@@ -100,7 +102,7 @@ def shrinking_ranges(
     for number, length in enumerate(lengths):
         start = 0
         while start < length:
-            wanted = min(max(left / threads, least), most)
+            wanted = min(max(left / (2 * threads), least), most)
             stop = min(start + math.ceil(wanted / step) * step, length)
             yield number, start, stop
             left, start = left - (stop - start), stop

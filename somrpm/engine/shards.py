@@ -146,7 +146,8 @@ def load_block(
     """Hand a block's number and training pixels to `keep`. They may be a view of the file."""
     pixels = reader.preparation.pixels(reader.training_values(scene, block))
     with stage("som"):
-        rows, (low, high) = storage.of(pixels), value_range(pixels)
+        rows = storage.of(pixels)
+        low, high = rows.value_range() if isinstance(rows, SparseRows) else value_range(pixels)
     # Dense shards are just the preprocessed pixels, while sparse ones are the search's set-up.
     with stage("som" if storage is SparseRows else "read"):
         keep(block.number, rows)

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from somrpm._runtime.threads import even_parts, for_each
+from somrpm._runtime.threads import PART_VALUES, even_parts, for_each
 from somrpm._typing import Array
 from somrpm.som.grid import Neighborhood, Spread
 
 if TYPE_CHECKING:  # so that a GPU node needs only NumPy and numba to test this
     from somrpm.config.schema import SomConfig
 
-PART_VALUES = 1 << 16  # fits a core's cache; fixed, so that rounding does not depend on the threads
 LEAST_PART_BANDS = 64
 TINY = np.finfo(np.float64).tiny
 

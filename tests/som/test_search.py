@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from somrpm._runtime.threads import use_threads
+from somrpm._runtime.threads import PART_VALUES, use_threads
 from somrpm.config.schema import SomConfig
-from somrpm.som.batch import PART_VALUES, train_batch
+from somrpm.som.batch import train_batch
 from somrpm.som.search.accumulator import scales_for
 from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.dense import DenseRows
@@ -143,6 +143,25 @@ def test_projections_that_round_to_the_wrong_side_of_a_border(storage, seed):
     assert_exact(pixels.astype(np.float32), weights, storage, dimensions=2)
 
 
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(near_ties(), st.sampled_from([33, 128]))
+def test_near_ties_in_a_product_of_integers(case, dimensions):
+    assert_exact(*case, DenseRows, dimensions)
+
+
+@pytest.mark.parametrize("bands", [32, 35])
+def test_neurons_that_round_to_the_wrong_side_of_a_border(bands):
+    """One far neuron makes the steps of all coarse, and a whole basis leaves no residual."""
+    random = np.random.default_rng(9)
+    weights = random.normal(size=(300, bands))
+    weights[1:3] = weights[1] * [[300], [-300]]
+    first = random.integers(3, 300, 400)
+    second = oracle.ranking(weights[first], weights)[:, 1]
+    share = 0.5 + 1e-4 * random.normal(size=(400, 1))
+    pixels = share * weights[first] + (1 - share) * weights[second]
+    assert_exact(pixels.astype(np.float32), weights, DenseRows, bands)
+
+
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(1, 12), st.sampled_from([6, 16]), st.sampled_from([1, 1e-30, 1e30]))
 def test_like_neurons_share_a_panel(panels, width, scale):
@@ -210,10 +229,11 @@ def test_sparse_rows_give_back_their_pixels(density, bands):
     random = np.random.default_rng(5)
     pixels = random.normal(size=(90, bands)).astype(np.float32)
     pixels *= random.random(pixels.shape) < density
-    pixels[7] = 0
+    pixels[7] *= density == 1
     rows = SparseRows.of(pixels)
     order = random.permutation(90)
     np.testing.assert_array_equal(rows.take(order), pixels[order])
+    np.testing.assert_array_equal(rows.value_range(), [pixels.min(axis=0), pixels.max(axis=0)])
     np.testing.assert_allclose(rows.norms, np.linalg.norm(pixels.astype(float), axis=1))
 
 

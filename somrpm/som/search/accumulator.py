@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import kernel_part
+from somrpm._runtime.jit import bare_kernel, kernel_part
 from somrpm._typing import Array
 from somrpm.som.search.storage import Rows, fetch, transfer
 
 
 def scales_for(pixels: int, peaks: Array) -> Array:
-    """Return each band's power of two at which a sum of all pixels just stays below 2^62."""
-    return np.ldexp(1.0, 62 - pixels.bit_length() - np.frexp(peaks.astype(np.float64))[1])
+    """Return each band's power of two at which a sum of all pixels just stays below 2^62.
+
+    A single pixel stays below 2^51, as `DenseRows.transfer` needs.
+    """
+    bits = min(62 - pixels.bit_length(), 51)
+    return np.ldexp(1.0, bits - np.frexp(peaks.astype(np.float64))[1])
 
 
 def units_of(scales: Array) -> Array:
@@ -35,7 +39,21 @@ class Totals:
 
     def __getitem__(self, key: tuple[slice, slice]) -> Array:
         neurons, columns = key
-        return self.layers[:, :-1, columns].sum(axis=0)[neurons] * self._units[columns]
+        first, stop, _ = columns.indices(len(self._units))
+        sums = np.empty((self.layers.shape[1] - 1, stop - first))
+        _merge(self.layers, first, self._units[columns], np.empty(stop - first, np.int64), sums)
+        return sums[neurons]
+
+
+@bare_kernel
+def _merge(layers: Array, first: int, units: Array, buffer: Array, sums: Array) -> None:
+    for j in range(len(sums)):
+        for thread in range(len(layers)):
+            totals = layers[thread, j, first:]
+            for k in range(len(buffer)):
+                buffer[k] = totals[k] + (buffer[k] if thread else 0)
+        for k in range(len(buffer)):
+            sums[j, k] = buffer[k] * units[k]
 
 
 LOOK_AHEAD = 6

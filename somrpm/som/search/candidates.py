@@ -134,11 +134,18 @@ def narrow_by_pairs(
 
 @kernel_part
 def _kept_pair_bound(first: int, second: int, codebook: Codebook) -> np.float32:
-    """Look the bound up in a small cache, or else compute it and put it there."""
-    kept = codebook.pair_bounds[first, np.uint64(second) % np.uint64(PAIRS_KEPT)]
-    if kept[0] != second + 1:
-        kept[0], kept[1] = second + 1, _pair_bound(first, second, codebook)
-    return kept[1]
+    """Look the bound up in a cache, or else compute it and put it there.
+
+    An entry is one word, so that threads can share the cache without a lock: the bound, rounded up,
+    with the high byte of the other slot in its lowest bits. Infinity becomes NaN, to like effect.
+    """
+    first, second = min(first, second), max(first, second)
+    tag, place = second // PAIRS_KEPT, second % PAIRS_KEPT
+    entry = codebook.pair_bounds[first, place]
+    if not entry or entry & 0xFF != tag:
+        bits = np.float32(_pair_bound(first, second, codebook)).view(np.uint32)
+        codebook.pair_bounds[first, place] = entry = np.uint32((bits | 0xFF) + 1 + tag)
+    return np.uint32(entry).view(np.float32)
 
 
 @kernel_part

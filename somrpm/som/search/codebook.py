@@ -10,6 +10,7 @@ residual (y_r, v_r). Without a basis, the projection is the whole spectrum. The 
 With g(n) = `rounding(n)`, c is the sum of
 
     g(k) (|v|^2 + 2 |v|)      for the product itself, a sum of k terms;
+    2 |d| (1 + g(terms) sqrt(k))   if the product is in integers, and d is the rounding of v_p;
     2 g(terms) |v_p|_1        for projecting, which is off by g(terms) m in each component;
     1e-10 bands               for underflow, and the float64 distance's rounding while |y| < FAR.
 
@@ -32,14 +33,24 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm._runtime.jit import kernel_part, summing_kernel
-from somrpm._runtime.simd import TILE, Vector, multiply_add, splat, square_root, where_above
+from somrpm._runtime.simd import (
+    QUICK_PAIRS,
+    TILE,
+    Vector,
+    multiply_add,
+    splat,
+    square_root,
+    where_above,
+)
+from somrpm._runtime.threads import PART_VALUES, even_parts, for_each
 from somrpm._typing import Array
 from somrpm.som.search.tiles import PANEL, as_panels, padded
 
 SHARE = 1 / 32
 FAR = 1e6
 MOST_TERMS = 1_000_000
-PAIRS_KEPT = 61  # of each neuron; prime, so that other panels' neurons get places of their own
+INTEGER_DIMENSIONS = 32 if QUICK_PAIRS else math.inf  # from which a product in integers pays
+PAIRS_KEPT = 256  # of each neuron
 SAFETY = 1.001  # covers the few roundings in working out the bounds themselves
 
 
@@ -106,12 +117,13 @@ class Codebook(NamedTuple):
     neurons: Array  # in each slot
     lengths: Array  # |v|^2
     product: Product
+    unit: float  # of the product's panels, if they hold pairs of int16; otherwise 0
     errors: Array  # the factors e
     product_errors: Array  # p / SHARE
     projections: Array  # (neurons, k) in the frame; no columns if there is no basis
     projection_error: float  # 2 g(terms) sqrt(k) / SHARE
     margin: float  # see `residual_margin`
-    pair_bounds: Array  # (neurons, PAIRS_KEPT, 2): other slot + 1, and the bound. For one thread
+    pair_bounds: Array  # (neurons, PAIRS_KEPT): a cache, in which 0 is an empty place
 
 
 def full_codebook(
@@ -127,39 +139,57 @@ def projected_codebook(
     weights: Array, neurons: Array, frame: Frame, terms: int, basis: Array
 ) -> Codebook:
     """Score pixels that were projected on the rows of `basis` in sums of at most `terms`."""
-    moved, lengths = frame.place(weights, neurons)
-    projections = moved @ basis.T
-    return _bounded(weights, neurons, lengths, _product_of(projections, frame), projections, terms)
+    projections, lengths = np.empty((len(neurons), len(basis))), np.empty(len(neurons))
+
+    def project(slots: slice) -> None:
+        moved, lengths[slots] = frame.place(weights, neurons[slots])
+        projections[slots] = moved @ basis.T
+
+    for_each(project, even_parts(len(neurons), max(PART_VALUES // weights.shape[1], 1)))
+    return _of_projections(weights, neurons, lengths, frame, projections, terms)
 
 
 def narrowed(codebook: Codebook, terms: int, dimensions: int) -> Codebook:
     """Return what `projected_codebook` gives for only the first rows of the basis."""
+    weights, neurons, lengths, product = codebook[:4]
     projections = codebook.projections[:, :dimensions].copy()
-    product = _product_of(projections, codebook.product.frame)
-    return _bounded(
-        codebook.weights, codebook.neurons, codebook.lengths, product, projections, terms
-    )
+    return _of_projections(weights, neurons, lengths, product.frame, projections, terms)
 
 
-def _product_of(projections: Array, frame: Frame) -> Product:
-    return Product.unbiased(frame, as_panels(projections, PANEL, -2.0), len(projections))
+def _of_projections(
+    weights: Array, neurons: Array, lengths: Array, frame: Frame, projections: Array, terms: int
+) -> Codebook:
+    (count, dimensions), longest = projections.shape, math.sqrt(lengths.max())
+    if dimensions < INTEGER_DIMENSIONS or not 1 / FAR < longest < FAR:
+        product = Product.unbiased(frame, as_panels(projections, PANEL, -2.0), count)
+        return _bounded(weights, neurons, lengths, product, projections, terms)
+    step = longest / (2**15 - 1)
+    integers = np.zeros((padded(count, PANEL), padded(dimensions, 2)), np.int16)
+    integers[:count, :dimensions] = nearest = np.rint(projections / step)
+    panels = integers.view(np.float32).reshape(-1, PANEL, integers.shape[1] // 2).swapaxes(1, 2)
+    product = Product.unbiased(frame, panels.copy(), count)
+    missed = np.linalg.norm(nearest * step - projections, axis=1)
+    return _bounded(weights, neurons, lengths, product, projections, terms, -2 * step, missed)
 
 
 def _bounded(
-    weights: Array, neurons: Array, lengths: Array, product: Product, projections: Array, terms: int
-) -> Codebook:
+    weights: Array, neurons: Array, lengths: Array, product: Product, projections: Array,
+    terms: int, unit: float = 0.0, missed: Array | float = 0.0,
+) -> Codebook:  # fmt: skip
+    """`unit` and `missed`, which is |d|, are for a product in integers."""
     (count, dimensions), projection = projections.shape, 2 * rounding(terms) / SHARE
     codebook = Codebook(
         weights,
         neurons,
         lengths,
         product,
+        unit,
         np.empty(count, np.float32),
-        np.empty(count),
+        np.full(count, 2 * missed * (1 + rounding(terms) * math.sqrt(dimensions))),
         projections,
         projection * math.sqrt(dimensions),
         residual_margin(terms, dimensions),
-        np.zeros((count if dimensions else 0, PAIRS_KEPT, 2), np.float32),
+        np.zeros((count if dimensions else 0, PAIRS_KEPT), np.uint32),
     )
     _set_bias_and_errors(codebook, rounding(dimensions or terms), projection)
     return codebook
@@ -167,6 +197,7 @@ def _bounded(
 
 @summing_kernel
 def _set_bias_and_errors(codebook: Codebook, product_rounding: float, projection: float) -> None:
+    """On entry, `product_errors` holds the part of p that is due to a product in integers."""
     dimensions, underflow = codebook.projections.shape[1], 1e-10 * codebook.weights.shape[1]
     for j in range(len(codebook.lengths)):
         length, explained, absolute = codebook.lengths[j], 0.0, 0.0
@@ -174,9 +205,10 @@ def _set_bias_and_errors(codebook: Codebook, product_rounding: float, projection
             explained += codebook.projections[j, k] ** 2
             absolute += abs(codebook.projections[j, k])
         residual = max(length - explained, 0.0) if dimensions else 0.0
-        own = SAFETY * (product_rounding * (length + 2 * np.sqrt(length)) + underflow) / SHARE
+        own = product_rounding * (length + 2 * np.sqrt(length)) + codebook.product_errors[j]
+        own = SAFETY * (own + underflow) / SHARE
         errors = SAFETY * np.sqrt(4 * residual + (own + projection * absolute) ** 2)
-        codebook.product.bias[j] = length
+        codebook.product.bias[j] = 0.0 if codebook.unit else length
         codebook.product_errors[j] = own if length < FAR**2 else np.inf
         codebook.errors[j] = errors if length < FAR**2 else np.inf
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import method_of_first
 from somrpm._runtime.simd import (
     LANES,
     TILE,
@@ -21,7 +20,10 @@ from somrpm._typing import Array
 from somrpm.som.search.codebook import Codebook, Product
 from somrpm.som.search.tiles import CACHE_LINE, PANEL, Workspace, as_panels, multiply_tile
 
-_fetch = method_of_first("fetch")
+# Adding this to a whole number under 2^51 leaves that number in the sum's low bits. Before AVX-512,
+# no vector instruction turns float64 into int64.
+INTEGER_SHIFT = 1.5 * 2.0**52
+INTEGER_SHIFT_BITS = int(np.float64(INTEGER_SHIFT).view(np.int64))
 
 
 class DenseRows(NamedTuple):
@@ -73,27 +75,28 @@ class DenseRows(NamedTuple):
     ) -> Vector:
         """Score the tile of pixels from order[first] on. Return its |y|^2."""
         values, tile, bands, last = self.values, work.tile, self.values.shape[1], len(order) - 1
-        for lane in range(TILE):
+        for lane in range(2 * TILE):
             work.starts[lane] = order[min(first + lane, last)] * bands
         if bands >= LANES:
             for lane in range(0, TILE, LANES):
                 for step in range(0, bands, LANES):
                     k = min(step, bands - LANES)
                     transpose_listed(values, work.starts[lane:], k, tile, k * TILE + lane, TILE)
-                for ahead in range(first + TILE + lane, first + TILE + lane + LANES):
-                    _fetch(self, order[min(ahead, last)])
+                    # A few at a time, as a burst of them would stall until memory answers.
+                    for ahead in range(LANES):
+                        prefetch(values, work.starts[np.uint64(TILE + lane + ahead)] + k)
         else:
             for lane in range(TILE):
                 spectrum = values[order[min(first + lane, last)]]
                 for k in range(bands):
                     tile[k, lane] = spectrum[k]
-                _fetch(self, order[min(first + TILE + lane, last)])
+                prefetch(values, work.starts[TILE + lane])
         lengths, scale = splat(0.0), splat(product.frame.scale)
         for k in range(bands):
             moved = (load(tile, k * TILE) - splat(product.frame.center[k])) * scale
             store(tile, k * TILE, moved)
             lengths = multiply_add(moved, moved, lengths)
-        multiply_tile(tile, product.panels, product.bias, wanted, work.scores)
+        multiply_tile(tile, product.panels, product.bias, wanted, work.scores, multiply_add)
         return lengths
 
     def fetch(self, pixel: int) -> None:
@@ -112,6 +115,7 @@ class DenseRows(NamedTuple):
     def transfer(self, pixel: int, scales: Array, source: Array, target: Array) -> None:
         spectrum = self.values[pixel]
         for k in range(len(spectrum)):
-            amount = np.int64(spectrum[k] * scales[k])
+            shifted = np.float64(np.trunc(spectrum[k] * scales[k]) + INTEGER_SHIFT)
+            amount = shifted.view(np.int64) - INTEGER_SHIFT_BITS
             source[k] -= amount
             target[k] += amount

@@ -75,9 +75,7 @@ def find_bmus(
             due, panels = work.panels[:count], panels + count * len(bmu)
 
             if projected:
-                lengths, residuals = multiply_projections(
-                    projections, first, codebook.product, due, work
-                )
+                lengths, residuals = multiply_projections(projections, first, codebook, due, work)
             else:
                 lengths = multiply(rows, order, first, codebook.product, due, work)
                 residuals = splat(0.0)

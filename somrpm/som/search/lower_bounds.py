@@ -23,6 +23,7 @@ from somrpm._runtime.simd import (
     square_root,
     where_above,
 )
+from somrpm._runtime.threads import PART_VALUES, even_parts, for_each
 from somrpm._typing import Array
 from somrpm.som.search.codebook import SAFETY, Codebook
 from somrpm.som.search.tiles import Workspace
@@ -41,32 +42,23 @@ class Drift(NamedTuple):
     @staticmethod
     def between(before: Codebook | None, now: Codebook) -> Drift:
         """With no `before`, or one with other panels or unbounded scores, all are infinite."""
-        panels, _, width = now.product.panels.shape
-        drift = Drift(np.empty(len(now.weights) + 1, np.float32), np.empty(panels, np.float32))
-        if before and before.neurons is now.neurons:
-            _measure(before.weights, before.errors, now.weights, now.neurons, width, drift)
-        else:
-            drift.of_neurons[:] = drift.of_panels[:] = np.inf
-        return drift
+        (panels, _, width), (count, bands) = now.product.panels.shape, now.weights.shape
+        moves = np.full(count + 1, np.inf, np.float32)
+        if before and before.neurons is now.neurons and before.errors.max() < np.inf:
+            for_each(
+                lambda part: _measure(before.weights[part], now.weights[part], moves[part]),
+                even_parts(count, max(PART_VALUES // bands, 1)),
+            )
+        return Drift(moves, np.maximum.reduceat(moves[now.neurons], np.arange(panels) * width))
 
 
 @summing_kernel
-def _measure(
-    before: Array, errors: Array, now: Array, neurons: Array, width: int, drift: Drift
-) -> None:
-    least = LEAST_DRIFT
-    for slot in range(len(errors)):
-        least = least if errors[slot] < np.inf else np.inf
-    for panel in range(len(drift.of_panels)):
-        longest = least
-        for j in neurons[panel * width : (panel + 1) * width]:
-            squares = 0.0
-            for k in range(now.shape[1]):
-                squares += (now[j, k] - before[j, k]) ** 2
-            drift.of_neurons[j] = move = SAFETY * np.sqrt(squares) + least
-            longest = max(longest, move)
-        drift.of_panels[panel] = longest
-    drift.of_neurons[-1] = np.inf
+def _measure(before: Array, now: Array, moves: Array) -> None:
+    for j in range(len(now)):
+        squares = 0.0
+        for k in range(now.shape[1]):
+            squares += (now[j, k] - before[j, k]) ** 2
+        moves[j] = SAFETY * np.sqrt(squares) + LEAST_DRIFT
 
 
 class LowerBounds(NamedTuple):

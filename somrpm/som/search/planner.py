@@ -12,6 +12,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.som.search.candidates import Bmus
 from somrpm.som.search.codebook import (
+    INTEGER_DIMENSIONS,
     NO_PRODUCT,
     Codebook,
     Frame,
@@ -27,7 +28,7 @@ from somrpm.som.search.projection import STORAGE_TERMS, leading_directions
 from somrpm.som.search.storage import Storage, choose_storage
 from somrpm.som.search.tiles import PANEL
 
-DIMENSIONS = (4, 8, 12, 16, 24, 32, 48, 64, 96)  # that a projection may have
+DIMENSIONS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128)  # that a projection may have, beside all
 TRIAL_PIXELS = 256
 FITTED_NEURONS = 300  # of a larger map: neighbors on the grid span much the same space
 
@@ -85,6 +86,12 @@ class Workload(NamedTuple):
     detailed: bool = False
 
 
+def _projected_cost(neurons: float, dimensions: int) -> float:
+    """A product in integers takes two dimensions at a time, and its sums must then be converted."""
+    each = dimensions if dimensions < INTEGER_DIMENSIONS else dimensions / 2 + 4
+    return neurons * each + 16 * dimensions
+
+
 class Planner:
     """Plans for pixels like `sample`. Tests and benchmarks force `storage` and `dimensions`."""
 
@@ -114,8 +121,8 @@ class Planner:
         scored = work.share * len(weights)
         least = self.product_cost(scored)
         sizes = {
-            size: (scored + 16) * size + self.product_cost(size) / work.epochs
-            for size in DIMENSIONS
+            size: _projected_cost(scored, size) + self.product_cost(size) / work.epochs
+            for size in sorted({*DIMENSIONS, weights.shape[1]})
             if size <= largest
         }
         planning = self.planning_cost / work.pixels / work.epochs

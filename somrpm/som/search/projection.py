@@ -10,17 +10,20 @@ from somrpm._runtime.simd import (
     Vector,
     load,
     load_integers,
+    load_pairs,
     multiply_add,
+    multiply_add_pairs,
     prefetch,
     splat,
     square_root,
     store,
     store_rounded,
+    sums_as_floats,
 )
 from somrpm._typing import Allocate, Array
-from somrpm.som.search.codebook import Product
+from somrpm.som.search.codebook import Codebook, Product
 from somrpm.som.search.storage import Rows, multiply
-from somrpm.som.search.tiles import CACHE_LINE, Workspace, aligned, multiply_tile
+from somrpm.som.search.tiles import CACHE_LINE, PANEL, Workspace, aligned, multiply_tile
 
 # A component is stored as a 16-bit multiple of m / STEPS (see `codebook`). That rounds it by no
 # more than STORAGE_TERMS further terms in its sum could.
@@ -66,10 +69,10 @@ def project(
 
 @kernel_part
 def multiply_projections(
-    projections: Projections, first: int, product: Product, wanted: Array, work: Workspace
+    projections: Projections, first: int, codebook: Codebook, wanted: Array, work: Workspace
 ) -> tuple[Vector, Vector]:
     """Score a tile by its projections. Return its |y|^2 and |y_r|^2."""
-    stored, dimensions = projections.components[first // TILE], product.panels.shape[1]
+    stored, dimensions = projections.components[first // TILE], codebook.projections.shape[1]
     for place in range(2 * stored.size, 2 * stored.size + dimensions * TILE, CACHE_LINE // 2):
         prefetch(stored, place)
     lengths, explained = load(projections.lengths, first), splat(0.0)
@@ -78,8 +81,30 @@ def multiply_projections(
         component = load_integers(stored, k * TILE) * step
         store(work.tile, k * TILE, component)
         explained = multiply_add(component, component, explained)
-    multiply_tile(work.tile, product.panels, product.bias, wanted, work.scores)
+    if codebook.unit:
+        _multiply_integers(stored, step * splat(codebook.unit), codebook, wanted, work)
+    else:
+        _, panels, bias, _ = codebook.product
+        multiply_tile(work.tile, panels, bias, wanted, work.scores, multiply_add)
     return lengths, lengths - explained
+
+
+@kernel_part
+def _multiply_integers(
+    stored: Array, unit: Vector, codebook: Codebook, wanted: Array, work: Workspace
+) -> None:
+    """Multiply two components at a time. No sum overflows, as no vector is longer than 2^15."""
+    (_, panels, zeros, neurons), last = codebook.product, codebook.projections.shape[1] - 1
+    for k in range(0, last + 1, 2):
+        store(work.tile, k // 2 * TILE, load_pairs(stored, k * TILE, min(k + 1, last) * TILE))
+    multiply_tile(work.tile, panels, zeros, wanted, work.scores, multiply_add_pairs)
+    for panel in wanted:
+        for j in range(panel * PANEL, min((panel + 1) * PANEL, neurons)):
+            sums, length = (
+                sums_as_floats(load(work.scores, j * TILE)),
+                codebook.lengths[np.uint64(j)],
+            )
+            store(work.scores, j * TILE, multiply_add(sums, unit, splat(length)))
 
 
 @kernel_part

@@ -85,6 +85,14 @@ class SparseRows(NamedTuple):
     def nbytes(self) -> int:
         return self.starts.nbytes + self.columns.nbytes + self.values.nbytes + self.norms.nbytes
 
+    def value_range(self) -> tuple[Array, Array]:
+        """Return each band's least and greatest value."""
+        low, high = np.full((2, self.bands), [[np.inf], [-np.inf]], np.float32)
+        counts = np.zeros(self.bands, np.int64)
+        _widen_range(self.columns, self.values, low, high, counts)
+        zeros = counts < self.pixels
+        return np.minimum(low, 0, out=low, where=zeros), np.maximum(high, 0, out=high, where=zeros)
+
     def take(self, pixels: Array) -> Array:
         out = np.empty((len(pixels), self.bands), np.float32)
         _expand(self, pixels, out)
@@ -129,12 +137,18 @@ class SparseRows(NamedTuple):
         Such a score, and the deciding distance, each have under `bands + 8` roundings of at most
         2^-53 (|y| + |v|)^2. The error taken here is over twice their sum, and covers underflow.
         """
-        scale, kept = codebook.product.frame.scale, 0
+        scale, kept, last = codebook.product.frame.scale, 0, len(slots) - 1
         floor = limit = np.inf  # the least and the most that the best score so far can be
         length = (self.norms[pixel] * scale) ** 2
-        for slot in slots:
-            shared = _dot(self, pixel, codebook.weights[codebook.neurons[slot]]) * scale**2
-            score = codebook.lengths[slot] - 2 * shared
+        shared = next_shared = 0.0
+        for index in range(len(slots)):
+            slot, shared = slots[index], next_shared
+            if index % 2 == 0:
+                one, other = codebook.neurons[slot], codebook.neurons[slots[min(index + 1, last)]]
+                shared, next_shared = _dots(
+                    self, pixel, codebook.weights[one], codebook.weights[other]
+                )
+            score = codebook.lengths[slot] - 2 * shared * scale**2
             error = 1e-15 * (self.bands + 8) * (length + codebook.lengths[slot] + 1)
             kept *= not score + error < floor
             slots[kept] = slot
@@ -193,15 +207,17 @@ def _multiply_group(rows: SparseRows, first: int, factors: Array, panel: int) ->
 
 
 @kernel_part
-def _dot(rows: SparseRows, pixel: int, weights: Array) -> float:
-    total = 0.0
+def _dots(rows: SparseRows, pixel: int, one: Array, other: Array) -> tuple[float, float]:
+    """Multiply a pixel by two neurons, which share the loads of each entry."""
+    total = other_total = 0.0
     for first in range(rows.starts[pixel], rows.starts[pixel + 1], GROUP):
-        group = -0.0
+        group = other_group = -0.0
         for step in range(GROUP):
             entry = np.uint64(first + step)
-            group += rows.values[entry] * weights[rows.columns[entry]]
-        total += group
-    return total
+            group += rows.values[entry] * one[rows.columns[entry]]
+            other_group += rows.values[entry] * other[rows.columns[entry]]
+        total, other_total = total + group, other_total + other_group
+    return total, other_total
 
 
 @bare_kernel
@@ -236,6 +252,14 @@ def _list_non_zeros(spectrum: Array, columns: Array) -> int:
         columns[count] = k
         count += spectrum[k] != 0
     return count
+
+
+@bare_kernel
+def _widen_range(columns: Array, values: Array, low: Array, high: Array, counts: Array) -> None:
+    for entry in range(len(values)):
+        k, value = columns[entry], values[entry]
+        if value:  # and not padding
+            low[k], high[k], counts[k] = min(low[k], value), max(high[k], value), counts[k] + 1
 
 
 @bare_kernel

@@ -98,11 +98,10 @@ class TileEpochs:
 
         def search(thread: int) -> list[tuple[int, int, int]]:
             work, layer, counts = own_workspace(*weights.shape), self._totals.layers[thread], []
-            own = codebook._replace(pair_bounds=np.zeros_like(codebook.pair_bounds))
             for number, start, stop in queue:
                 shard = self._shards[number]
                 counts.append(find_bmus(
-                    inputs[number], start, stop, own, LowerBounds(shard.bounds, drift),
+                    inputs[number], start, stop, codebook, LowerBounds(shard.bounds, drift),
                     shard.bmus, Accumulator(shard.assigned, self._scales, layer), work,
                 ))  # fmt: skip
             return counts

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from somrpm._runtime.jit import bare_kernel, kernel_part
-from somrpm._runtime.simd import LANES, TILE, load, multiply_add, splat, store
+from somrpm._runtime.simd import LANES, TILE, Vector, load, splat, store
 from somrpm._typing import Array
 
 PANEL = 6  # outputs held in registers at once: twelve registers, which AVX2 has too
@@ -55,8 +55,13 @@ def _fill_panels(matrix: Array, factor: float, panels: Array) -> None:
 
 
 @kernel_part
-def multiply_tile(tile: Array, panels: Array, bias: Array, wanted: Array, out: Array) -> None:
-    """Set out[j] = bias[j] + sum over k of matrix[j, k] * tile[k], in the wanted panels."""
+def multiply_tile(
+    tile: Array, panels: Array, bias: Array, wanted: Array, out: Array, step: Callable[..., Vector]
+) -> None:
+    """Set out[j] = bias[j] + sum over k of matrix[j, k] * tile[k], in the wanted panels.
+
+    `step` is `multiply_add`, or `multiply_add_pairs`.
+    """
     for panel in wanted:
         j = panel * PANEL
         a, b, c = splat(bias[j]), splat(bias[j + 1]), splat(bias[j + 2])
@@ -64,12 +69,12 @@ def multiply_tile(tile: Array, panels: Array, bias: Array, wanted: Array, out: A
         factors = panels[panel]
         for k in range(len(factors)):
             values = load(tile, k * TILE)
-            a = multiply_add(values, splat(factors[k, 0]), a)
-            b = multiply_add(values, splat(factors[k, 1]), b)
-            c = multiply_add(values, splat(factors[k, 2]), c)
-            d = multiply_add(values, splat(factors[k, 3]), d)
-            e = multiply_add(values, splat(factors[k, 4]), e)
-            f = multiply_add(values, splat(factors[k, 5]), f)
+            a = step(values, splat(factors[k, 0]), a)
+            b = step(values, splat(factors[k, 1]), b)
+            c = step(values, splat(factors[k, 2]), c)
+            d = step(values, splat(factors[k, 3]), d)
+            e = step(values, splat(factors[k, 4]), e)
+            f = step(values, splat(factors[k, 5]), f)
         store(out, j * TILE, a)
         store(out, (j + 1) * TILE, b)
         store(out, (j + 2) * TILE, c)
@@ -96,7 +101,7 @@ class Workspace(NamedTuple):
 
     scores: Array  # (neurons and padding, TILE)
     tile: Array
-    starts: Array  # of the lanes' spectra
+    starts: Array  # of the lanes' spectra, in this tile and the next
     spectrum: Array
     panels: Array  # those that the tile at hand must be multiplied by
     floors: Array  # for each of them, the least that its scores can be
@@ -113,7 +118,7 @@ class Workspace(NamedTuple):
         return Workspace(
             scores=aligned(neurons + PANEL + TILE, TILE),
             tile=aligned(max(bands, 2 * TILE), TILE),
-            starts=aligned(TILE, dtype=np.int64),
+            starts=aligned(2 * TILE, dtype=np.int64),
             spectrum=aligned(bands),
             panels=aligned(panels, dtype=np.int64),
             floors=aligned(panels, TILE),
