@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel, kernel_part, method_of_first
+from somrpm._runtime.jit import compact_kernel, kernel_part, method_of_first
 from somrpm._runtime.simd import TILE, Vector, load, multiply_add, splat, store
 from somrpm._typing import Array
 
@@ -37,7 +37,7 @@ def minimize(objective: Any, start: Array, scales: Array, steps: int) -> tuple[f
     return value, point
 
 
-@bare_kernel
+@compact_kernel
 def _descend(
     objective: Any, point: Array, scales: Array, steps: int, gradient: Array, direction: Array,
     trial: Array, trial_gradient: Array, moves: Array, changes: Array, products: Array,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from somrpm._runtime.jit import summing_kernel
+from somrpm._runtime.jit import kernel_part, summing_kernel
 from somrpm._runtime.simd import vector_exp, vector_log
 from somrpm._typing import Array
 from somrpm.config.schema import RpmConfig
@@ -118,7 +118,7 @@ def _iterate(
     return lowest
 
 
-@summing_kernel
+@kernel_part
 def _add_forces(table: Array, power: float | None, b: float, work: Array, pairs: Array) -> float:
     """Add each pair's push and stiffness to both its neurons, and return the energy."""
     neurons, partners = table.shape
@@ -164,7 +164,7 @@ def _add_forces(table: Array, power: float | None, b: float, work: Array, pairs:
     return energy if power is None else energy / power
 
 
-@summing_kernel
+@kernel_part
 def _wrap(difference: float) -> float:
     return difference - np.rint(difference)
 

@@ -1,8 +1,8 @@
 """Kernels: functions that numba compiles at their first call, and that release the GIL.
 
-A kernel takes arrays, numbers, None and tuples of these, by position. It returns the same, and any
-array among them as a copy. Its machine code is cached, and runs without numba, whose import and
-loader would take a seventh of a default run.
+A kernel takes arrays, numbers, None and tuples of these, by position, and defines no inner
+functions. An array that it returns arrives as a copy. Its machine code is cached, and runs without
+numba, whose import and loader would take a seventh of a default run.
 """
 
 import threading
@@ -10,11 +10,10 @@ from collections.abc import Callable
 from functools import cached_property, update_wrapper
 from typing import Any, cast
 
-from somrpm._runtime.jit import cache, machine
+from somrpm._runtime.jit import cache, helpers, machine
 from somrpm._runtime.jit.signature import Options, TupleKind, describe
 
 _RECENT = 4
-_lock = threading.RLock()
 
 
 class _Callee:
@@ -34,9 +33,12 @@ class _Kernel(_Callee):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         super().__init__(lambda compiler: compiler.function_type(lambda _: function, options))
         update_wrapper(self, function)
-        self._function, self._options = function, options
+        self._function, self._options, self._lock = function, options, threading.Lock()
         self._entries: dict[TupleKind, machine.Entry] = {}
         self._recent: tuple[tuple[machine.Entry, tuple[Any, ...]], ...] = ()
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
 
     def __call__(self, *arguments: Any) -> Any:
         # The machine code checks the arguments' types, far faster than `describe` could.
@@ -49,16 +51,23 @@ class _Kernel(_Callee):
         return entry(classes, arguments)
 
     def _load(self, signature: TupleKind) -> machine.Entry:
-        with _lock:
+        with self._lock:
             if signature not in self._entries:
-                slot = cache.Slot(self._function, signature)
-                if (code := slot.read()) is None:
-                    from somrpm._runtime.jit.compiler import compile_kernel
-
-                    code = compile_kernel(self._function, self._options, signature, slot.name)
-                    slot.write(code)
+                slot = cache.Slot(self._function, self._options, signature)
+                code = slot.read() or self._compile(signature, slot)
                 self._entries[signature] = machine.load(code, slot.name)
             return self._entries[signature]
+
+    def _compile(self, signature: TupleKind, slot: cache.Slot) -> bytes:
+        with slot.claim() as shared:
+            if code := slot.read():  # another process held the claim
+                return code
+            if shared:
+                helpers.start()
+            from somrpm._runtime.jit.compiler import compile_kernel
+
+            slot.write(code := compile_kernel(self._function, self._options, signature, slot.name))
+            return code
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
@@ -74,6 +83,11 @@ def summing_kernel[F: Callable[..., Any]](function: F) -> F:
 def bare_kernel[F: Callable[..., Any]](function: F) -> F:
     """Like `kernel`, for code that allocates nothing. It compiles faster."""
     return cast(F, _Kernel(function, Options(allocates=False)))
+
+
+def compact_kernel[F: Callable[..., Any]](function: F) -> F:
+    """Like `bare_kernel`, but no loop is unrolled. With many loops, that takes long to compile."""
+    return cast(F, _Kernel(function, Options(allocates=False, unrolls=False)))
 
 
 def kernel_part[F: Callable[..., Any]](function: F) -> F:

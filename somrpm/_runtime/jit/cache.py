@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,14 @@ import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from somrpm._runtime.jit import machine
-from somrpm._runtime.jit.signature import TupleKind
+from somrpm._runtime.jit.signature import Options, TupleKind
 
 PACKAGE = Path(__file__).parents[2]
 CHECKSUM_BYTES = 16
+LONGEST_WAIT = 20  # seconds, for a job that may have been suspended while it compiled
 
 
-def folders() -> list[Path]:
+def _folders() -> list[Path]:
     """Return the places for the cache, best first."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "somrpm")]
@@ -45,22 +46,27 @@ def _source_digest() -> bytes:
 class Slot:
     """The file for one kernel and signature, on this processor and in this installation."""
 
-    def __init__(self, function: Callable[..., Any], signature: TupleKind) -> None:
+    def __init__(
+        self, function: Callable[..., Any], options: Options, signature: TupleKind
+    ) -> None:
         settings = sorted(
             (name, value)
             for name, value in os.environ.items()
             if name.startswith("NUMBA_") and name != "NUMBA_CACHE_DIR"
         )
         variant = (
-            signature, machine.TRIPLE, machine.CPU, machine.FEATURES, settings, PACKAGE,
+            options, signature, machine.TRIPLE, machine.CPU, machine.FEATURES, settings, PACKAGE,
             sys.version_info[:2], object.__basicsize__,
         )  # fmt: skip
         digest = xxh3_128_hexdigest(ascii(variant).encode())[:16]
         self.name = f"{function.__module__}.{function.__name__}.{digest}"
-        self._paths = [folder / f"{self.name}.kernel" for folder in folders()]
+        # The function's own code counts too, as it may lie outside the package.
+        code = function.__code__
+        self._identity = ascii((self.name, code.co_code, code.co_consts, code.co_names)).encode()
+        self._paths = [folder / f"{self.name}.kernel" for folder in _folders()]
 
     def _checksum(self, code: bytes) -> bytes:
-        return xxh3_128(_source_digest() + self.name.encode() + code).digest()
+        return xxh3_128(_source_digest() + self._identity + code).digest()
 
     def read(self) -> bytes | None:
         """Return the code, unless it is missing, outdated or damaged."""
@@ -70,6 +76,24 @@ class Slot:
                 if stored[:CHECKSUM_BYTES] == self._checksum(code := stored[CHECKSUM_BYTES:]):
                     return code
         return None
+
+    @contextmanager
+    def claim(self) -> Iterator[bool]:
+        """Make other processes wait for this kernel. Yield whether they will be able to."""
+        from filelock import FileLock, Timeout
+
+        with ExitStack() as stack:
+            claimed = False
+            for path in self._paths:
+                try:
+                    lock = FileLock(path.with_suffix(".lock"), LONGEST_WAIT)
+                    claimed = stack.enter_context(lock).is_locked
+                    break
+                except Timeout:
+                    break
+                except OSError, NotImplementedError:  # read-only, or a file system without locks
+                    continue
+            yield claimed
 
     def write(self, code: bytes) -> None:
         """Store the code if any place will take it. A failure only costs another compilation."""

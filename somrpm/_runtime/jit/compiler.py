@@ -21,6 +21,7 @@ from numba.core.typing.templates import AbstractTemplate
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from somrpm._runtime.jit import machine
+from somrpm._runtime.jit.shortcuts import Pipeline, shortcuts
 from somrpm._runtime.jit.signature import ArrayKind, Kind, Options, TupleKind
 from somrpm._runtime.jit.wrapper import Wrapper
 
@@ -31,7 +32,7 @@ def compile_kernel(
     function: Callable[..., Any], options: Options, signature: TupleKind, name: str
 ) -> bytes:
     """Return an object file whose function `name` is the kernel's `machine.Entry`."""
-    with global_compiler_lock:
+    with global_compiler_lock, shortcuts():
         translated = _translate(function, options, tuple(map(_numba_type, signature.items)))
         wrapper = Wrapper(translated.target_context, translated, name)
         module = llvm.parse_assembly(str(wrapper.module))
@@ -42,13 +43,15 @@ def compile_kernel(
                 each.linkage = "internal"
         module.verify()
         target = machine.target_machine()
-        _optimize(module, target)
+        _optimize(module, target, options.unrolls)
         return bytes(target.emit_object(module))
 
 
-def _optimize(module: Any, target: Any) -> None:
+def _optimize(module: Any, target: Any, unrolls: bool) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization, tuning.slp_vectorization = True, False
+    tuning.loop_unrolling = unrolls
+    # Once all parts are inlined, numba's pass can remove the reference counts from loops.
     first = llvm.create_new_module_pass_manager()
     first.add_sroa_pass()
     first.add_simplify_cfg_pass()
@@ -98,8 +101,9 @@ def _translate(function: Callable[..., Any], options: Options, given: Types) -> 
     context = cpu_target.target_context
     library = _Unoptimized(context.codegen(), function.__qualname__)
     return compiler.compile_extra(
-        cpu_target.typing_context, context, function, given, None, flags, {}, library
-    )
+        cpu_target.typing_context, context, function, given, None, flags, {}, library,
+        Pipeline,
+    )  # fmt: skip
 
 
 def _numba_type(kind: Kind) -> Any:

@@ -5,6 +5,7 @@ import ctypes
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable
 from functools import cache
 from importlib.machinery import PathFinder
@@ -19,6 +20,7 @@ import llvmlite.binding as llvm
 type Entry = Callable[[tuple[Any, ...], tuple[Any, ...]], Any]
 
 _ENTRY = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
+_lock = threading.Lock()
 _C_MATH = re.compile(
     "(a?(sin|cos|tan)h?|atan2|exp(m1)?|log(10|1p)?|pow|sqrt|fabs|fmod|ceil|floor|round|trunc)f?"
 )
@@ -84,6 +86,7 @@ def _engine() -> Any:
 
 def load(code: bytes, name: str) -> Entry:
     """Link an object file into this process, and return its function `name`."""
-    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-    _engine().finalize_object()
-    return _ENTRY(_engine().get_function_address(name))
+    with _lock:
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        return _ENTRY(_engine().get_function_address(name))

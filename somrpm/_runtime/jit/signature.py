@@ -8,6 +8,7 @@ import numpy as np
 class Options(NamedTuple):
     reorders: bool = False  # it holds for all that the kernel calls
     allocates: bool = True
+    unrolls: bool = True
 
 
 class ArrayKind(NamedTuple):
