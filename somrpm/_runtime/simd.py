@@ -5,87 +5,29 @@ These operations lower to portable LLVM vector code. Arrays are C-contiguous, an
 """
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from somrpm._runtime.jit import summing_kernel
+from somrpm._runtime.jit import operation, summing_kernel
+from somrpm._runtime.jit.machine import FEATURES
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
-LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
-QUICK_PAIRS = "+avx2" in _FEATURES  # `multiply_add_pairs` is then as quick as `multiply_add`
+LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
+QUICK_PAIRS = "+avx2" in FEATURES  # `multiply_add_pairs` is then as quick as `multiply_add`
 TILE = 2 * LANES  # float32 values in a vector: two registers, so that two chains are in flight
 GROUP = 64  # float32 values in a long vector: as many as a mask has bits
 WIDE = 16  # float64 values in a wide vector: the same everywhere, as it fixes an order of summing
 
 Vector = Any  # exists only inside kernels
 
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_FLOAT, _DOUBLE, _VOID = ir.FloatType(), ir.DoubleType(), ir.VoidType()
 _SINGLES = ir.VectorType(ir.FloatType(), TILE)
 _REGISTER = ir.VectorType(ir.FloatType(), LANES)
 _LONG = ir.VectorType(ir.FloatType(), GROUP)
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDE)
-
-
-class _Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, lanes: Any) -> None:
-        self.lanes = lanes
-        super().__init__(f"vector{lanes}")
-
-
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vector: _Vector) -> None:
-        super().__init__(manager, vector, vector.lanes)
-
-
-_VECTOR, _SHORT_VECTOR, _LONG_VECTOR = map(_Vector, (_SINGLES, _REGISTER, _LONG))
-_WIDE_VECTOR = _Vector(_DOUBLES)
-
-
-def _operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make a kernel operation of a function that emits LLVM code.
-
-    A parameter of None takes any type, and a result of None has that of the first. An array
-    arrives as a pointer to its first element.
-    """
-
-    def define(emit: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            operands = [
-                context.make_array(kind)(context, builder, value).data
-                if isinstance(kind, types.Array)
-                else value
-                for kind, value in zip(signature.args, values, strict=True)
-            ]
-            emitted = emit(builder, *operands)
-            return context.get_dummy_value() if emitted is None else emitted
-
-        def typed(*given: Any) -> Any:
-            if any(isinstance(kind, types.Array) and kind.layout != "C" for kind in given):
-                return None
-            wanted = [g if p is None else p for p, g in zip(parameters, given, strict=True)]
-            return (result or wanted[0])(*wanted), generate
-
-        by_count = (
-            lambda context: typed(),
-            lambda context, a: typed(a),
-            lambda context, a, b: typed(a, b),
-            lambda context, a, b, c: typed(a, b, c),
-            lambda context, a, b, c, d: typed(a, b, c, d),
-            lambda context, a, b, c, d, e: typed(a, b, c, d, e),
-            lambda context, a, b, c, d, e, f: typed(a, b, c, d, e, f),
-        )
-        return intrinsic(by_count[len(parameters)])
-
-    return define
 
 
 def _vector_at(builder: Any, data: Any, index: Any, width: int) -> Any:
@@ -100,33 +42,34 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
 
 def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
     kind = ir.FunctionType(result, [operand.type for operand in operands])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+    declared = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(declared, operands)
 
 
-@_operation(_VECTOR, None, types.intp)
+@operation(_SINGLES, None, _INT64)
 def load(builder: Any, data: Any, index: Any) -> Any:
     return builder.load(_vector_at(builder, data, index, TILE), align=4)
 
 
-@_operation(_SHORT_VECTOR, None, types.intp)
+@operation(_REGISTER, None, _INT64)
 def load_short(builder: Any, data: Any, index: Any) -> Any:
     """Load a vector of one register, LANES values."""
     return builder.load(_vector_at(builder, data, index, LANES), align=4)
 
 
-@_operation(_LONG_VECTOR, None, types.intp)
+@operation(_LONG, None, _INT64)
 def load_long(builder: Any, data: Any, index: Any) -> Any:
     """Load a vector of GROUP values, which are float32 or unsigned integers."""
     vector = builder.load(_vector_at(builder, data, index, GROUP), align=2)
     return vector if vector.type == _LONG else builder.uitofp(vector, _LONG)
 
 
-@_operation(_VECTOR, None, types.intp)
+@operation(_SINGLES, None, _INT64)
 def load_integers(builder: Any, data: Any, index: Any) -> Any:
     return builder.sitofp(builder.load(_vector_at(builder, data, index, TILE), align=2), _SINGLES)
 
 
-@_operation(types.void, None, types.intp, _VECTOR)
+@operation(_VOID, None, _INT64, _SINGLES)
 def store_rounded(builder: Any, data: Any, index: Any, vector: Any) -> None:
     """Store the nearest integers. A value that is out of range, or NaN, gives any integer."""
     nearest = _call(builder, f"llvm.rint.v{TILE}f32", _SINGLES, vector)
@@ -134,7 +77,7 @@ def store_rounded(builder: Any, data: Any, index: Any, vector: Any) -> None:
     builder.store(integers, _vector_at(builder, data, index, TILE), align=2)
 
 
-@_operation(types.void, None, types.intp, None)
+@operation(_VOID, None, _INT64, None)
 def store(builder: Any, data: Any, index: Any, vector: Any) -> None:
     builder.store(vector, _vector_at(builder, data, index, vector.type.count), align=4)
 
@@ -144,22 +87,22 @@ def _splat(builder: Any, value: Any, lanes: Any) -> Any:
     return _shuffle(builder, vector, vector, [0] * lanes.count)
 
 
-@_operation(_VECTOR, types.float32)
+@operation(_SINGLES, _FLOAT)
 def splat(builder: Any, value: Any) -> Any:
     return _splat(builder, value, _SINGLES)
 
 
-@_operation(_SHORT_VECTOR, types.float32)
+@operation(_REGISTER, _FLOAT)
 def splat_short(builder: Any, value: Any) -> Any:
     return _splat(builder, value, _REGISTER)
 
 
-@_operation(_LONG_VECTOR, types.float32)
+@operation(_LONG, _FLOAT)
 def splat_long(builder: Any, value: Any) -> Any:
     return _splat(builder, value, _LONG)
 
 
-@_operation(None, None, None, None)
+@operation(None, None, None, None)
 def multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
     return _call(builder, f"llvm.fmuladd.v{first.type.count}f32", first.type, first, second, addend)
 
@@ -168,7 +111,7 @@ def multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
 _PAIRS, _SUMS = ir.VectorType(ir.IntType(16), 2 * TILE), ir.VectorType(_INT32, TILE)
 
 
-@_operation(_VECTOR, None, types.intp, types.intp)
+@operation(_SINGLES, None, _INT64, _INT64)
 def load_pairs(builder: Any, data: Any, first: Any, second: Any) -> Any:
     """Load two vectors of int16, and put their values side by side in each lane."""
     rows = [builder.load(_vector_at(builder, data, at, TILE), align=2) for at in (first, second)]
@@ -176,7 +119,7 @@ def load_pairs(builder: Any, data: Any, first: Any, second: Any) -> Any:
     return builder.bitcast(_shuffle(builder, rows[0], rows[1], order), _SINGLES)
 
 
-@_operation(_VECTOR, _VECTOR, _VECTOR, _VECTOR)
+@operation(_SINGLES, _SINGLES, _SINGLES, _SINGLES)
 def multiply_add_pairs(builder: Any, first: Any, second: Any, addend: Any) -> Any:
     """Add both products of each lane's pairs to its sum. On x86 that is `vpmaddwd` and `vpaddd`."""
     wide = ir.VectorType(_INT32, 2 * TILE)
@@ -189,28 +132,28 @@ def multiply_add_pairs(builder: Any, first: Any, second: Any, addend: Any) -> An
     )
 
 
-@_operation(_VECTOR, _VECTOR)
+@operation(_SINGLES, _SINGLES)
 def sums_as_floats(builder: Any, sums: Any) -> Any:
     return builder.sitofp(builder.bitcast(sums, _SUMS), _SINGLES)
 
 
-@_operation(None, None)
+@operation(None, None)
 def square_root(builder: Any, vector: Any) -> Any:
     return _call(builder, f"llvm.sqrt.v{vector.type.count}f32", vector.type, vector)
 
 
-@_operation(None, None)
+@operation(None, None)
 def absolute(builder: Any, vector: Any) -> Any:
     return _call(builder, f"llvm.fabs.v{vector.type.count}f32", vector.type, vector)
 
 
-@_operation(None, None, None, None, None)
+@operation(None, None, None, None, None)
 def where_above(builder: Any, first: Any, second: Any, then: Any, otherwise: Any) -> Any:
     """Pick `then` where first > second. NaN is above nothing, and nothing is above NaN."""
     return builder.select(builder.fcmp_ordered(">", first, second), then, otherwise)
 
 
-@_operation(types.int64, None, None)
+@operation(_INT64, None, None)
 def lanes_not_above(builder: Any, first: Any, second: Any) -> Any:
     """Return a bit for each lane, set unless first > second."""
     bits = builder.bitcast(
@@ -219,7 +162,7 @@ def lanes_not_above(builder: Any, first: Any, second: Any) -> Any:
     return builder.zext(bits, ir.IntType(64))
 
 
-@_operation(_VECTOR, types.int64, _VECTOR, _VECTOR)
+@operation(_SINGLES, _INT64, _SINGLES, _SINGLES)
 def where_set(builder: Any, bits: Any, then: Any, otherwise: Any) -> Any:
     """Pick `then` in the lanes whose bit is set."""
     flags = ir.VectorType(ir.IntType(1), TILE)
@@ -228,18 +171,18 @@ def where_set(builder: Any, bits: Any, then: Any, otherwise: Any) -> Any:
     )
 
 
-@_operation(types.int64, types.int64)
+@operation(_INT64, _INT64)
 def lowest_lane(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(0))
 
 
-@_operation(types.int64, types.int64)
+@operation(_INT64, _INT64)
 def without_lowest_lane(builder: Any, bits: Any) -> Any:
     """In numba itself, `bits - 1` is undefined when only the highest lane is set."""
     return builder.and_(bits, builder.sub(bits, bits.type(1)))
 
 
-@_operation(types.int64, types.int64)
+@operation(_INT64, _INT64)
 def count_lanes(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
 
@@ -260,7 +203,7 @@ def _strided(builder: Any, start: Any, stride: Any) -> list[Any]:
     return [builder.add(start, builder.mul(stride, stride.type(row))) for row in range(LANES)]
 
 
-@_operation(types.void, None, types.intp, types.intp, None, types.intp, types.intp)
+@operation(_VOID, None, _INT64, _INT64, None, _INT64, _INT64)
 def transpose(builder: Any, source: Any, start: Any, stride: Any, *target: Any) -> None:
     """Copy a square of LANES x LANES values, turning its rows into columns.
 
@@ -269,7 +212,7 @@ def transpose(builder: Any, source: Any, start: Any, stride: Any, *target: Any) 
     _store_transposed(builder, source, _strided(builder, start, stride), *target)
 
 
-@_operation(types.void, None, None, types.intp, None, types.intp, types.intp)
+@operation(_VOID, None, None, _INT64, None, _INT64, _INT64)
 def transpose_listed(builder: Any, source: Any, starts: Any, shift: Any, *target: Any) -> None:
     """Like `transpose`, for rows that lie `shift` beyond the first LANES of `starts`."""
     listed = [builder.load(builder.gep(starts, [_INT32(row)])) for row in range(LANES)]
@@ -277,24 +220,24 @@ def transpose_listed(builder: Any, source: Any, starts: Any, shift: Any, *target
 
 
 def _prefetch(builder: Any, data: Any, index: Any) -> None:
-    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
+    address = builder.bitcast(builder.gep(data, [index]), ir.IntType(8).as_pointer())
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
 
 
-@_operation(types.void, None, types.intp)
+@operation(_VOID, None, _INT64)
 def prefetch(builder: Any, data: Any, index: Any) -> None:
     """Ask for a value to be brought into the second cache. It may lie outside the array."""
     _prefetch(builder, data, index)
 
 
-@_operation(types.void, None, types.intp)
+@operation(_VOID, None, _INT64)
 def prefetch_long(builder: Any, data: Any, index: Any) -> None:
     """Like `prefetch`, for the cache lines of GROUP float32 values."""
     for step in range(0, GROUP, 16):
         _prefetch(builder, data, builder.add(index, index.type(step)))
 
 
-@_operation(_WIDE_VECTOR, None, types.intp)
+@operation(_DOUBLES, None, _INT64)
 def load_wide(builder: Any, data: Any, index: Any) -> Any:
     vector = builder.load(_vector_at(builder, data, index, WIDE), align=4)
     return vector if vector.type == _DOUBLES else builder.fpext(vector, _DOUBLES)
@@ -307,34 +250,17 @@ def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     return builder.extract_element(vector, _INT32(0))
 
 
-@_operation(types.float64, _WIDE_VECTOR)
+@operation(_DOUBLE, _DOUBLES)
 def total(builder: Any, vector: Any) -> Any:
     return _fold(builder, vector, builder.fadd)
 
 
-@_operation(types.float32, None)
+@operation(_FLOAT, None)
 def smallest(builder: Any, vector: Any) -> Any:
     """Return the least lane of a vector without NaN."""
     return _fold(
         builder, vector, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b)
     )
-
-
-def _define_operator(symbol: Any, instruction: str) -> None:
-    def result(a: Any, b: Any) -> Any:
-        return a if isinstance(a, _Vector) and a == b else None
-
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        return getattr(builder, instruction)(*operands)
-
-    type_callable(symbol)(lambda context: result)
-    lower_builtin(symbol, _Vector, _Vector)(emit)
-
-
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
 
 
 # log and exp as plain arithmetic, since a call into the C library keeps a loop from vectorizing.

@@ -129,7 +129,8 @@ class TileEpochs:
             epochs=min(max(self._epoch, 1), SORT_INTERVAL),
             max_dimensions=min(work.max_dimensions, widest),
         )
-        earlier = self._previous.weights if self._previous else None
+        # The first subspaces are replaced before they can age.
+        earlier = self._previous.weights if self._previous and self._epoch >= FIRST_PLANS else None
         self._strategy, self._excess = planner.plan(weights, work, earlier), 0.0
         log.debug("epoch %d: searching %s", self._epoch + 1, self._strategy)
         return True
