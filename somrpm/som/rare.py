@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from somrpm._runtime.threads import even_parts
 from somrpm._typing import Array
 
 BADLY_FITTED = 1.5  # times the squared distance within which 99% of the pixels lie
+GAIN_ROWS = 32  # at a time, which stay in the cache
 
 
 def move_to_rare(
@@ -19,7 +21,10 @@ def move_to_rare(
     points, squares = worst.astype(float), distances.astype(float) ** 2
     centered = points - points.mean(axis=0)
     norms = (centered**2).sum(axis=1)
-    between = np.maximum(norms[:, None] + norms - 2 * centered @ centered.T, 0)
+    ones = np.ones(len(points))
+    between = np.column_stack([-2 * centered, norms, ones]) @ np.vstack([centered.T, ones, norms])
+    np.maximum(between, 0, out=between)
+    gains = _gains(squares, between, np.arange(len(points)))
     # Without a neuron, its pixels go to its partner, which must then stay.
     losses = (hits + 1) * ((weights - weights[partners]) ** 2).sum(axis=1)
     weights = weights.copy()
@@ -27,9 +32,20 @@ def move_to_rare(
         wanting = squares > BADLY_FITTED * usual**2
         if not wanting.any() or np.isinf(losses).all():
             break
-        center = np.where(wanting, np.maximum(squares - between, 0).sum(axis=1), -1).argmax()
+        center = np.where(wanting, gains, -np.inf).argmax()
         neuron = losses.argmin()
         losses[partners == neuron] = losses[neuron] = losses[partners[neuron]] = np.inf
         weights[neuron] = points[between[center] <= squares / 2].mean(axis=0)
-        squares = np.minimum(squares, ((points - weights[neuron]) ** 2).sum(axis=1))
+        to_neuron = ((points - weights[neuron]) ** 2).sum(axis=1)
+        nearer = np.flatnonzero(to_neuron < squares)
+        gains += _gains(to_neuron, between, nearer) - _gains(squares, between, nearer)
+        squares = np.minimum(squares, to_neuron)
     return weights
+
+
+def _gains(squares: Array, between: Array, listed: Array) -> Array:
+    """Return by how much a neuron on each pixel would lower the sum of the listed `squares`."""
+    gains = np.zeros(len(between))
+    for part in even_parts(len(listed), GAIN_ROWS):
+        gains += np.maximum(squares[listed[part], None] - between[listed[part]], 0).sum(axis=0)
+    return gains

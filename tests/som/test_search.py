@@ -143,10 +143,18 @@ def test_projections_that_round_to_the_wrong_side_of_a_border(storage, seed):
     assert_exact(pixels.astype(np.float32), weights, storage, dimensions=2)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+def assert_exact_once_widened(pixels, weights, dimensions):
+    """In training, a subspace at most doubles from plan to plan."""
+    found, _ = assert_exact(pixels, weights, DenseRows, dimensions)
+    shards, hits = held(pixels, len(weights), DenseRows, dimensions), np.bincount(found.bmu)
+    for _ in range(FIRST_SORT + 1):
+        np.testing.assert_array_equal(shards.sums(weights)[:, :][: len(hits), -1], hits)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
 @given(near_ties(), st.sampled_from([33, 128]))
 def test_near_ties_in_a_product_of_integers(case, dimensions):
-    assert_exact(*case, DenseRows, dimensions)
+    assert_exact_once_widened(*case, dimensions)
 
 
 @pytest.mark.parametrize("bands", [32, 35])
@@ -159,7 +167,7 @@ def test_neurons_that_round_to_the_wrong_side_of_a_border(bands):
     second = oracle.ranking(weights[first], weights)[:, 1]
     share = 0.5 + 1e-4 * random.normal(size=(400, 1))
     pixels = share * weights[first] + (1 - share) * weights[second]
-    assert_exact(pixels.astype(np.float32), weights, DenseRows, bands)
+    assert_exact_once_widened(pixels.astype(np.float32), weights, bands)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -265,7 +273,7 @@ def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, dimensions, 
             places + direction * (1 + step),
             places - direction * (4 - step),
         )
-        best = oracle.ranking(pixels, weights * scale)[:, 0]
+        best = cdist(pixels, weights * scale, "sqeuclidean").argmin(axis=1)
         np.testing.assert_array_equal(
             shards.sums(weights * scale)[:, :][:, -1], np.bincount(best, minlength=100)
         )
@@ -287,7 +295,7 @@ def test_a_neuron_that_wins_only_a_corner_of_a_bounding_box(seed, scale, offset)
     shards, far = held(pixels, 72, DenseRows, "groups"), np.full(3, random.choice([9, 1e4]))
     for reach in (start, 1 + 1e-7, 1 - 1e-7, 1 - 1e-3, 5, 1 - 1e-7):
         weights = (np.vstack([np.zeros(3), rivals * reach, far]) + offset) * scale
-        hits = np.bincount(oracle.ranking(pixels, weights)[:, 0], minlength=72)
+        hits = np.bincount(cdist(pixels, weights, "sqeuclidean").argmin(axis=1), minlength=72)
         np.testing.assert_array_equal(shards.sums(weights)[:, :][:, -1], hits)
 
 

@@ -5,7 +5,10 @@ these bounds cannot rule out are compared by one float64 distance (`candidates`)
 can change a result. Strategies differ in what they multiply: whole spectra (`dense`), their
 non-zeros (`sparse`), or their first few principal components (`projection`). `planner` picks one.
 
-`bmu` searches once, with fixed weights. `epochs` searches again and again during training. It skips
-groups of neurons that are known to be too far (`lower_bounds`), and updates the neurons' sums only
-for the pixels whose BMU has changed (`accumulator`).
+`bmu` searches once, with fixed weights. `epochs` searches again and again during training, through
+`tile_epochs`. It skips panels of neurons that are known to be too far (`lower_bounds`), and updates
+the neurons' sums only for the pixels whose BMU has changed (`accumulator`).
+
+Pixels of few bands, as in the default run, take a simpler search on the same lines: `groups`, with
+`group_epochs` and `group_bounds`. It ends in the same float64 distance.
 """

@@ -32,7 +32,7 @@ from somrpm.som.search.codebook import SAFETY
 from somrpm.som.search.lower_bounds import LARGEST_BOUND, SHRINK
 
 BOX_FROM = 40  # neurons due; with fewer, the box takes longer than it saves
-UNDERFLOW = 1e-30  # more than that can change a score
+UNDERFLOW = 1e-30  # the most that underflow can change a score, generously
 
 
 @kernel_part

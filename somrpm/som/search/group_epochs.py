@@ -22,6 +22,7 @@ from somrpm.som.search.tiles import aligned, padded, pixels_per_call
 
 # Pixels that are sorted together. More make tighter groups, but leave threads and caches behind.
 LEAST_SORTED, MOST_SORTED = 1 << 14, 1 << 16
+LONGER_CALLS = 3  # than in the search by tiles, which takes about so many times as long
 SPLIT_SAMPLE = 16  # pixels, which show the widest band
 
 
@@ -74,7 +75,8 @@ class GroupEpochs:
         longest = min(max(sum(lengths) // thread_count(), LEAST_SORTED), MOST_SORTED) // GROUP
         parts = [(s, part) for s in shards for part in even_parts(len(s.groups), longest)]
         for_each(lambda item: item[0].fill(item[1]), parts)
-        self._ranges = list(shrinking_ranges(lengths, GROUP, *pixels_per_call(neurons, bands)))
+        least, most = pixels_per_call(neurons, bands)
+        self._ranges = list(shrinking_ranges(lengths, GROUP, LONGER_CALLS * least, most))
         threads = min(thread_count(), len(self._ranges))
         self._buffers = [Buffers.of(neurons, bands) for _ in range(threads)]
         self._scales, self._totals = scales, Totals(threads, neurons, scales)

@@ -1,8 +1,8 @@
 """The search for pixels of few bands, such as the features of `auto`.
 
-With so few bands, scoring a neuron costs little more than deciding to skip it. So this search
-takes a whole group of pixels, one in each lane of a long vector, and one neuron at a time. In
-training it skips most neurons (`group_bounds`).
+With so few bands, deciding to skip a neuron costs about as much as scoring it for a tile. So this
+search takes a larger group of pixels, one in each lane of a long vector, and one neuron at a time.
+In training it skips most neurons (`group_bounds`).
 
 Write y and v for a pixel and a neuron, centered and scaled, D for their squared distance, and g for
 `rounding(bands)`. The float32 score |v|^2 - 2 y.v is off by at most g (|v|^2 + 2 |y| |v|). Since
@@ -61,7 +61,7 @@ class Neurons(NamedTuple):
     center: Array
     scale: float  # a power of two
     factors: Array  # (neurons, bands + 1): -2 v, and last |v|^2
-    columns: Array  # the same, transposed, and padded to whole vectors with endless neurons
+    columns: Array  # the same, transposed, and padded to whole vectors with neurons at infinity
     error: float  # g
 
     @staticmethod
