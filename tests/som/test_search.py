@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from somrpm._runtime.threads import use_threads
+from somrpm._runtime.threads import PART_VALUES, use_threads
 from somrpm.config.schema import SomConfig
-from somrpm.som.batch import PART_VALUES, train_batch
+from somrpm.som.batch import train_batch
 from somrpm.som.search.accumulator import scales_for
 from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.dense import DenseRows
@@ -144,6 +144,33 @@ def test_projections_that_round_to_the_wrong_side_of_a_border(storage, seed):
     assert_exact(pixels.astype(np.float32), weights, storage, dimensions=2)
 
 
+def assert_exact_once_widened(pixels, weights, dimensions):
+    """In training, a subspace at most doubles from plan to plan."""
+    found, _ = assert_exact(pixels, weights, DenseRows, dimensions)
+    shards, hits = held(pixels, len(weights), DenseRows, dimensions), np.bincount(found.bmu)
+    for _ in range(FIRST_SORT + 1):
+        np.testing.assert_array_equal(shards.sums(weights)[:, :][: len(hits), -1], hits)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(near_ties(), st.sampled_from([33, 128]))
+def test_near_ties_in_a_product_of_integers(case, dimensions):
+    assert_exact_once_widened(*case, dimensions)
+
+
+@pytest.mark.parametrize("bands", [32, 35])
+def test_neurons_that_round_to_the_wrong_side_of_a_border(bands):
+    """One far neuron makes the steps of all coarse, and a whole basis leaves no residual."""
+    random = np.random.default_rng(9)
+    weights = random.normal(size=(300, bands))
+    weights[1:3] = weights[1] * [[300], [-300]]
+    first = random.integers(3, 300, 400)
+    second = oracle.ranking(weights[first], weights)[:, 1]
+    share = 0.5 + 1e-4 * random.normal(size=(400, 1))
+    pixels = share * weights[first] + (1 - share) * weights[second]
+    assert_exact_once_widened(pixels.astype(np.float32), weights, bands)
+
+
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(1, 12), st.sampled_from([6, 16]), st.sampled_from([1, 1e-30, 1e30]))
 def test_like_neurons_share_a_panel(panels, width, scale):
@@ -211,10 +238,11 @@ def test_sparse_rows_give_back_their_pixels(density, bands):
     random = np.random.default_rng(5)
     pixels = random.normal(size=(90, bands)).astype(np.float32)
     pixels *= random.random(pixels.shape) < density
-    pixels[7] = 0
+    pixels[7] *= density == 1
     rows = SparseRows.of(pixels)
     order = random.permutation(90)
     np.testing.assert_array_equal(rows.take(order), pixels[order])
+    np.testing.assert_array_equal(rows.value_range(), [pixels.min(axis=0), pixels.max(axis=0)])
     np.testing.assert_allclose(rows.norms, np.linalg.norm(pixels.astype(float), axis=1))
 
 
@@ -246,7 +274,7 @@ def test_a_skipped_neuron_is_seen_the_moment_it_catches_up(storage, dimensions, 
             places + direction * (1 + step),
             places - direction * (4 - step),
         )
-        best = oracle.ranking(pixels, weights * scale)[:, 0]
+        best = cdist(pixels, weights * scale, "sqeuclidean").argmin(axis=1)
         np.testing.assert_array_equal(
             shards.sums(weights * scale)[:, :][:, -1], np.bincount(best, minlength=100)
         )
@@ -268,7 +296,7 @@ def test_a_neuron_that_wins_only_a_corner_of_a_bounding_box(seed, scale, offset)
     shards, far = held(pixels, 72, DenseRows, "groups"), np.full(3, random.choice([9, 1e4]))
     for reach in (start, 1 + 1e-7, 1 - 1e-7, 1 - 1e-3, 5, 1 - 1e-7):
         weights = (np.vstack([np.zeros(3), rivals * reach, far]) + offset) * scale
-        hits = np.bincount(oracle.ranking(pixels, weights)[:, 0], minlength=72)
+        hits = np.bincount(cdist(pixels, weights, "sqeuclidean").argmin(axis=1), minlength=72)
         np.testing.assert_array_equal(shards.sums(weights)[:, :][:, -1], hits)
 
 

@@ -98,11 +98,10 @@ class TileEpochs:
 
         def search(thread: int) -> list[tuple[int, int, int]]:
             work, layer, counts = own_workspace(*weights.shape), self._totals.layers[thread], []
-            own = codebook._replace(pair_bounds=np.zeros_like(codebook.pair_bounds))
             for number, start, stop in queue:
                 shard = self._shards[number]
                 counts.append(find_bmus(
-                    inputs[number], start, stop, own, LowerBounds(shard.bounds, drift),
+                    inputs[number], start, stop, codebook, LowerBounds(shard.bounds, drift),
                     shard.bmus, Accumulator(shard.assigned, self._scales, layer), work,
                 ))  # fmt: skip
             return counts
@@ -130,7 +129,8 @@ class TileEpochs:
             epochs=min(max(self._epoch, 1), SORT_INTERVAL),
             max_dimensions=min(work.max_dimensions, widest),
         )
-        earlier = self._previous.weights if self._previous else None
+        # The first subspaces are replaced before they can age.
+        earlier = self._previous.weights if self._previous and self._epoch >= FIRST_PLANS else None
         self._strategy, self._excess = planner.plan(weights, work, earlier), 0.0
         log.debug("epoch %d: searching %s", self._epoch + 1, self._strategy)
         return True
