@@ -28,11 +28,12 @@ def minimize(objective: Any, start: Array, scales: Array, steps: int) -> tuple[f
     number of variables is a multiple of TILE.
     """
     point = np.array(start, np.float32)
-    vectors = np.zeros((4, len(point)), np.float32)
+    gradient, direction, trial, trial_gradient = np.zeros((4, len(point)), np.float32)
     moves, changes = np.zeros((2, SLOTS, len(point)), np.float32)
+    products, factors = np.zeros((2, SLOTS))
     value = _descend(
-        objective, point, scales.astype(np.float32), steps, *vectors, moves, changes,
-        *np.zeros((2, SLOTS)), np.zeros(TILE, np.float32),
+        objective, point, scales.astype(np.float32), steps, gradient, direction, trial,
+        trial_gradient, moves, changes, products, factors, np.zeros(TILE, np.float32),
     )  # fmt: skip
     return value, point
 
