@@ -53,6 +53,22 @@ def test_each_ion_is_one_band_and_the_deposit_is_kept(section):
     assert (np.abs(found[:, None] / truth["masses"] - 1) < 30e-6).sum(axis=0).max() == 1
 
 
+def test_spectra_give_the_same_areas_alone_as_in_runs(section, monkeypatch):
+    together = open_cube(section[0], peaks=True).read(0, 12)
+    monkeypatch.setattr("somrpm.io.readers.imzml.SPECTRA_A_RUN", 1)
+    np.testing.assert_array_equal(open_cube(section[0], peaks=True).read(0, 12), together)
+
+
+def test_masses_out_of_order_and_bad_points_spoil_no_other_spectrum(tmp_path):
+    spectra = centroids()
+    wanted = np.array([y for _, y in spectra])
+    spectra[3] = spectra[3][0][::-1], spectra[3][1][::-1]
+    spectra[4] = np.append(spectra[4][0], [0, 950]), np.append(spectra[4][1], [70, np.nan])
+    spectra[5], wanted[5] = (IONS[:1], np.zeros(1)), 0
+    cube = open_cube(written(tmp_path, spectra), peaks=True)
+    np.testing.assert_allclose(cube.read(0, 4).reshape(24, -1), wanted, rtol=1e-6)
+
+
 def test_an_offset_file_gets_the_same_picture_and_threads_change_nothing(
     section, run, somrpm, tmp_path
 ):

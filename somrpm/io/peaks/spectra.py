@@ -11,7 +11,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.config.schema import PeaksConfig
 from somrpm.io.peaks import kernels
-from somrpm.io.peaks.runs import Run, Spectrum, parts
+from somrpm.io.peaks.runs import Run, Spectrum, bounds_of, parts
 
 SAMPLE_PAIRS = 64
 SAMPLE_POINTS = 1 << 22
@@ -45,11 +45,8 @@ class Landmarks(NamedTuple):
     bounds: Array
 
     def each(self) -> list[Landmarks]:
-        return [
-            Landmarks(self.mz[at], self.heights[at], self.widths[at], bounds)
-            for at in parts(self.bounds)
-            for bounds in [np.array([0, at.stop - at.start])]
-        ]
+        cut = [(self.mz[at], self.heights[at], self.widths[at]) for at in parts(self.bounds)]
+        return [Landmarks(*own, bounds_of([len(own[0])])) for own in cut]
 
 
 class Width(NamedTuple):

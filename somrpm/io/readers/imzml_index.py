@@ -65,8 +65,9 @@ MOST_INFLATION = 1100  # more than zlib can reach
 NUMBERS = 10  # of a spectrum: position, each array's offset, length and size, default length
 
 PIECE_BYTES = 1 << 20
-FEW_SPECTRA = 16
+FEW_SPECTRA = 16  # which are parsed sooner than a template is made
 SPECTRUM_END = b"</spectrum>"
+# An attribute with a digit in its value, unless it names a term or a group.
 VARYING = re.compile(rb'(\s(?!(?:accession|name|ref|unitAccession)=)\w+=")[^"\d]*\d[^"]*(?=")')
 MARKER = 1 << 60  # and those after it: numbers that no file has
 

@@ -94,11 +94,11 @@ def read_once(cube: Cube, scratch: Scratch) -> Cube:
     """Copy a cube of many files into scratch space, as each block would open them all."""
 
     def get(region: Region) -> Array:
-        return cube.read(region[0].start, region[0].stop)
+        return cube.read(region[1].start, region[1].stop).transpose(2, 0, 1)
 
-    source = Source((cube.rows, cube.cols, cube.bands), cube.dtype, get)
-    source = copied(IN_MEMORY, scratch, source, (1, cube.cols, cube.bands))
-    return replace(cube, read=by_lines(source, "yxb"), decoded=True)
+    source = Source((cube.bands, cube.rows, cube.cols), cube.dtype, get)
+    source = copied(IN_MEMORY, scratch, source, (cube.bands, 1, cube.cols))
+    return replace(cube, read=by_lines(source, "byx"), decoded=True)
 
 
 def resampled(cube: Cube, rows: Array, cols: Array) -> Cube:
