@@ -158,7 +158,9 @@ def typed_path(text: str, folder: Path) -> Path:
 def _absolute_pattern(text: str, folder: Path) -> str:
     """Keep the part that was typed apart, as it is also looked for beside each cube."""
     typed = os.path.expanduser(text).replace("\\", "/")  # noqa: PTH111
-    return typed if Path(typed).anchor else f"{folder.absolute()}{TYPED_PART}{Path(typed)}"
+    if Path(typed).anchor:
+        return typed
+    return f"{folder.absolute().as_posix()}{TYPED_PART}{Path(typed).as_posix()}"
 
 
 def _quoted_patterns(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import sys
 import threading
 import zipfile
 
@@ -57,9 +58,10 @@ def zipped(folder):
 
 def in_capitals(folder):
     write_shapes(folder / "a.shp", [in_system("EPSG:3857")], "EPSG:3857")
+    stem = "A!#" if sys.platform == "win32" else "A!?"
     for part in list(folder.glob("a.*")):
-        part.rename(folder / f"A!?{part.suffix.upper()}")
-    return folder / "A!?.SHP"
+        part.rename(folder / f"{stem}{part.suffix.upper()}")
+    return folder / f"{stem}.SHP"
 
 
 def in_layers(folder):
