@@ -24,7 +24,7 @@ from somrpm_cli.outputs.folder import OutputFolder
 path, number, left = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 def count(event, arguments):
     global left
-    if event in ("os.rename", "os.remove"):
+    if event in ("os.rename", "os.remove") and arguments[0] != arguments[1]:
         left -= 1
         if left == -1:
             signal.raise_signal(number)

@@ -22,7 +22,9 @@ def write(path, model, scene, **options):
     with OutputFolder(path, []) as folder:
         write_outputs(folder, model, scene, output, make_metrics(model, scene))
         folder.commit({})
-    written = {str(file.relative_to(path)) for file in path.rglob("[!.]*.*")} - {"metrics.json"}
+    written = {file.relative_to(path).as_posix() for file in path.rglob("[!.]*.*")} - {
+        "metrics.json"
+    }
     assert written == set(planned_names(replace(model.config, output=output), len(scene.bmu)))
     return written
 
