@@ -1,5 +1,6 @@
 import csv
 import io
+import locale
 import tracemalloc
 import zlib
 
@@ -161,7 +162,8 @@ def test_names_stay_text(tmp_path):
         assert list(file.descriptions) == ["a} bands = 9", *names[1:]]
     with rasterio.open(write(tmp_path / "a.img", data, band_names=names)) as file:
         assert file.descriptions[:3] == ("a) bands = 9", "b; c", "<&amp;> λ")
-        assert envi.read_envi_header(tmp_path / "a.hdr")["band names"] == list(file.descriptions)
+        read = envi.read_envi_header(tmp_path / "a.hdr")["band names"]  # in the system's encoding
+        assert [name.encode(locale.getencoding()).decode() for name in read] == [*file.descriptions]
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 4), (900, 701, 4), (40, 9, 3), (2, 1_100_000, 1)])

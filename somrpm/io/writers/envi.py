@@ -1,6 +1,5 @@
 """ENVI rasters and spectral libraries: plain values, and a header beside them."""
 
-import locale
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -91,8 +90,13 @@ def text_list(items: Iterable[object]) -> str:
     """Give each item a line (GDAL reads no long ones), with nothing in it that ends it early."""
     texts = (printable(str(item)) for item in items)
     lines = (text.translate(SYNTAX).lstrip("; ") for text in texts)  # ";" opens a comment
-    encoding = locale.getpreferredencoding(False)  # in which spectral writes
-    return ("{\n" + ",\n".join(lines) + "}").encode(encoding, "replace").decode(encoding)
+    return "{\n" + ",\n".join(lines) + "}"
+
+
+def _write_header(data: Path, header: dict[str, object]) -> None:
+    """spectral's writer would lose, on Windows, each letter that is not in the code page."""
+    lines = "".join(f"{key} = {value}\n" for key, value in header.items())
+    data.with_suffix(".hdr").write_bytes(f"ENVI\n{lines}".encode(errors="replace"))
 
 
 def layout_header(
@@ -104,6 +108,7 @@ def layout_header(
         "lines": shape[0],
         "bands": shape[2],
         "header offset": 0,
+        "file type": "ENVI Standard",
         "data type": envi.dtype_to_envi[np.dtype(dtype).char],
         "interleave": interleave,
         "byte order": 0,
@@ -150,7 +155,7 @@ def write_envi(path: Path, raster: Raster) -> None:
                     band = z * raster.channels + channel
                     file.seek((band * raster.rows + index * raster.block_rows) * band_line)
                     file.write(block[..., channel].tobytes())
-    envi.write_envi_header(str(path.with_suffix(".hdr")), header)
+    _write_header(path, header)
 
 
 ENVI_UNITS = {"nm": "Nanometers", "1/cm": "Wavenumber", "m/z": "m/z", "eV": "eV", "keV": "keV"}
@@ -161,6 +166,7 @@ def write_library(
 ) -> None:
     """Write (spectra, bands) to a staged path that ends in .sli."""
     header = layout_header((len(spectra), spectra.shape[1], 1), "f4", "bsq")
+    header["file type"] = "ENVI Spectral Library"
     header["spectra names"] = text_list(names)
     if axis is not None:
         header["wavelength units"] = ENVI_UNITS.get(axis.unit, "Unknown")
@@ -169,4 +175,4 @@ def write_library(
             header["fwhm"] = text_list(axis.widths)
     with writing(path):
         path.write_bytes(spectra.astype("<f4").tobytes())
-        envi.write_envi_header(str(path.with_suffix(".hdr")), header, is_library=True)
+        _write_header(path, header)
