@@ -8,17 +8,17 @@ INTRODUCTION = """\
 
 <!-- Made by: python docs/make_configuration.py > docs/configuration.md -->
 
-`-c` takes a YAML file or a preset's name, and `--set KEY=VALUE` wins over it. `somrpm config`
-prints the result with comments, ready to edit.
+Most cubes need no settings. To change some, give `-c` one YAML file or one preset's name, or give
+`--set KEY=VALUE`, which wins over both. `somrpm config` prints the result with comments, ready to edit.
 
 ```sh
 somrpm config -c airborne --set som.size=24 > mine.yaml
 ```
 
 - A file needs only the keys that it changes. An unknown or repeated key is an error.
-- Paths in a file are relative to that file; those of `--set` to the working folder.
+- Paths in a file are relative to that file, and those of `--set` to the working folder.
 - In the path of a mask or capture, `{stem}` stands for each cube's name, and the file is also
-  [looked for beside the cube](inputs.md#a-mask-for-each-scene).
+  [looked for beside the cube](masks.md#a-mask-for-each-scene).
 - Files are UTF-8, and `1e-3` is a number.
 - One file can serve all commands: each takes [its own settings](commands.md#settings) from it.
 - A list for `preprocess` means just those steps, so `[tic, sqrt]` denoises nothing.

@@ -4,7 +4,7 @@
 #   somrpm train --list scenes.txt -o model.npz      # or slurm_dask.sh
 #   sbatch slurm_array.sh model.npz scenes.txt pictures
 #
-# scenes.txt has one absolute path a line. Scene N of it goes to pictures/N-<its name>, so scenes
+# scenes.txt has one absolute path per line. Scene N of it goes to pictures/N-<its name>, so scenes
 # of one name stay apart. Submitted again, the job does only what is missing or out of date.
 #
 #SBATCH --job-name=somrpm-apply

@@ -4,7 +4,7 @@
 #   sbatch slurm_dask.sh scenes.txt study [-c settings.yaml]
 #
 # The scenes and the output folder must lie where all nodes see them under the same paths.
-# A worker is one process with a thread for each of its cores. For one a socket, ask for
+# A worker is one process with a thread for each of its cores. For one per socket, ask for
 # --ntasks-per-node=2 with the cores of one socket. Dask lets in whoever can reach its ports: on a
 # network that others share, set up its TLS.
 #
