@@ -9,7 +9,8 @@ INTRODUCTION = """\
 <!-- Made by: python docs/make_configuration.py > docs/configuration.md -->
 
 Most cubes need no settings. To change some, give `-c` one YAML file or one preset's name, or give
-`--set KEY=VALUE`, which wins over both. `somrpm config` prints the result with comments, ready to edit.
+`--set KEY=VALUE`, which wins over both. `somrpm config` prints the result with comments, ready to
+edit.
 
 ```sh
 somrpm config -c airborne --set som.size=24 > mine.yaml
