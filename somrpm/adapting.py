@@ -110,13 +110,17 @@ def check_gaps(reader: BlockReader, scene: Scene, counts: PixelCounts, config: C
 
 def warn_of_novel(
     preparation: Preparation, scene: Scene, sample: Array, valid: int, marked: int, novel: int,
-    fate: str,
+    consequence: str,
 ) -> None:  # fmt: skip
-    """`sample` is from `adapt`. `novel` includes the `marked` pixels, whose `fate` is told."""
+    """Warn if pixels are marked, if many are novel, or if the brightness is unlike training's.
+
+    `sample` is from `adapt`. `novel` includes the `marked` pixels, and `consequence` says what
+    becomes of those.
+    """
     findings = []
     if marked:
         findings.append(
-            f"{marked:,} of {valid:,} lie far beyond all training pixels, and are {fate}"
+            f"{marked:,} of {valid:,} lie far beyond all training pixels, and are {consequence}"
         )
     if novel - marked > MANY_NOVEL * valid:
         findings.append(

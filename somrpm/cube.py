@@ -29,7 +29,7 @@ class Picking:
 
 @dataclass(frozen=True)
 class SpectralAxis:
-    """Where the bands lie, in file order. Wavelengths are always held in nanometres."""
+    """Where the bands lie, in file order. Wavelengths are always held in nanometers."""
 
     values: Array
     unit: str  # "nm", "1/cm", "m/z", "eV", "keV", the user's own word, or "" for none
@@ -104,7 +104,7 @@ class Rpcs:
     coefficients: tuple[float, ...]  # 20 each: the row's numerator and denominator, then the col's
 
     def binned(self, factor: int) -> Rpcs:
-        """RPCs count from the first pixel's center, which binning moves."""
+        """Return the RPCs after binning, which moves the first pixel's center, their origin."""
         offsets = ((offset + 0.5) / factor - 0.5 for offset in self.offsets[:2])
         scales = (scale / factor for scale in self.scales[:2])
         return Rpcs((*offsets, *self.offsets[2:]), (*scales, *self.scales[2:]), self.coefficients)

@@ -35,7 +35,7 @@ def preview_steps(shape: tuple[int, ...]) -> tuple[int, int]:
     return least(NEURON_PIXELS), least(OTHER_PIXELS)
 
 
-def _telling(rows: Array, chosen: list[int], most: int) -> list[int]:
+def _informative(rows: Array, chosen: list[int], most: int) -> list[int]:
     """Add bands up to `most`. Once the picked ones explain the rows, start again on the others."""
     strongest = np.argsort(-(rows**2).sum(axis=0), kind="stable")[:CANDIDATE_BANDS]
     while len(left := strongest[~np.isin(strongest, chosen)]):
@@ -51,8 +51,8 @@ def _bands_to_show(preparation: Preparation, spectra: Array, most: int) -> Array
     if denoiser := preparation.denoiser:
         lengths = np.linalg.norm(denoiser.loadings, axis=1, keepdims=True)
         directions = denoiser.loadings / np.where(lengths > 0, lengths, 1)
-        chosen = _telling(directions, _telling(centered, [], most // 2), most)
-    return np.array(_telling(centered, chosen, most), int)
+        chosen = _informative(directions, _informative(centered, [], most // 2), most)
+    return np.array(_informative(centered, chosen, most), int)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,10 @@ class Previewer:
     def block(
         self, top: int, valid: Array, values: Array, own_bmus: Callable[[Array], Array]
     ) -> Previews:
-        """`values` are the valid pixels of the rows from `top`. `own_bmus` maps some of those."""
+        """Return the previews of one block.
+
+        `values` are the valid pixels of the rows from `top`. `own_bmus` maps some of those.
+        """
         kept, rows = _thinned(valid, top, self.image_step)
         images = np.full((*kept.shape, len(self.bands)), np.nan, np.float32)
         images[kept] = values[:, self.bands][rows].clip(-LARGEST, LARGEST)

@@ -1,4 +1,4 @@
-"""The steps of `compare` that take up its runs. One is open at a time, however many there are."""
+"""The steps of `compare` that reopen its runs. One is open at a time, however many there are."""
 
 import logging
 import os

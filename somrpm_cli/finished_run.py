@@ -1,4 +1,4 @@
-"""Take up a finished run again: its settings, its cube, its model and each pixel's BMU."""
+"""Reopen a finished run: its settings, its cube, its model and each pixel's BMU."""
 
 import json
 import logging
@@ -132,7 +132,10 @@ class FinishedRun:
 def reopened(
     run_dir: Path, cube: Path | None, model: Path | None, **shared: Any
 ) -> Iterator[FinishedRun]:
-    """`cube` and `model` say where those are now, if they were moved."""
+    """Reopen a finished run, with its cube and its model.
+
+    `cube` and `model` say where those are now, if they were moved.
+    """
     call, record = Invocation(**shared), read_record(run_dir)
     config = call.config_over(record.config, reopening(record.config))
     if cube is not None:
@@ -159,7 +162,10 @@ def reopened(
 
 
 def _with_own_files(config: Config, old: Path, new: Path) -> Config:
-    """A renamed cube's {stem} files may keep its old name, beside it or where it was."""
+    """Return the settings with the masks and references found again.
+
+    A renamed cube's {stem} files may keep its old name, beside it or where it was.
+    """
     found: dict[str, Any] = {}
     for name in ("keep_mask", "drop_mask", "dark", "white"):
         pattern = getattr(config.input, name)

@@ -44,7 +44,7 @@ class Naming:
 
     @property
     def max_angle(self) -> float:
-        """The whole scene sets it: a region or a few classes cannot show what fit to expect."""
+        """The limit of a fit. The whole scene sets it, as a region cannot show what to expect."""
         return self.given_angle or self.identified.max_angle
 
     def match(self, means: Array) -> list[Match]:
@@ -64,14 +64,17 @@ class Naming:
 def naming_of(
     run: FinishedRun, path: Path | None, continuum: bool, max_angle: float | None
 ) -> Naming | None:
-    """For the commands in which a library is optional."""
+    """Return the naming for a command whose library is optional, or None without one."""
     if path is None and (continuum or max_angle):
         raise click.UsageError("--continuum and --max-angle need a --library.")
     return Naming.of(run, path, continuum, max_angle) if path else None
 
 
 def match_columns(match: Match) -> Facts:
-    """The runners-up of what is unknown begin with the material that it is nearest to."""
+    """Return a match as columns of a table.
+
+    The runners-up of what is unknown begin with the material that it is nearest to.
+    """
     others = list(match.runners_up)
     if match.name == UNKNOWN and match.nearest:
         others.insert(0, (match.nearest, match.angle))

@@ -29,7 +29,10 @@ PATCH_HEADROOM = 3  # times the upper percentile
 def open_for_images(
     cube: CubeLike, config: Config, resources: Resources, names: Sequence[str], width: str | None
 ) -> Scene:
-    """With a `width`, raw mass spectra are summed over each window, with a peak or without."""
+    """Open a cube for its band or ion images.
+
+    With a `width`, raw mass spectra are summed over each window, with a peak or without.
+    """
     opened = partial(open_scenes, [cube], config.input, config.peaks, resources)
     (scene,) = opened()
     if width is not None and scene.cube.read_signal and scene.cube.axis:
@@ -57,8 +60,8 @@ class BandImages:
         windows = [BandLookup(bands, mean).window(name, width) for name in names]
         for window in windows:
             if all(reasons := [found.bands.reasons[band] for band in window.bands]):
-                fault = "the same in every pixel" if reasons[0] == CONSTANT else reasons[0]
-                log.warning("%s is %s", window.label, fault)
+                problem = "the same in every pixel" if reasons[0] == CONSTANT else reasons[0]
+                log.warning("%s is %s", window.label, problem)
         return BandImages(dataset, found, windows)
 
     def read(self, normalize: bool = False) -> Array:

@@ -175,7 +175,10 @@ class _Noise(NamedTuple):
 
 @summing_kernel
 def _differ(before: Array, after: Array, root: Array, differences: Array, levels: Array) -> None:
-    """Each spectrum goes halfway to the other's light, by the `root` of the gains."""
+    """Fill in the differences between two dates' spectra, and their levels.
+
+    Each spectrum goes halfway to the other's light, by the `root` of the gains.
+    """
     for pixel in range(len(before)):
         first = second = 0.0
         for k in range(len(root)):

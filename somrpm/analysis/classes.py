@@ -33,7 +33,7 @@ def is_blank(model: Model) -> bool:
 
 
 def model_classes(model: Model, count: int | None) -> Classes:
-    """The model's own hits count, so that all scenes which it colored get the same classes."""
+    """Group the neurons by their training hits, so that all of a model's scenes share classes."""
     som, features = model.som, model.preparation.features
     if count is None and is_blank(model):
         count = 1
@@ -44,7 +44,10 @@ def model_classes(model: Model, count: int | None) -> Classes:
 def group_neurons(
     means: Array, hits: Array, noise: float, count: int | None, brightness_first: bool = False
 ) -> Classes:
-    """`noise` is the distance between two like pixels. An empty neuron joins the nearest class."""
+    """Group the neurons into classes. An empty neuron joins the nearest class.
+
+    `noise` is the distance between two pixels of one material.
+    """
     centered, occupied = means - np.average(means, 0, hits), np.flatnonzero(hits)
     points, noise = _evened(centered, hits, noise, brightness_first)
     own, sizes = points[occupied], hits[occupied]
@@ -89,7 +92,7 @@ def _evened(
 
 
 def _pieces(points: Array) -> Array:
-    """Label the points by the nearest of a few, each the furthest from those before it."""
+    """Choose seeds by farthest-point sampling, and label each point by its nearest seed."""
     labels, nearest = np.zeros(len(points), int), np.full(len(points), np.inf)
     for piece in range(min(len(points), MOST_POINTS)):
         seed = nearest.argmax()

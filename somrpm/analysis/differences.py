@@ -23,7 +23,7 @@ ROUNDING = 1e-10  # a variance of logarithms
 class Sample(NamedTuple):
     pixels: Array  # of each neuron
     sums: Array  # (neurons, bands)
-    quantum: float  # the smallest positive value: one count, or the limit of detection
+    detection_limit: float  # the smallest positive value, which for counts is one
 
 
 class Differences(NamedTuple):
@@ -48,12 +48,12 @@ def measure_sample(neurons: Groups, allocate: Allocate) -> Sample:
         return labels, sums_of_present(values, labels), float(least)
 
     sums = allocate((neurons.count, len(neurons.reader.preparation.bands.used)), float)
-    pixels, sums[...], quantum = np.zeros(neurons.count, np.int64), 0, np.inf
+    pixels, sums[...], detection_limit = np.zeros(neurons.count, np.int64), 0, np.inf
     for _, (labels, (present, part), least) in neurons.dataset.map(measure, "Measuring spectra"):
         pixels += np.bincount(labels, minlength=neurons.count)
         sums[present] += part
-        quantum = min(quantum, least)
-    return Sample(pixels, sums, quantum)
+        detection_limit = min(detection_limit, least)
+    return Sample(pixels, sums, detection_limit)
 
 
 def find_differences(
@@ -79,8 +79,8 @@ def find_differences(
         for other, group in enumerate(members[1:]):
             if group and members[0]:
                 both = [*group, *members[0]]
-                quanta = np.array([samples[sample].quantum for sample in both])
-                found = compare_spectra(sums[both], quanta, len(group), ignored, pixels[both])
+                limits = np.array([samples[sample].detection_limit for sample in both])
+                found = compare_spectra(sums[both], limits, len(group), ignored, pixels[both])
                 effects[at, other], p[at, other] = found
     if (tested := ~np.isnan(p)).any():
         q[tested] = scipy.stats.false_discovery_control(p[tested])
@@ -124,32 +124,32 @@ def _with_counterparts(
 
 
 def compare_spectra(
-    sums: Array, quanta: Array, first: int, ignored: Array, pixels: Array
+    sums: Array, limits: Array, first: int, ignored: Array, pixels: Array
 ) -> tuple[Array, Array]:
     """Return log2 of the `first` samples over the rest, and p. `sums` is (samples, bands)."""
     sums = sums.clip(0)
-    scales = _intensities(sums[:, ~ignored], quanta) if (~ignored).sum() > 2 else pixels
-    values, quanta = sums / scales[:, None], quanta / scales
+    scales = _intensities(sums[:, ~ignored], limits) if (~ignored).sum() > 2 else pixels
+    values, limits = sums / scales[:, None], limits / scales
     # One offset for all, or the zeros of a dim group would differ from those of a bright one.
-    offset, mean = np.quantile(quanta, 0.75), values.mean(axis=0)
+    offset, mean = np.quantile(limits, 0.75), values.mean(axis=0)
     logs = np.split(np.log(values + offset), [first])
     effects = (logs[0].mean(axis=0) - logs[1].mean(axis=0)) / np.log(2)
     p, seen = np.full(len(mean), np.nan), mean > 0
     if min(map(len, logs)) >= LEAST_REPLICATES and seen.any():
         # Where counts are few, equal values are chance, and no sign of a small variance.
         counting = offset / (mean + offset) * mean / (mean + offset) ** 2
-        least = [own.mean() * counting[seen] + ROUNDING for own in np.split(quanta, [first])]
+        least = [own.mean() * counting[seen] + ROUNDING for own in np.split(limits, [first])]
         p[seen] = moderated_p([own[:, seen] for own in logs], least, np.log(mean + offset)[seen])
         p[~seen] = 1
     return effects, p
 
 
-def _intensities(sums: Array, quanta: Array) -> Array:
+def _intensities(sums: Array, limits: Array) -> Array:
     """Return each sample's overall intensity: the middle half of its strong bands' ratios."""
     totals = sums.sum(axis=1)
     usual = (sums / totals[:, None]).mean(axis=0)
     strong = np.argsort(-usual, kind="stable")[: max(len(usual) // 2, SCALING_BANDS)]
-    strong = strong[usual[strong] * (totals / quanta).min() >= SCALING_COUNTS]
+    strong = strong[usual[strong] * (totals / limits).min() >= SCALING_COUNTS]
     if len(strong) < min(len(usual), 8):  # too few counts for ratios
         return totals
     scales = scipy.stats.trim_mean(sums[:, strong] / usual[strong], 0.25, axis=1)

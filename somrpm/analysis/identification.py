@@ -72,7 +72,10 @@ class Identifier:
     allocate: Allocate
 
     def identify(self, max_angle: float | None = None) -> Identified:
-        """`max_angle` is in degrees. By default the scene's own angles set it."""
+        """Name each pixel of the scene from the library.
+
+        `max_angle` is in degrees. By default the scene's own angles set it.
+        """
         # The hull of one noisy pixel is mostly noise, so the continuum waits for the means.
         plain = replace(self.references, continuum=False)
         favorite, rows = self._neuron_candidates(plain)
@@ -121,7 +124,7 @@ class Identifier:
         return nearest[:, 0], np.unique(nearest[hit] if hit.any() else nearest)
 
     def _choose(self, candidates: References, favorite: Array) -> Array:
-        """Return each pixel's candidate, or -1. Where noise leaves a doubt, neighbors vote."""
+        """Return each pixel's candidate, or -1. Where noise leaves it open, neighbors vote."""
         count, bands = min(CANDIDATES, len(candidates.names)), len(candidates.compared)
 
         def rank(scene: Scene, block: Block) -> tuple[Array, Array, Array]:
@@ -179,7 +182,7 @@ class Identifier:
         return _Parts(keys, keys // self.neurons, pixels, measured, sums, residuals)
 
     def _named(self, parts: _Parts, chosen: Array, best: Array, max_angle: float) -> Identified:
-        """`best` is each part's reference, or -1."""
+        """Gather the parts into materials. `best` is each part's reference, or -1 for unknown."""
         references = self.references
         names = "no data", *dict.fromkeys(references.names), UNKNOWN
         unknown, value_of = len(names) - 1, {name: value for value, name in enumerate(names)}
@@ -215,13 +218,13 @@ def _vote(
     margins = radius - (rows.start - top), radius - (bottom - rows.stop)
     around = np.pad(plane[top:bottom], (margins, (radius, radius)), constant_values=-1)
     side, result = 2 * radius + 1, options[..., 0].copy()
-    doubtful = (costs[..., 1:2] - costs[..., :1] < vote * side**2).any(axis=-1) & (result >= 0)
-    (row, col), options = np.nonzero(doubtful), options[doubtful]
-    totals = costs[doubtful].astype(np.float32)
+    ambiguous = (costs[..., 1:2] - costs[..., :1] < vote * side**2).any(axis=-1) & (result >= 0)
+    (row, col), options = np.nonzero(ambiguous), options[ambiguous]
+    totals = costs[ambiguous].astype(np.float32)
     for down, across in np.ndindex(side, side):
         if (down, across) != (radius, radius):
             totals -= np.float32(vote) * (around[row + down, col + across, None] == options)
-    result[doubtful] = options[np.arange(len(options)), totals.argmin(axis=1)]
+    result[ambiguous] = options[np.arange(len(options)), totals.argmin(axis=1)]
     return result
 
 
@@ -274,7 +277,7 @@ class _Parts:
             noise = variance * counts / np.where(lengths[own] > 0, lengths[own], np.inf)
             total_noise = usual * counts.sum() / ((total[compared] ** 2).sum() or np.inf)
             # The map has sorted the pixels by a few directions of the noise, which do not cancel.
-            doubt = noise * (chance + 3 * counts / len(compared))
+            margin = noise * (chance + 3 * counts / len(compared))
             whole = replace(candidates, names=("",), spectra=total[None, compared])
             for part in _chunks(len(counts), references):
                 sums = self.sums[own][part]
@@ -282,9 +285,9 @@ class _Parts:
                 alike = counts[part] == 0
                 if total[compared].any():
                     apart = np.sin(np.radians(whole.angles(sums)[:, 0])) ** 2
-                    alike |= apart <= noise[part] + doubt[part]
+                    alike |= apart <= noise[part] + margin[part]
                 found = references.angles(np.where(alike[:, None], total, sums))
-                explained = np.where(alike, total_noise * (1 + chance), noise[part] + doubt[part])
+                explained = np.where(alike, total_noise * (1 + chance), noise[part] + margin[part])
                 if references.continuum:
                     best[own][part] = found.argmin(axis=1)
                     explained = _after_continuum(explained, references, best[own][part])

@@ -59,7 +59,10 @@ class References:
         library: SpectralLibrary, bands: BandChoice, *, ignored: Array | None = None,
         continuum: bool = False,
     ) -> References:  # fmt: skip
-        """`ignored` marks used bands that are not to count, such as those of water vapor."""
+        """Put a library onto a cube's bands.
+
+        `ignored` marks used bands that are not to count, such as those of water vapor.
+        """
         spectra, axis = resample(library, bands), bands.used_axis
         known = np.isfinite(spectra) & (True if ignored is None else ~ignored)
         counts, is_mass = known.sum(axis=1), axis is not None and axis.unit == "m/z"

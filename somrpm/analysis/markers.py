@@ -146,7 +146,7 @@ def located(
 
 
 def _apex(curve: Array, inside: Array, least: float) -> int | None:
-    """Give the point in a band nearest to the curve's highest peak, if that is off its center."""
+    """Return the point in a band nearest to the curve's highest peak, if that is off its center."""
     own, inner = np.flatnonzero(inside), curve[1:-1]
     tops = 1 + np.flatnonzero((inner > least) & (inner > curve[:-2]) & (inner >= curve[2:]))
     tops = tops[np.abs(tops[:, None] - own).min(axis=1, initial=len(curve)) <= BEYOND_EDGE]
@@ -179,7 +179,10 @@ def _ranking(marker: Marker) -> tuple[float, float]:
 
 
 def _statistics(pixels: Array, labels: Array, counts: Array, sizes: Array) -> Array:
-    """The AUC is a half plus the difference of mean ranks, if those run from 0 to 1."""
+    """Return each group's mean, that of the rest, and its AUC against the rest, in each band.
+
+    The AUC is a half plus the difference of mean ranks, if those run from 0 to 1.
+    """
     shares = sizes / max(sizes.sum(), 1)
     weights = (shares / np.maximum(counts, 1))[labels]
 

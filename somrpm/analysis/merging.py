@@ -1,7 +1,7 @@
-"""Agglomerate points, at a cost that lets a small distinct group outlast the halves of a large one.
+"""Agglomerative clustering with a modified Ward cost, which keeps small distinct groups apart.
 
-It is Ward's cost, but pixels count by about their root. And a distance counts for less where the
-two groups spread along it, where noise explains it, and where one group is a mixture.
+A group counts as about the root of its pixels. A distance counts for less where the two groups
+spread along it, where noise explains it, and where one group is a mixture.
 """
 
 import math

@@ -191,7 +191,7 @@ class Groups:
     def _mean_spectra(
         self, drawn: Callable[[Block, Array], Array]
     ) -> Iterator[tuple[Array, Array]]:
-        """Return each group's raw mean spectrum. A binned pixel is stood for by its first."""
+        """Return each group's raw mean spectrum. Of a binned pixel, only the first is read."""
         cube, size, parts = self.dataset.scene.cube, self.dataset.scene.config.bin, []
         assert cube.mean_spectrum
         for block in self.dataset.blocks:

@@ -23,7 +23,10 @@ MOST_EXPANSION = 50  # we store plainly, but a user may have compressed an archi
 
 
 def write_archive(path: Path, kind: str, description: Any, arrays: dict[str, Array]) -> None:
-    """Equal contents give equal bytes: NumPy dates every member 1980."""
+    """Write arrays and a JSON description as an .npz file.
+
+    Equal contents give equal bytes: NumPy dates every member 1980.
+    """
     texts = {"kind": kind.encode(), "description": msgspec.json.encode(description)}
     members: dict[str, Any] = {"format_version": FORMAT_VERSION, **texts, **arrays}
     with writing(path), path.open("wb") as file:

@@ -31,7 +31,7 @@ def burn(
     shapes: Shapes, location: Location, rows: int, cols: int, scratch: Scratch,
     warn_outside: bool = True,
 ) -> Cube:  # fmt: skip
-    """Give a lazy plane: the number, from 1, of the last shape at each pixel's center, or 0.
+    """Return a lazy plane: the number, from 1, of the last shape at each pixel's center, or 0.
 
     On a cube with no place, x counts columns and y rows, from the first pixel's outer corner.
     """
@@ -70,7 +70,7 @@ def _marks_any(plane: Cube) -> bool:
 
 
 def _single_parts(geometries: Array) -> tuple[Array, Array]:
-    """Give the polygons, lines and points, and the index of the geometry that each is part of."""
+    """Return the polygons, lines and points, and the index of the geometry that each is part of."""
     import shapely
 
     parts, owners = shapely.get_parts(geometries, return_index=True)
@@ -81,7 +81,10 @@ def _single_parts(geometries: Array) -> tuple[Array, Array]:
 
 
 def _on_swath(shapes: Shapes, location: Location, rows: int, cols: int, scratch: Scratch) -> Cube:
-    """A swath has no transform to invert, so its pixels are moved into the shapes' system."""
+    """Burn shapes onto a swath.
+
+    A swath has no transform to invert, so its pixels are moved into the shapes' system.
+    """
     import shapely
 
     crs, dtype = _known_crs(shapes), np.min_scalar_type(len(shapes.geometries))
@@ -102,7 +105,10 @@ def _on_swath(shapes: Shapes, location: Location, rows: int, cols: int, scratch:
         values = np.zeros((strip.stop - strip.start) * cols, dtype)
 
         def mark(wanted: Array, points: Array, geometries_of: Callable[[Array], Array]) -> None:
-            """`points` has a few for each pixel. Those that span the antimeridian are left out."""
+            """Number the pixels that touch the `wanted` parts.
+
+            `points` has a few for each pixel. Those that span the antimeridian are left out.
+            """
             known = np.isfinite(points).all(axis=(1, 2))
             if crs.is_geographic:
                 known &= np.ptp(points[..., 0], axis=1) < 180
@@ -137,7 +143,7 @@ def _on_swath(shapes: Shapes, location: Location, rows: int, cols: int, scratch:
 
 
 def _in_fours(grid: Array) -> Array:
-    """Give the four points around each cell of a grid, in turn: (rows - 1, cols - 1, 4, 2)."""
+    """Return the four points around each cell of a grid, in turn: (rows - 1, cols - 1, 4, 2)."""
     return np.stack([grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]], axis=2)
 
 
@@ -202,7 +208,7 @@ def _readings(
 
 
 def _reprojected(shapes: Shapes, crs: str, scene: Any) -> Array:
-    """Give the shapes in the cube's system, and None for those beyond its reach."""
+    """Return the shapes in the cube's system, and None for those beyond its reach."""
     import shapely
     from rasterio.crs import CRS
 

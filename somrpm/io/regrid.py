@@ -60,7 +60,7 @@ def is_on_earth(location: Location) -> bool:
 
 
 def ground_centers(location: Location, rows: range, cols: int) -> tuple[Any, Array]:
-    """Give a CRS, and (rows, cols, 2) x and y in it, by a swath's degrees, GCPs or RPCs."""
+    """Return a CRS, and (rows, cols, 2) x and y in it, by a swath's degrees, GCPs or RPCs."""
     from rasterio import Env
     from rasterio.control import GroundControlPoint
     from rasterio.crs import CRS
@@ -89,7 +89,7 @@ def in_strips(
     shape: tuple[int, int, int], dtype: np.dtype[Any], scratch: Scratch,
     make: Callable[[int, slice], Array],
 ) -> Source:  # fmt: skip
-    """Give slices x rows x cols, of which `make(z, rows)` computes each fixed strip once."""
+    """Return slices x rows x cols, of which `make(z, rows)` computes each fixed strip once."""
 
     def decode(region: Region, out: Array) -> None:
         out[0] = make(region[0].start, region[1])

@@ -1,4 +1,4 @@
-"""From pixels to features: a linear projection, and a bilateral filter over like neighbors."""
+"""From pixels to features: a linear projection, and a bilateral filter over similar neighbors."""
 
 import math
 from dataclasses import dataclass, field
@@ -44,7 +44,10 @@ BANDWIDTH = 4  # in median squared distances between neighbors
 
 
 def fit_bandwidth(projection: Projection, differences: Array) -> float:
-    """`differences` are of pixels that lie side by side. Exact copies say nothing of the noise."""
+    """Choose the bilateral filter's bandwidth.
+
+    `differences` are of pixels that lie side by side. Exact copies say nothing of the noise.
+    """
     shifts = Projection(np.zeros(len(projection.center)), projection.weights)(differences)
     squares = np.square(shifts, dtype=np.float64).sum(axis=1)
     return BANDWIDTH * float(np.median(squares[squares > 0])) if squares.any() else 1.0

@@ -50,12 +50,12 @@ class KernelRidge:
     def with_confidence(self, features: Array) -> tuple[Array, Array]:
         """Return each pixel's class, and that class's lead in score over the next, up to 1."""
         trained = np.flatnonzero(self.coefficients.any(axis=1))
-        winners, leads = np.empty(len(features), np.uint8), np.empty(len(features), np.float32)
+        winners, margins = np.empty(len(features), np.uint8), np.empty(len(features), np.float32)
         _predict(
             np.ascontiguousarray(features, np.float32), self.metric, self.centers.T.copy(),
-            self.coefficients[trained], winners, leads,
+            self.coefficients[trained], winners, margins,
         )  # fmt: skip
-        return trained.astype(np.uint8)[winners], leads
+        return trained.astype(np.uint8)[winners], margins
 
 
 def _metric(features: Array, classes: Array) -> Array:
@@ -73,7 +73,10 @@ def _gaussians(points: Array, centers: Array) -> Array:
 
 
 def _solve(metric: Array, features: Array, classes: Array) -> KernelRidge:
-    """Every class weighs the same, as the sizes of labels say little about other ground."""
+    """Solve the ridge regression.
+
+    Every class weighs the same, as the sizes of labels say little about other ground.
+    """
     from scipy.linalg import cho_factor, cho_solve
 
     sizes = np.bincount(classes)
@@ -101,9 +104,9 @@ def _center_rows(classes: Array) -> Array:
 @summing_kernel
 def _predict(
     features: Array, metric: Array, centers: Array, coefficients: Array, winners: Array,
-    leads: Array,
+    margins: Array,
 ) -> None:  # fmt: skip
-    """`centers` is (features, centers)."""
+    """Find each pixel's class, and its margin over the second. `centers` is (features, centers)."""
     width, count = centers.shape
     values = np.empty(count)
     for pixel in range(len(features)):
@@ -126,4 +129,4 @@ def _predict(
                 best, second, winners[pixel] = score, best, each
             elif score > second:
                 second = score
-        leads[pixel] = min((best - second) * math.exp(-nearest), 1.0)
+        margins[pixel] = min((best - second) * math.exp(-nearest), 1.0)

@@ -50,7 +50,10 @@ def read_labels(
     path: Path, field: str | None, scene: Scene, config: Config,
     known: Legend | None = None,
 ) -> Labels:  # fmt: skip
-    """Shapes that only name their class take its id from `known`."""
+    """Read labels from a raster or from shapes.
+
+    Shapes that only name their class take its id from `known`.
+    """
     if field is not None and not has_fields(path):
         raise ConfigError(f"{path} has no properties or named arrays, so it takes no label field.")
     cube, class_of = scene.cube, None
@@ -62,7 +65,7 @@ def read_labels(
         plane = on_grid(open_plane(path, field), cube, scene.config.bin, Scratch(), "unlabelled")
         legend = read_legend(path)
     sizes: Counter[int] = Counter()
-    for _, ids, _ in _labelled(plane, class_of, scene):
+    for _, ids, _ in _labeled(plane, class_of, scene):
         values, counts = np.unique(ids, return_counts=True)
         sizes.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
         if len(sizes) > MOST_CLASSES:
@@ -86,16 +89,16 @@ def read_labels(
     ordered = sorted(sizes)
     chances = np.array([max(share, SPARED / sizes[each]) for each in ordered])
     random, parts = np.random.default_rng(config.seed), []
-    for places, ids, numbers in _labelled(plane, class_of, scene):
+    for places, ids, numbers in _labeled(plane, class_of, scene):
         kept = random.random(len(ids)) < chances[np.searchsorted(ordered, ids)]
         parts.append((places[kept], ids[kept], numbers[kept]))
     return Labels(path, plane.files, legend, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _labelled(
+def _labeled(
     plane: Cube, class_of: Array | None, scene: Scene
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """Yield the places, ids and shapes of the labelled pixels, strip by strip.
+    """Yield the places, ids and shapes of the labeled pixels, strip by strip.
 
     With `class_of`, the plane holds the numbers of shapes, and else ids.
     """
@@ -171,7 +174,7 @@ def _field(shapes: Shapes, wanted: str | None) -> str:
         if len(found) == 1:
             return found[0]
     raise InputError(
-        f"{shapes.path} has no one property named '{wanted or 'class'}'. Say which holds the "
+        f"{shapes.path} has no single property named '{wanted or 'class'}'. Say which holds the "
         f"class, with `label_field`: {', '.join(fields)}."
     )
 
@@ -195,7 +198,7 @@ def _id(path: Path, field: str, text: str) -> int:
 
 
 def _numbered(path: Path, names: list[str], known: Legend) -> dict[str, int]:
-    """Names that differ only in case are one class."""
+    """Return an id for each name. Names that differ only in case are one class."""
     ids = {name.casefold(): value for value, (name, _) in known.items() if name and value}
     if known and not ids.keys() & {name.casefold() for name in names}:
         raise InputError(

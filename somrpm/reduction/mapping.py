@@ -126,7 +126,10 @@ def map_classes(
     classifier: Classifier, dataset: Dataset, reader: BlockReader, planes: tuple[Array, Array],
     counts: ScanCounts | None = None,
 ) -> ClassMap:  # fmt: skip
-    """The result lies in `planes`, which come from `allocate_map` and can be used again."""
+    """Classify the whole scene.
+
+    The result lies in `planes`, which come from `allocate_map` and can be used again.
+    """
     (class_map, confidence), count = planes, len(classifier.classes)
     sizes, predict = np.zeros(count, int), classifier.predictor.with_confidence
     blocks = scan_features(dataset, reader, classifier.extractor, predict, counts=counts)
@@ -153,22 +156,22 @@ def _sum_spectra(
 
 PIXEL_COPIES = 3.5  # in float64, of the pixels that a method is fitted to
 MATRIX_COPIES = 14  # of a covariance
-LABEL_BYTES = 120  # of a labelled pixel: its place, its class and its part in the splits
-FEATURE_COPIES = 6  # of the labelled pixels' features
+LABEL_BYTES = 120  # of a labeled pixel: its place, its class and its part in the splits
+FEATURE_COPIES = 6  # of the labeled pixels' features
 SCORED_COPIES = 4  # of those, for each thread: waiting, and being voted on
 WINDOWS = 6  # of features, on their way through a thread
 
 
 def plan_features(
-    scene: Scene, config: Config, resources: Resources, labelled: int, fitted: int
+    scene: Scene, config: Config, resources: Resources, labeled: int, fitted: int
 ) -> MemoryPlan:
-    """Plan for `labelled` training pixels, and fits to `fitted` pixels on each thread."""
+    """Plan for `labeled` training pixels, and fits to `fitted` pixels on each thread."""
     bands, settings = scene.cube.bands, config.reduction
     if fitted and "mnf" in settings.method:
         fitted = scene.pixels
     features, fitted = min(settings.features, bands), min(fitted, sample_size(bands))
-    shared = labelled * (LABEL_BYTES + 4 * features * FEATURE_COPIES)
-    scoring = labelled * 4 * features * SCORED_COPIES if fitted else 0
+    shared = labeled * (LABEL_BYTES + 4 * features * FEATURE_COPIES)
+    scoring = labeled * 4 * features * SCORED_COPIES if fitted else 0
     window = 4 * features * scene.shape[2] * (scene.block_rows + 2 * RADIUS * settings.smooth)
     fit = 8 * int(PIXEL_COPIES * fitted * bands + MATRIX_COPIES * min(fitted, bands) ** 2)
     fit += FIT_BYTES if fitted and settings.classifier == "kernel" else 0
@@ -181,7 +184,7 @@ def plan_features(
 
     memory = resources.memory
     if memory < need(1):
-        raise too_little(memory, need(1), f"{bands} bands and {labelled:,} labelled pixels")
+        raise too_little(memory, need(1), f"{bands} bands and {labeled:,} labelled pixels")
     threads = next(count for count in range(resources.threads, 0, -1) if need(count) <= memory)
     return MemoryPlan(need(1), threads, need(threads), memory - need(threads))
 

@@ -32,7 +32,7 @@ def fit_projection(
     method: MethodName, pixels: Array, classes: Array, differences: Array,
     config: ReductionConfig, seed: int,
 ) -> Projection:  # fmt: skip
-    """Give `config.features` features, or as many as the pixels have dimensions.
+    """Return `config.features` features, or as many as the pixels have dimensions.
 
     `differences` are those of neighboring pixels, for `mnf`.
     """
@@ -119,7 +119,10 @@ def ica(centered: Array, count: int, seed: int) -> Array:
 
 
 def mnf(centered: Array, differences: Array, count: int) -> Array:
-    """`differences` are between neighboring pixels: each holds the noise twice."""
+    """Return the axes of the minimum noise fraction.
+
+    `differences` are between neighboring pixels: each holds the noise twice.
+    """
     import spectral
 
     # Too few differences would show no noise at all in some direction, which would then win.

@@ -51,7 +51,7 @@ class Neighbors:
 
     @staticmethod
     def fit(features: Array, classes: Array, count: int) -> Neighbors:
-        """`classes` are from 0 to 255."""
+        """Build the tree. `classes` are from 0 to 255."""
         scale = 2.0 ** -math.frexp(float(np.abs(features).max()))[1]
         (pixels, width), points = features.shape, _scaled(features.T, scale)
         depth = max(0, math.ceil(math.log2(pixels / LEAF)))

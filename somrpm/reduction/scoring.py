@@ -44,7 +44,10 @@ def confusion(truth: Array, predicted: Array, classes: int) -> Array:
 
 
 def recalls(matrix: Array) -> Array:
-    """NaN for a class that was not tested. The transposed matrix gives the user's accuracies."""
+    """Return each class's recall, or NaN if it was not tested.
+
+    The transposed matrix gives the user's accuracies.
+    """
     tested = matrix.sum(axis=1)
     return np.diag(matrix) / np.where(tested > 0, tested, np.nan)
 
@@ -58,7 +61,7 @@ def scores(matrix: Array) -> tuple[float, float, float]:
 
 
 def summarize(matrices: Sequence[Array], ids: Sequence[int]) -> dict[str, Any]:
-    """Give means and standard deviations over the repeats; what is by class pools them."""
+    """Return means and standard deviations over the repeats; what is by class pools them."""
     summary: dict[str, Any] = {}
     for name, values in zip(SCORES, np.transpose([scores(each) for each in matrices]), strict=True):
         spread = values.std(ddof=1) if len(values) > 1 else None
@@ -246,7 +249,7 @@ def scored_classes(training: TrainingSet, test: Labels) -> tuple[PixelClass, ...
 def score_map(
     training: TrainingSet, class_map: Array, test: Labels, classes: tuple[PixelClass, ...]
 ) -> Score:
-    """`classes` are those of the confusion matrix."""
+    """Score a class map on test labels. `classes` are those of the confusion matrix."""
     scored = [each.id for each in classes]
     found = class_map.reshape(-1)[test.places]
     if not found.any():

@@ -23,7 +23,7 @@ DRAWS = 20
 
 
 class Split(NamedTuple):
-    train: Array  # indices into the labelled pixels, rising
+    train: Array  # indices into the labeled pixels, rising
     test: Array
 
 
@@ -100,7 +100,7 @@ def block_split(
 
 
 def _block_numbers(rows: Array, cols: Array, side: int | None, groups: Array | None) -> Array:
-    """Cut the labelled area evenly, and number the blocks that hold labels.
+    """Cut the labeled area evenly, and number the blocks that hold labels.
 
     A group belongs wholly to the block of its middle.
     """
@@ -117,7 +117,10 @@ def _block_numbers(rows: Array, cols: Array, side: int | None, groups: Array | N
 
 
 def _training_blocks(held: Array, random: np.random.Generator) -> Array:
-    """`held` counts each class in each block. Serve each class, rarest first, then fill up."""
+    """Choose blocks to train on: enough for each class, rarest first, and then enough in all.
+
+    `held` counts each class in each block.
+    """
     chosen = np.zeros(len(held), bool)
     needs = [(held[:, c], BLOCK_CLASS_PIXELS) for c in np.argsort(held.sum(axis=0), kind="stable")]
     for counts, wanted in [*needs, (held.sum(axis=1), BLOCK_SHARE * held.sum())]:

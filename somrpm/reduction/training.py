@@ -1,4 +1,4 @@
-"""Read once what all the fits on a scene share: its labelled pixels, and a sample of its noise."""
+"""Read once what all the fits on a scene share: its labeled pixels, and a sample of its noise."""
 
 import logging
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ class TrainingSet:
 
     @cached_property
     def preparation(self) -> Preparation:
-        """Return what a classifier stores. Labelled or not, no pixel of the scene is novel."""
+        """Return what a classifier stores. Labeled or not, no pixel of the scene is novel."""
         extents = self.dataset.map(partial(_extent, self.reader), "Measuring the range")
         return self.reader.preparation.with_extent(reduce(or_, (each for _, each in extents)))
 
@@ -105,7 +105,7 @@ class TrainingSet:
         )
 
     def features(self, extractor: Extractor) -> Array:
-        """Return those of the labelled pixels. Smoothing needs their neighbors from the cube."""
+        """Return those of the labeled pixels. Smoothing needs their neighbors from the cube."""
         if extractor.bandwidth is None:
             return extractor.projection(self.pixels)
         return self._scanned(extractor, self.places)
@@ -190,7 +190,7 @@ def _gather(
     scene: Scene,
     block: Block,
 ) -> tuple[Array, Array, tuple[Array, Array]]:
-    """Return which of the block's labelled pixels are usable, those pixels, and differences."""
+    """Return which of the block's labeled pixels are usable, those pixels, and differences."""
     places = places_in(wanted, scene, block)
     none = np.empty((0, len(reader.preparation.bands.used)), np.float32)
     drawn = np.empty(0), none

@@ -74,7 +74,10 @@ def summary_for(pattern: str) -> Path:
 def for_each_cube(
     job: Job, work: Work, cubes: Sequence[Path], pattern: str, table: Path | None = None
 ) -> None:
-    """One bad cube does not stop the others; the call then fails at the end."""
+    """Do the work on each cube, into a folder of its own.
+
+    One bad cube does not stop the others; the call then fails at the end.
+    """
     folders = folders_for(cubes, pattern)
     with ExitStack() as stack:
         backend = stack.enter_context(open_backend(job.resources))

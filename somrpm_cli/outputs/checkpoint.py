@@ -46,7 +46,10 @@ class CheckpointFile:
         return None
 
     def update(self, progress: Callable[[], Progress]) -> None:
-        """`progress` is called only to save it, as it may have to wait for a thread or a GPU."""
+        """Save a checkpoint if one is due.
+
+        `progress` is called only to save it, as it may have to wait for a thread or a GPU.
+        """
         self._latest = progress
         if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
             try:
@@ -89,7 +92,10 @@ def checkpoint_key(config: Config, device: str, cubes_fingerprint: str) -> str:
 def checkpoint_in(
     folder: Path, job: Job, cubes_fingerprint: str, model: str = ""
 ) -> CheckpointFile:
-    """Jobs that share a folder tell their checkpoints apart by the name of their `model`."""
+    """Return this job's checkpoint file.
+
+    Jobs that share a folder tell their checkpoints apart by the name of their `model`.
+    """
     key = checkpoint_key(job.config, job.resources.device, cubes_fingerprint)
     own = f"-{name_key(model)}" if model else ""
     return CheckpointFile(folder / f".somrpm-checkpoint{own}.npz", key)

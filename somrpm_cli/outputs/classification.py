@@ -140,7 +140,10 @@ class ClassFolder(OutputFolder):
         self, training: TrainingSet, scores: dict[MethodName, Score],
         classes: tuple[PixelClass, ...], labels: Labels, test: Labels | None,
     ) -> Facts:  # fmt: skip
-        """Likewise, with the scores. `classes` are those of the confusion matrices."""
+        """Put the outputs in place with the scores, and return the metrics.
+
+        `classes` are those of the confusion matrices.
+        """
         metrics = self._metrics(training.reader.preparation, classes)
         metrics |= {
             "labels": provenance(labels.path, labels.files),

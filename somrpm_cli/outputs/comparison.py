@@ -44,7 +44,10 @@ def write_shares(
     folder: OutputFolder, images: Sequence[Image], samples: Sequence[Facts], value_of: Array,
     colors: Array,
 ) -> None:  # fmt: skip
-    """`samples` are each one's leading columns."""
+    """Write each sample's share of each class, and the montage.
+
+    `samples` are each one's leading columns.
+    """
     rows, shares = [], []
     for image, sample in zip(images, samples, strict=True):
         areas = class_areas(
@@ -71,7 +74,7 @@ def write_shares(
 def write_differences(
     folder: OutputFolder, found: Differences, groups: Sequence[str], bands: BandChoice
 ) -> Facts:
-    """The first of `groups` is the reference. Return what the metrics say."""
+    """Write the differences from the first of `groups`, and return what the metrics say."""
     numbers = (bands.used + 1).tolist()
     places = numbers if bands.used_axis is None else bands.used_axis.values.tolist()
 
@@ -101,12 +104,13 @@ def write_differences(
             )  # fmt: skip
         if tested:
             log.info(
-                "%s over %s: %d of %d tested rows have q below %g",
+                "%s against %s: %d of %d tested rows have q below %g",
                 group, groups[0], different, tested, FALSE_DISCOVERIES,
             )  # fmt: skip
         else:
             log.warning(
-                "%s over %s: p and q are empty, as they need %d samples of each group in a class",
+                "%s against %s: p and q are empty, as they need %d samples of each group "
+                "in a class",
                 group, groups[0], LEAST_REPLICATES,
             )  # fmt: skip
     return {"reference": groups[0], "groups": contrasts}

@@ -31,7 +31,10 @@ def marker_files(groups: int, depth: int, sheet: bool) -> list[str]:
 
 
 def marker_table(bands: BandChoice, found: Comparison, classes: Sequence[int | str]) -> str:
-    """`classes` name the first groups. With no axis, a position is a band's number."""
+    """Return the markers as CSV.
+
+    `classes` name the first groups. With no axis, a position is a band's number.
+    """
     numbers = bands.used + 1
     places = (numbers if bands.used_axis is None else bands.used_axis.values).tolist()
 

@@ -37,7 +37,7 @@ def peak_metrics(dataset: Dataset) -> Facts | None:
 
 
 def _areas(scene: Scene, block: Block) -> tuple[Array, Array, Array, int]:
-    """Give the sums, the maxima, a few pixels and the count of those that hold any signal."""
+    """Return the sums, the maxima, a few pixels and the count of those that hold any signal."""
     areas = scene.cube.read(*scene.lines(block.z, block.rows)).reshape(-1, scene.cube.bands)
     step = scene.cube.pixels // CORRELATED_PIXELS + 1
     areas = areas[areas.any(axis=1)]

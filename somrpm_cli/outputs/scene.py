@@ -38,7 +38,7 @@ NEURON_COLUMNS = ("neuron", "row", "col", "color", "red", "green", "blue", "L", 
 
 
 class SceneFolder(OutputFolder):
-    """It is opened before the long work, so that a folder that cannot be written is refused now.
+    """One cube's output folder. It is opened before the long work, so that it is refused early.
 
     With a `model_source`, the model was applied. Otherwise it was trained here, and is written too.
     """

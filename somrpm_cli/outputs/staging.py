@@ -36,7 +36,7 @@ def patiently(change: Callable[..., object], *arguments: object) -> None:
 
 
 def check_not_in_use(file: Path) -> None:
-    """Windows cannot replace a file that is open or read-only. Find that out before any changes."""
+    """Refuse, before any changes, a file that Windows cannot replace: open or read-only."""
     if sys.platform != "win32" or not file.is_file():
         return
     if not os.access(file, os.W_OK):
@@ -53,7 +53,7 @@ def check_not_in_use(file: Path) -> None:
 
 
 def _identity(path: Path) -> tuple[int, int | Path] | None:
-    """What is equal for all names of one file: its symbolic links, hard links and other cases."""
+    """Return what all names of one file share: its symbolic links, hard links and other cases."""
     with suppress(OSError):
         status = path.stat()
         return status.st_dev, status.st_ino or path.resolve()  # some network drives give no number
@@ -213,7 +213,10 @@ class Staging:
             patiently((self._folder / name).unlink)
 
     def _warn_of_sidecars(self, name: str) -> None:
-        """A GIS leaves these beside a raster, and trusts them. They are not ours to delete."""
+        """Warn of files that describe an earlier raster of this name.
+
+        A GIS leaves these beside a raster, and trusts them. They are not ours to delete.
+        """
         for suffix in FOREIGN_SIDECARS:
             sidecar = self._folder / (name + suffix)
             if os.path.lexists(sidecar):

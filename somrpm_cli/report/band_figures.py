@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+# It sets matplotlib up, so it comes first.
+from somrpm_cli.report import plotting  # isort: split
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
@@ -14,7 +17,6 @@ from matplotlib.ticker import MaxNLocator
 from somrpm._typing import Array
 from somrpm.analysis.band_images import display_range, projections
 from somrpm.cube import Location
-from somrpm_cli.report import plotting
 from somrpm_cli.report.images import one_line
 from somrpm_cli.report.place import pixel_spacing
 

@@ -1,7 +1,7 @@
-"""Plain charts. Places and sizes count pixels of the finished picture, from its top left.
+"""Plain charts, drawn with Pillow. Places and sizes count finished pixels, from the top left.
 
-They are only for what the default `run` draws. With matplotlib its five figures take 0.87 s of CPU
-(0.32 s to import) and not 0.11 s, which would add a quarter to the 3.2 s of a run on Indian Pines.
+They are for the figures of the default `run`, and for the sheets of markers. matplotlib takes about
+eight times as long for those of `run`, which would be a large share of a small job.
 """
 
 import math
@@ -39,9 +39,23 @@ class Figure:
         self._image = Image.new("RGB", (OVERSAMPLING * width, OVERSAMPLING * height), "white")
         self._pen = ImageDraw.Draw(self._image, "RGBA")
 
-    def text(self, x: float, y: float, text: str, anchor: str = "lm", size: int = TEXT) -> None:
-        place = OVERSAMPLING * x, OVERSAMPLING * y
-        self._pen.text(place, one_line(text, 80), "black", font(OVERSAMPLING * size), anchor)
+    def text(
+        self, x: float, y: float, text: str, anchor: str = "lm", size: int = TEXT,
+        color: Color = "black", bold: bool = False,
+    ) -> None:  # fmt: skip
+        place, face = (OVERSAMPLING * x, OVERSAMPLING * y), font(OVERSAMPLING * size)
+        self._pen.text(place, one_line(text, 80), color, face, anchor, stroke_width=0.8 * bold)
+
+    def text_upwards(self, x: int, y: int, text: str) -> None:
+        """Write from the bottom to the top, around this middle."""
+        length, size = self._image.height, OVERSAMPLING * TEXT
+        letters = Image.new("L", (length, 2 * size))
+        ImageDraw.Draw(letters).text((length / 2, size), text, 255, font(size), "mm")
+        corner = OVERSAMPLING * x - size, OVERSAMPLING * y - length // 2
+        self._pen.bitmap(corner, letters.rotate(90, expand=True), "black")
+
+    def outline(self, box: Box) -> None:
+        self._pen.rectangle([OVERSAMPLING * edge for edge in box], outline="black")
 
     def line(self, points: ArrayLike, color: Color = "black", width: float = 1) -> None:
         self._pen.line(_oversampled(points), color, round(OVERSAMPLING * width))
@@ -65,6 +79,9 @@ class Figure:
             middle = y + LINE * index
             self.line([(x, middle), (x + 16, middle)], color, 4)
             self.text(x + 24, middle, name, size=SMALL)
+
+    def pixels(self) -> Array:
+        return np.asarray(self._image.reduce(OVERSAMPLING))
 
     def png(self) -> bytes:
         return png_bytes(self._image.reduce(OVERSAMPLING))

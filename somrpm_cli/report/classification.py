@@ -38,7 +38,7 @@ def render_classification(
     config = msgspec.convert(metrics["config"], Config)
     splits = scores_by_split(metrics["methods"], metrics["split"])
     splits = dict(sorted(splits.items(), key=lambda split: split[0] != "blocks"))
-    labelled = np.bincount(training.places // (shape[1] * shape[2]), minlength=shape[0])
+    labeled = np.bincount(training.places // (shape[1] * shape[2]), minlength=shape[0])
     return template("classification.html").render(
         name=name,
         shape=shape,
@@ -48,10 +48,10 @@ def render_classification(
         data={
             "shape": shape,
             "colors": {each["id"]: each["color"] for each in metrics["classes"]},
-            "labelled": labelled.tolist(),
+            "labelled": labeled.tolist(),
             "maps": [_label_map(shape, training), *maps.values()],
         },
-        first_slice=int(labelled.argmax()),
+        first_slice=int(labeled.argmax()),
         methods=list(maps),
         show_matrices=len(metrics["classes"]) <= MOST_MATRIX_CLASSES,
         worst_classes=_worst_classes,
@@ -89,7 +89,7 @@ def page_map(class_map: Array, classes: tuple[PixelClass, ...]) -> PageMap:
 
 
 def _label_map(shape: tuple[int, int, int], training: TrainingSet) -> PageMap:
-    """Unlike a class map, this is thinned so that a lone label still shows."""
+    """Return the map of labels. Unlike a class map, it is thinned so that a lone label shows."""
     depths, rows, cols = np.unravel_index(training.places, shape)
 
     def thinned(step: int) -> Iterator[Array]:

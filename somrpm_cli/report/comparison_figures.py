@@ -30,7 +30,7 @@ def montage(
     images: Sequence[Image], titles: Sequence[Sequence[str]], shares: Sequence[Array],
     value_of: Array, colors: Array,
 ) -> bytes:  # fmt: skip
-    """Each title is a sample's name, and its group if it has one."""
+    """Draw the samples side by side. Each title is a sample's name, and its group if it has one."""
     rgba = np.zeros((len(colors) + 2, 4), np.uint8)
     rgba[1:-1, :3], rgba[1:, 3] = colors, 255
     down = math.ceil(len(images) / MOST_ACROSS)
@@ -67,7 +67,7 @@ def montage(
 
 
 def change_map(change: Array, location: Location, names: Sequence[str]) -> bytes:
-    """Of a volume, it shows the slice with most change."""
+    """Draw the map of change. Of a volume, it shows the slice with most change."""
     planes = (reduced(plane, PANEL_PIXELS) for plane in change)
     z, pixels = max(enumerate(planes), key=lambda each: np.nansum(each[1]))
     top = float(np.quantile(np.append(pixels[pixels > 0], 2 * THRESHOLD), 0.99))

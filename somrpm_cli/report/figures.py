@@ -120,7 +120,10 @@ def _errors(model: Model) -> bytes:
 
 
 def _energy(model: Model) -> bytes:
-    """Rigidities have energies of unlike scale, so several are shown relative to their fall."""
+    """Plot the RPM's energy.
+
+    Rigidities have energies of unlike scale, so several are shown relative to their fall.
+    """
     layouts, several = model.layouts, len(model.layouts) > 1
 
     def curve(energy: Array) -> Curve:

@@ -26,7 +26,10 @@ def _noise(model: Model) -> Array | float:
 
 
 def marker_data(model: Model, scene: SceneMap, shown: Array) -> dict[str, Any]:
-    """`shown` are the page's bands, counted among the used ones and in the order of the axis."""
+    """Return the page's data for ranking markers.
+
+    `shown` are the page's bands, counted among the used ones and in the order of the axis.
+    """
     normalization, bands = Normalization(model.preparation), model.preparation.bands
     occupied = np.flatnonzero(scene.hits)
     by_total = bool(set(normalization.names) & {"tic", *SCALE_FREE_STEPS})

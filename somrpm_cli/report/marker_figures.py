@@ -12,21 +12,20 @@ from somrpm_cli.report import plotting  # isort: split
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize, to_hex
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from somrpm._typing import Array
 from somrpm.analysis.markers import Marker
 from somrpm.analysis.spectra import MAPPED_MARKERS, GroupMaps
 from somrpm.cube import Location
 from somrpm.preprocessing.bands import BandChoice
-from somrpm_cli.report import chart
-from somrpm_cli.report.chart import LINE, OVERSAMPLING, TEXT, TITLE, Box, Panel
+from somrpm_cli.report.chart import LINE, OVERSAMPLING, TEXT, TITLE, Box, Figure, Panel, span_of
 from somrpm_cli.report.images import font, one_line, png_bytes
 from somrpm_cli.report.place import pixel_spacing
 from somrpm_cli.report.plotting import axes_at
 from somrpm_cli.report.spectra_figures import FEW_BANDS, SpectrumPlotter
 
-LABELLED = 5
+LABELED = 5
 REST = "#8a8a8a"
 # In dots, within a row of the sheet.
 WIDTH, ROW, TOP, BOTTOM = 1712, 280, 54, 231
@@ -58,43 +57,25 @@ def _arrow(marker: Marker) -> str:
     return " ↓" * (marker.auc < 0.5)
 
 
-def _ink(color: str) -> str:
+def _darkened(color: str) -> str:
     """Darken a pale color, so that a line of it shows on white."""
     rgb = np.frombuffer(bytes.fromhex(color[1:]), np.uint8) / 255
     return to_hex(tuple(rgb * min(1, 0.6 / max(float(rgb @ [0.3, 0.59, 0.11]), 0.6))))
 
 
-class _Row(chart.Figure):
-    def write(
-        self, x: float, y: float, text: str, color: str = "black", bold: bool = False
-    ) -> None:
-        """Write around this middle."""
-        place, size = (OVERSAMPLING * x, OVERSAMPLING * y), OVERSAMPLING * TEXT
-        self._pen.text(place, text, color, font(size), "mm", stroke_width=0.8 * bold)
-
-    def write_upwards(self, x: int, y: int, text: str) -> None:
-        length, size = OVERSAMPLING * ROW, OVERSAMPLING * TEXT
-        ink = Image.new("L", (length, 2 * size))
-        ImageDraw.Draw(ink).text((length / 2, size), text, 255, font(size), "mm")
-        corner = OVERSAMPLING * x - size, OVERSAMPLING * y - length // 2
-        self._pen.bitmap(corner, ink.rotate(90, expand=True), "black")
-
-    def image(
-        self, middle: int, values: Array, ratio: float | None, colors: Colormap,
-        low: float, high: float | None = None,
-    ) -> Box:  # fmt: skip
-        """`ratio` is the height over the width. Without it, the image fills its frame."""
-        wide, tall = IMAGE_WIDTH, BOTTOM - TOP
-        if ratio:
-            wide, tall = max(1, int(min(wide, tall / ratio))), max(1, int(min(tall, wide * ratio)))
-        left, top = middle - wide // 2, (TOP + BOTTOM - tall) // 2
-        box = Box(left, top, left + wide, top + tall)
-        self.picture(colors(Normalize(low, high)(np.ma.masked_invalid(values)), bytes=True), box)
-        self._pen.rectangle([OVERSAMPLING * edge for edge in box], outline="black")
-        return box
-
-    def pixels(self) -> Array:
-        return np.asarray(self._image.reduce(OVERSAMPLING))
+def _image(
+    row: Figure, middle: int, values: Array, ratio: float | None, colors: Colormap,
+    low: float, high: float | None = None,
+) -> Box:  # fmt: skip
+    """Draw an image whose height over its width is `ratio`. Without one, it fills its frame."""
+    wide, tall = IMAGE_WIDTH, BOTTOM - TOP
+    if ratio:
+        wide, tall = max(1, int(min(wide, tall / ratio))), max(1, int(min(tall, wide * ratio)))
+    left, top = middle - wide // 2, (TOP + BOTTOM - tall) // 2
+    box = Box(left, top, left + wide, top + tall)
+    row.picture(colors(Normalize(low, high)(np.ma.masked_invalid(values)), bytes=True), box)
+    row.outline(box)
+    return box
 
 
 def marker_sheet(
@@ -102,42 +83,42 @@ def marker_sheet(
 ) -> bytes:
     rows = []
     for group in groups:
-        _spectrum(row := _Row(WIDTH, ROW), bands, group, quantity)
+        _spectrum(row := Figure(WIDTH, ROW), bands, group, quantity)
         _images(row, bands, group, maps, location)
         rows.append(row.pixels())
     return png_bytes(Image.fromarray(np.vstack(rows)))
 
 
 def _images(
-    row: _Row, bands: BandChoice, group: Group, maps: GroupMaps, location: Location
+    row: Figure, bands: BandChoice, group: Group, maps: GroupMaps, location: Location
 ) -> None:
     view, shape = maps.clearest(group.number), maps.shape[1:]
     aspect = pixel_spacing(location, shape).aspect
     ratio = shape[0] / shape[1] * aspect if view is maps.above else None
     ground = "#e4e4e4" if sum(bytes.fromhex(group.color[1:])) < 300 else "#202020"
     tint = LinearSegmentedColormap.from_list("", [ground, group.color])
-    box = row.image(CLASS_MIDDLE, view.shares[..., group.number], ratio, tint, 0)
+    box = _image(row, CLASS_MIDDLE, view.shares[..., group.number], ratio, tint, 0)
     name = one_line(group.name, 80)  # a long one runs on above the spectrum
     row.text(
         max(CLASS_MIDDLE - font(TITLE).getlength(name) / 2, MARGIN), TOP - 37, name, size=TITLE
     )
-    row.write(CLASS_MIDDLE, TOP - 14, f"{group.pixels:,} pixel{'s' * (group.pixels != 1)}")
+    row.text(CLASS_MIDDLE, TOP - 14, f"{group.pixels:,} pixel{'s' * (group.pixels != 1)}", "mm")
     if ratio:
         pixels, label = plotting.scale_length(shape, location)
         length, y = pixels / shape[1] * (box.right - box.left), box.bottom + 12
         row.line([(box.left, y), (box.left + length, y)], width=4)
         row.text(box.left + length + 8, y, label)
     else:
-        row.write(CLASS_MIDDLE, box.bottom + 15, "from the side")
+        row.text(CLASS_MIDDLE, box.bottom + 15, "from the side", "mm")
     for middle, marker in zip(MARKER_MIDDLES, group.markers, strict=False):
         means, fold = view.of(marker.band), marker.log2_fold_change
         ends = _contrast(means, view.pixels[..., group.number])
-        row.image(middle, means, ratio, colormaps["viridis"], *ends)
+        _image(row, middle, means, ratio, colormaps["viridis"], *ends)
         row.text(middle, box.top - 15, _label(bands, marker) + _arrow(marker), "mm", TITLE)
         times = f", log₂ fold {fold:+.1f}" if np.isfinite(fold) else ""
-        row.write(middle, box.bottom + 15, f"AUC {marker.auc:.2f}{times}")
+        row.text(middle, box.bottom + 15, f"AUC {marker.auc:.2f}{times}", "mm")
     if not group.markers:
-        row.write(MARKER_MIDDLES[0], (TOP + BOTTOM) / 2, "No band stands out.")
+        row.text(MARKER_MIDDLES[0], (TOP + BOTTOM) / 2, "No band stands out.", "mm")
 
 
 def _contrast(means: Array, inside: Array) -> tuple[float, float]:
@@ -148,16 +129,16 @@ def _contrast(means: Array, inside: Array) -> tuple[float, float]:
     return min(ends[0], own), max(ends[1], own)
 
 
-def _spectrum(row: _Row, bands: BandChoice, group: Group, quantity: str) -> None:
+def _spectrum(row: Figure, bands: BandChoice, group: Group, quantity: str) -> None:
     kind = SpectrumPlotter(bands)
     places, rest = kind.places, -group.rest_mean if kind.masses else group.rest_mean
-    heights = chart.span_of(rest, group.mean, [0] * kind.sticks)
+    heights = span_of(rest, group.mean, [0] * kind.sticks)
     if kind.masses and (tallest := float(group.mean.max())) > 0:
         heights = -0.6 * tallest, 1.05 * tallest  # the others' matrix must not flatten the group
-    panel = Panel(row, PLOT, chart.span_of(places), heights)
+    panel = Panel(row, PLOT, span_of(places), heights)
     for values, color in (
         (rest.clip(*heights), REST),
-        (group.mean.clip(*heights), _ink(group.color)),
+        (group.mean.clip(*heights), _darkened(group.color)),
     ):
         if kind.sticks:
             panel.curve(places.repeat(3), np.outer(values, [0, 1, 0]).ravel(), color, 1)
@@ -168,18 +149,19 @@ def _spectrum(row: _Row, bands: BandChoice, group: Group, quantity: str) -> None
         if len(places) < FEW_BANDS:
             row.dots(panel.places(places, values)[np.isfinite(values)], color, 3)
     panel.frame("", one_line(kind.axis.title, 36) if kind.axis else "band", whole_x=not kind.axis)
-    row.write_upwards(PLOT.left - 86, (PLOT.top + PLOT.bottom) // 2, quantity)
+    row.text_upwards(PLOT.left - 86, (PLOT.top + PLOT.bottom) // 2, quantity)
     note = "grey: all others" + ", mirrored" * kind.masses
-    row.write(PLOT.right - font(TEXT).getlength(note) / 2, PLOT.bottom + 2 * LINE, note, REST)
+    middle = PLOT.right - font(TEXT).getlength(note) / 2
+    row.text(middle, PLOT.bottom + 2 * LINE, note, "mm", color=REST)
     # Labels stand side by side above the plot, in the order of their bands, so none hides another.
-    labelled = sorted(group.markers[:LABELLED], key=lambda marker: places[marker.band])
-    for slot, marker in enumerate(labelled):
+    labeled = sorted(group.markers[:LABELED], key=lambda marker: places[marker.band])
+    for slot, marker in enumerate(labeled):
         point = panel.places(places[marker.band], np.clip(group.mean[marker.band], *heights))
-        x = PLOT.left + (slot + 0.5) / len(labelled) * (PLOT.right - PLOT.left)
+        x = PLOT.left + (slot + 0.5) / len(labeled) * (PLOT.right - PLOT.left)
         row.line([x, TOP - 6, *point], "#555555", 0.5)
         row.dots(point[None], "black", 2.5)
         label = _label(bands, marker).removeprefix("m/z ") + _arrow(marker)
-        row.write(x, TOP - 17, label, bold=marker is group.markers[0])
+        row.text(x, TOP - 17, label, "mm", bold=marker is group.markers[0])
 
 
 def _outline(x: Array, values: Array) -> Array:
@@ -202,7 +184,7 @@ def depth_plot(
         panels = [axes_at(figure, 22, 5, 118, 36)]
         panels[0].set(ylabel="share of the slice (%)", ylim=(-4, 104))
         for row, group in enumerate(groups):
-            shares, ink = 100 * profile.shares[:, 0, group.number], _ink(group.color)
+            shares, ink = 100 * profile.shares[:, 0, group.number], _darkened(group.color)
             panels[0].plot(x, shares, ".-", color=ink, label=names[row], markersize=3)
             panels.append(axes := axes_at(figure, 22, 51 + 30 * row, 118, 20))
             axes.fill_between(

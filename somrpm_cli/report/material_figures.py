@@ -20,7 +20,7 @@ PANEL_COLUMNS, PANEL_MM = 4, (56, 38)
 
 
 def material_map(raster: Array, rgba: Array, location: Location, listed: list[Facts]) -> bytes:
-    """`listed` are the rows of materials.csv."""
+    """Draw the map with its legend. `listed` are the rows of materials.csv."""
     step = math.ceil(max(raster.shape[1:]) / plotting.MOST_SIDE)
     pixels = MainView(raster, 0, lambda where: rgba.take(raster[where], axis=0), step).whole()
     shape = pixels.shape[0] * step, raster.shape[2]

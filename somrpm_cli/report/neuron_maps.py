@@ -76,14 +76,14 @@ PROJECTED_BANDS = 48
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class DistanceScale:
     different: float  # neurons further apart than this hold very different spectra
     far: float  # a pixel further than this from its neuron is not described by it
     features: Array  # a row for each neuron, about as far apart as the weights, over `different`
 
 
 @for_last_model
-def yardstick(model: Model) -> Yardstick:
+def distance_scale(model: Model) -> DistanceScale:
     """Return what counts as far: the RMS distance between two BMUs, or else the noise."""
     weights, noise = model.som.weights, model.som.quantization_error
     spread = math.sqrt(2 * _variances(weights, model.som.hits).sum())
@@ -93,7 +93,7 @@ def yardstick(model: Model) -> Yardstick:
         directions = np.random.default_rng(0).normal(size=(weights.shape[1], PROJECTED_BANDS))
         features = weights @ directions / math.sqrt(PROJECTED_BANDS)
     features = ((features - features.mean(0)) / different).astype(np.float32)
-    return Yardstick(different, max(spread / 2, 2 * noise), features)
+    return DistanceScale(different, max(spread / 2, 2 * noise), features)
 
 
 def _squared_distances(points: Array, others: Array) -> Array:
@@ -102,7 +102,7 @@ def _squared_distances(points: Array, others: Array) -> Array:
 
 def look_alikes(model: Model, palette: Palette, hits: Array) -> dict[str, Any]:
     """Find the occupied neurons that have a very different one in nearly their color."""
-    scale, weights = yardstick(model), model.som.weights
+    scale, weights = distance_scale(model), model.som.weights
     occupied = np.flatnonzero(hits)
     occupied = occupied[np.argsort(palette.lab[occupied, 1], kind="stable")]
     lab, features = palette.lab[occupied].astype(np.float32), scale.features[occupied]
@@ -131,7 +131,7 @@ def look_alikes(model: Model, palette: Palette, hits: Array) -> dict[str, Any]:
 
 def far_pixels(model: Model, scene: SceneMap) -> Array:
     """Count each neuron's pixels that lie far from it, in the whole scene."""
-    counts, limit = np.zeros(model.som.grid.neurons, np.int64), yardstick(model).far
+    counts, limit = np.zeros(model.som.grid.neurons, np.int64), distance_scale(model).far
     for where in strips(scene.bmu.shape):
         counts += np.bincount(
             scene.bmu[where][scene.distance[where] > limit], minlength=len(counts)

@@ -15,7 +15,7 @@ from somrpm.config.text import render_config
 from somrpm.model import Model
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import SceneMap
-from somrpm_cli.report.neuron_maps import ALIKE_DELTA_E, far_pixels, look_alikes, yardstick
+from somrpm_cli.report.neuron_maps import ALIKE_DELTA_E, distance_scale, far_pixels, look_alikes
 from somrpm_cli.report.page_data import (
     all_palettes,
     count_data,
@@ -48,7 +48,7 @@ def _run_id(scene: SceneMap, picture: dict[str, Any]) -> str:
 
 
 def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str) -> str:
-    """`run_folder` is what the page's `somrpm roi` commands name."""
+    """Return the page. `run_folder` is what the page's `somrpm roi` commands name."""
     bands = model.preparation.bands
     picture = picture_layers(scene, model.som.quantization_error)
     data: dict[str, Any] = {
@@ -61,7 +61,7 @@ def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_fo
         "hits": pack(scene.hits.astype(np.float64)),
         "palettes": [_palette_data(model, scene, palette) for palette in all_palettes(model)],
         "falseColorBands": [bands.label(band) for band in bands.used[scene.false_color_bands]],
-        "farDistance": yardstick(model).far,
+        "farDistance": distance_scale(model).far,
         "farPixels": pack(far_pixels(model, scene).astype(np.float64)),
     }
     data["spectra"] = spectra_data(model, scene, DATA_CHARACTERS - len(json.dumps(data)))

@@ -34,7 +34,7 @@ PICTURE_SHARE, WIDE_PICTURE, NARROWEST = 0.56, 1.9, 36
 MARGIN, GAP, HEAD = 1.5, 5.0, 4.5  # the last holds a part's letter
 TICKS, SCALE, SIDE_VIEW, AXIS_TITLE = 7.5, 7.5, 22.0, 18.0
 GRID_SIDE, CURVES_HEIGHT, STICKS_HEIGHT = 32.0, (44.0, 70.0), 12.0
-LABELLED_PEAKS = 3
+LABELED_PEAKS = 3
 
 
 class Part(NamedTuple):
@@ -202,7 +202,10 @@ def _spectra(
     figure: Figure, result: Result, shown: list[Entry], quantity: str, width: float,
     room: float = 0,
 ) -> Part:  # fmt: skip
-    """Curves share their axes. Spectra of peaks would hide each other, so each has its own."""
+    """Lay out the spectra.
+
+    Curves share their axes. Spectra of peaks would hide each other, so each has its own.
+    """
     if not shown:
         return Part(0, 0, lambda left, top: None)
     plotter, spectra = SpectrumPlotter(result.bands), [np.asarray(e.spectrum) for e in shown]
@@ -248,6 +251,6 @@ def _annotate_peaks(axes: Axes, plotter: SpectrumPlotter, entry: Entry, wide: fl
         room = plotting.text_width(label) / wide * abs(high - low)
         at = float(np.clip(x, low + room / 2, high - room / 2))
         hidden = (spectrum[np.abs(plotter.places - at) < room / 2] > spectrum[peak]).any()
-        if not hidden and len(taken) < LABELLED_PEAKS and all(abs(at - x) > room for x in taken):
+        if not hidden and len(taken) < LABELED_PEAKS and all(abs(at - x) > room for x in taken):
             axes.text(at, spectrum[peak], label, ha="center", va="bottom", size=6)
             taken.append(at)

@@ -55,7 +55,10 @@ def _map_spacing(georeference: Georeference, row: float, col: float) -> Spacing:
 
 
 def place_data(location: Location, shape: tuple[int, ...]) -> dict[str, Any]:
-    """For a page. Sizes are in meters; the transform counts from the first pixel's outer corner."""
+    """Return a scene's place, for a page.
+
+    Sizes are in meters. The transform counts from the first pixel's outer corner.
+    """
     place, (across, unit, aspect) = location.georeference, pixel_spacing(location, shape)
     data: dict[str, Any] = {
         "pixelSize": [across, across * aspect] if unit == "m" and 0 < across < math.inf else None,

@@ -88,7 +88,10 @@ def class_picture(title: str, class_map: Array, classes: tuple[PixelClass, ...])
 
 
 def component_sheet(title: str, features: Array, components: dict[str, Array]) -> bytes:
-    """`features` is (rows, cols, features), and `components` says how to mix further images."""
+    """Draw each feature as a gray image.
+
+    `features` is (rows, cols, features), and `components` says how to mix further images.
+    """
     rows, cols, count = features.shape
     bands = {str(index + 1): features[..., index] for index in range(min(count, MOST_PANELS))}
     groups = {"The bands of the reduced cube": bands}

@@ -32,12 +32,12 @@ def _shifts(picking: Picking, mz: Array, heights: Array, bounds: Array) -> Array
     return shifts
 
 
-def placements_of(picking: Picking, marks: Landmarks) -> Array:
-    """Give the factor on each spectrum's masses, and the height and aligned m/z of its base peak.
+def placements_of(picking: Picking, landmarks: Landmarks) -> Array:
+    """Return the factor on each spectrum's masses, and the height and aligned m/z of its base peak.
 
     A spectrum that matches nothing stays where it is.
     """
-    mz, heights, _, bounds = marks
+    mz, heights, _, bounds = landmarks
     shifts, bases = _shifts(picking, mz, heights, bounds), largest(heights, bounds)
     scales, masses = np.where(np.isnan(shifts), 1, 1 + shifts), np.zeros(len(bases))
     tops = np.flatnonzero(heights == np.repeat(bases, np.diff(bounds)))
@@ -45,9 +45,11 @@ def placements_of(picking: Picking, marks: Landmarks) -> Array:
     return np.column_stack([scales, bases, masses * scales])
 
 
-def _pooled(marks: Sequence[Landmarks], shifts: Array, tolerance: float) -> Array:
-    """Give the masses and weights of the peaks that the aligned spectra have most in common."""
-    aligned = [(each, shift) for each, shift in zip(marks, shifts, strict=True) if shift == shift]
+def _pooled(landmarks: Sequence[Landmarks], shifts: Array, tolerance: float) -> Array:
+    """Return the masses and weights of the peaks that the aligned spectra have most in common."""
+    aligned = [
+        (each, shift) for each, shift in zip(landmarks, shifts, strict=True) if shift == shift
+    ]
     mz = np.concatenate([each.mz * (1 + shift) for each, shift in aligned])
     weights = np.concatenate([each.heights / each.heights.max() for each, _ in aligned])
     order = np.argsort(mz, kind="stable")
@@ -67,34 +69,34 @@ def _pooled(marks: Sequence[Landmarks], shifts: Array, tolerance: float) -> Arra
     return np.ascontiguousarray(reference[:, np.argsort(reference[0], kind="stable")])
 
 
-def fit_alignment(marks: Sequence[Landmarks], tolerance: float, config: PeaksConfig) -> Picking:
+def fit_alignment(landmarks: Sequence[Landmarks], tolerance: float, config: PeaksConfig) -> Picking:
     """Grow a reference from the richest spectrum, and put it where the spectra lie on average."""
     reach = max(USUAL_REACH, 2 * tolerance) if config.align is True else config.align * 1e-6
     stored = structs.replace(config, list=config.list and Path(config.list).name)
     picking = Picking(stored, np.empty((2, 0)), tolerance, reach)
-    marks = [each for each in marks if len(each.mz) >= kernels.LEAST_MATCHES]
-    marks = marks[:: len(marks) // MOST_SPECTRA + 1]
-    if not (reach and marks):
+    landmarks = [each for each in landmarks if len(each.mz) >= kernels.LEAST_MATCHES]
+    landmarks = landmarks[:: len(landmarks) // MOST_SPECTRA + 1]
+    if not (reach and landmarks):
         return picking
-    richness = np.array([np.sqrt(each.heights).sum() for each in marks])
-    shifts, before = np.full(len(marks), np.nan), 0
-    groups = np.zeros(len(marks), int)  # of spectra that share peaks
-    mz, heights = (np.concatenate([each[row] for each in marks]) for row in (0, 1))
-    bounds = bounds_of([len(each.mz) for each in marks])
+    richness = np.array([np.sqrt(each.heights).sum() for each in landmarks])
+    shifts, before = np.full(len(landmarks), np.nan), 0
+    groups = np.zeros(len(landmarks), int)  # of spectra that share peaks
+    mz, heights = (np.concatenate([each[row] for each in landmarks]) for row in (0, 1))
+    bounds = bounds_of([len(each.mz) for each in landmarks])
     for number in range(ROUNDS):
         lost = np.isnan(shifts)
         if lost.any() and (~lost).sum() <= before:  # these share no peak with the others
             shifts[np.argmax(richness * lost)], groups[lost] = 0, number
         before = int((~lost).sum())
-        picking = replace(picking, reference=_pooled(marks, shifts, tolerance))
+        picking = replace(picking, reference=_pooled(landmarks, shifts, tolerance))
         shifts = _shifts(picking, mz, heights, bounds)
         if np.isnan(shifts).all():
             return replace(picking, reference=np.empty((2, 0)))
         for group in np.unique(groups[~np.isnan(shifts)]):
             shifts[groups == group] -= np.nanmean(shifts[groups == group])
-        if before == len(marks):
+        if before == len(landmarks):
             break
-    return replace(picking, reference=_pooled(marks, shifts, tolerance))
+    return replace(picking, reference=_pooled(landmarks, shifts, tolerance))
 
 
 def onto(picking: Picking, masses: Array) -> Picking:

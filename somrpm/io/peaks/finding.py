@@ -37,12 +37,12 @@ class Peaks(NamedTuple):
         return Peaks(*(each[which] for each in self))
 
     def distances(self, mz: Array) -> Array:
-        """Give how many widths each mass lies from the nearest peak."""
+        """Return how many widths each mass lies from the nearest peak."""
         at = nearest(self.mz, mz)
         return np.abs(self.mz[at] - mz) / self.widths[at]
 
     def joined(self, other: Peaks, new: Array) -> Peaks:
-        """Add the other's `new` peaks. The rest lend their strength to the nearest of these."""
+        """Add the other's `new` peaks. Each of the rest raises the nearest peak to its strength."""
         strengths = self.strengths.copy()
         np.maximum.at(strengths, nearest(self.mz, other.mz[~new]), other.strengths[~new])
         own = self._replace(strengths=strengths)
@@ -76,8 +76,8 @@ class _Grid:
     def widths(self, mz: Array) -> Array:
         return CELLS * self.step * mz ** (1 - self.power)
 
-    def summits(self, curve: Array, cells: Array) -> Array:
-        """Give the masses of the curve's maxima at these cells, by a parabola through each."""
+    def apex_masses(self, curve: Array, cells: Array) -> Array:
+        """Return the masses of the curve's maxima at these cells, by a parabola through each."""
         left, top, right = (curve[cells + side].astype(float) for side in (-1, 0, 1))
         offsets = (right - left) / np.maximum(2 * (2 * top - left - right), 1e-300)
         return self.masses[cells] + offsets * self.widths(self.masses[cells]) / CELLS
@@ -95,10 +95,10 @@ def _scan(
     file: SpectrumFile, shape: Shape, picking: Picking, averaged: Array, tall: float,
     placements: Array, span: tuple[int, int],
 ) -> tuple[list[Spectrum], Array]:  # fmt: skip
-    """Give the aligned spectra for the mean, and each strong peak's mass, height and strength."""
-    run = shape.leveled(file.tidy(*span))
-    mz, heights, _, bounds = marks = shape.landmarks(run)
-    scales, bases, _ = (placed := placements_of(picking, marks)).T
+    """Return the aligned spectra for the mean, and each strong peak's mass, height and strength."""
+    run = shape.subtract_baseline(file.tidy(*span))
+    mz, heights, _, bounds = landmarks = shape.landmarks(run)
+    scales, bases, _ = (placed := placements_of(picking, landmarks)).T
     placements[slice(*span)] = placed
     # The weakest landmark stands for the noise, unless it is tall itself.
     least = np.maximum(STRONG * bases, np.minimum(-5 * largest(-heights, bounds), tall))
@@ -119,7 +119,7 @@ def _by_stretch(values: Array, level: Callable[[Array], float], cells: Array) ->
 
 
 def _maxima(curve: Array, apart: int) -> Array:
-    """Give the cells above zero that are the first highest within `apart` cells."""
+    """Return the cells above zero that are the first highest within `apart` cells."""
     inner = curve[1:-1]
     cells = 1 + np.flatnonzero((inner > 0) & (inner > curve[:-2]) & (inner >= curve[2:]))
     for away in range(2, apart + 1):
@@ -134,8 +134,8 @@ def _smoothed(values: Array, sigma: float) -> Array:
     return np.convolve(values, (weights / weights.sum()).astype(values.dtype))[margin:-margin]
 
 
-def _breadths(mean: Array, cells: Array) -> Array:
-    """Give how many times the usual width each peak is, by how far its flanks keep falling."""
+def _relative_widths(mean: Array, cells: Array) -> Array:
+    """Return how many times the usual width each peak is, by how far its flanks keep falling."""
     usual, reach = round(PROFILE_WINDOW * CELLS / 2), np.zeros(len(cells))
     for side in (-1, 1):
         flanks = mean.take(cells[:, None] + side * np.arange(usual - 1, 3 * usual), mode="clip")
@@ -195,7 +195,10 @@ def mean_of(run: Run, scales: Array, shape: Shape) -> Spectrum:
 def find_peaks(
     file: SpectrumFile, sample: list[Spectrum], shape: Shape, picking: Picking, placements: Array
 ) -> Peaks:
-    """`sample` has had its baseline subtracted. `placements` is filled by `placements_of`."""
+    """Find a file's peaks, common and rare, in one pass.
+
+    `sample` has had its baseline subtracted. `placements` is filled by `placements_of`.
+    """
     grid = _Grid.of(shape, *file.mass_range, picking.reach)
     count, min_snr = len(file.lengths), picking.config.min_snr
     share = MEAN_POINTS / file.lengths.sum() if shape.profile else 1
@@ -232,8 +235,8 @@ def find_peaks(
             f"the spectra of {file.xml} have no peak in common. Check the export, or give the "
             "peaks' width (peaks.width) or your own list (peaks.list)."
         )
-    mz, window = grid.summits(curve, cells), window_of(shape)
-    widths = window * grid.widths(mz) * (_breadths(mean, cells) if shape.profile else 1)
+    mz, window = grid.apex_masses(curve, cells), window_of(shape)
+    widths = window * grid.widths(mz) * (_relative_widths(mean, cells) if shape.profile else 1)
     common = Peaks(mz, widths, mean[cells] / mean[cells].max())
 
     rare = _maxima(tallest, CELLS)

@@ -46,14 +46,14 @@ class RawFile:
     def shape(self) -> Shape:
         return shape_of(self._sample(), self.config)
 
-    def leveled_sample(self) -> Run:
-        return self.shape.leveled(Run.joined(self._sample()))
+    def sample_less_baseline(self) -> Run:
+        return self.shape.subtract_baseline(Run.joined(self._sample()))
 
     def mean_spectrum(self, picking: Picking, among: Array | None) -> Spectrum:
-        """Give the mean of a sample of all spectra or of those `among`, leveled and aligned."""
+        """Return the aligned mean, less its baseline, of a sample of spectra: all, or `among`."""
         if not (sample := sample_of(self.file, among)):
             return np.zeros(1), np.zeros(1)
-        run = self.shape.leveled(Run.joined(sample))
+        run = self.shape.subtract_baseline(Run.joined(sample))
         return mean_of(run, placements_of(picking, self.shape.landmarks(run))[:, 0], self.shape)
 
     @cached_property
@@ -67,7 +67,10 @@ class RawFile:
         Return each one's signal, the part of it in the bands, and its base peak's height and m/z.
         """
         shape, stop, totals = self.shape, start + len(out), np.empty(len(out))
-        run, placements = shape.leveled(self.file.tidy(start, stop)), self.placements[start:stop]
+        run, placements = (
+            shape.subtract_baseline(self.file.tidy(start, stop)),
+            self.placements[start:stop],
+        )
         if np.isnan(placements).any():
             placements = placements_of(picking, shape.landmarks(run))
         kernels.integrate(*run, edges, placements[:, 0].copy(), shape.profile, out, totals)
@@ -79,7 +82,7 @@ class RawFile:
 def _merged(files: Sequence[RawFile], picking: Picking) -> Peaks:
     found = []
     for raw in files:
-        sample = raw.leveled_sample().spectra()
+        sample = raw.sample_less_baseline().spectra()
         if len(sample) < 2:
             raise InputError(
                 f"{raw.file.xml} holds a single spectrum with any signal, and a picture needs "
@@ -109,16 +112,16 @@ def _merged(files: Sequence[RawFile], picking: Picking) -> Peaks:
 def pick_peaks(
     files: Sequence[RawFile], config: PeaksConfig, listed: tuple[Array, Array | None] | None
 ) -> SpectralAxis:
-    """Give the bands for all these files, and with them how a spectrum is aligned.
+    """Return the bands for all these files, and with them how a spectrum is aligned.
 
     `listed` are the user's own masses, and perhaps their widths.
     """
-    marks, tolerances = [], []
+    landmarks, tolerances = [], []
     for raw in files:
-        marks += raw.shape.landmarks(raw.leveled_sample()).each()
+        landmarks += raw.shape.landmarks(raw.sample_less_baseline()).each()
         middle = np.median(raw.file.mass_range, keepdims=True)
         tolerances.append((raw.shape.width.at(middle) / middle).item() / (1 + raw.shape.profile))
-    picking = fit_alignment(marks, max(tolerances), config)
+    picking = fit_alignment(landmarks, max(tolerances), config)
     if listed:
         masses, widths = listed
         if widths is None or config.width != "auto":

@@ -20,7 +20,7 @@ def parts(bounds: Array) -> Iterator[slice]:
 
 
 def largest(values: Array, bounds: Array) -> Array:
-    """Give the largest of each part, or 0 for one that is empty."""
+    """Return the largest of each part, or 0 for one that is empty."""
     filled, most = bounds[1:] > bounds[:-1], np.zeros(len(bounds) - 1, values.dtype)
     most[filled] = np.maximum.reduceat(values, bounds[:-1][filled])
     return most

@@ -65,7 +65,7 @@ class Shape:
     width: Width  # of centroids: how far they scatter from spectrum to spectrum
     baseline: tuple[int, int] | None = None  # points in a block, and blocks in a stretch
 
-    def leveled(self, run: Run) -> Run:
+    def subtract_baseline(self, run: Run) -> Run:
         """Subtract the baseline, in place."""
         if self.baseline:
             block, blocks = self.baseline
@@ -135,10 +135,12 @@ def _fitted(mz: Array, widths: Array, quantile: float) -> Width:
 def _profile_width(sample: Sequence[Spectrum]) -> Width:
     rough = Shape(True, Width(UNKNOWN_WIDTH), (32, BASELINE_BLOCKS))
     found = []
-    for marks in rough.landmarks(rough.leveled(Run.joined(sample))).each():
-        if len(marks.mz):
-            clear = marks.heights >= min(4 * marks.heights.min(), marks.heights.max() / 2)
-            found.append(np.array(marks[:3])[:, clear])
+    for landmarks in rough.landmarks(rough.subtract_baseline(Run.joined(sample))).each():
+        if len(landmarks.mz):
+            clear = landmarks.heights >= min(
+                4 * landmarks.heights.min(), landmarks.heights.max() / 2
+            )
+            found.append(np.array(landmarks[:3])[:, clear])
     if not found:
         return rough.width
     mz, heights, widths = np.concatenate(found, axis=1)
@@ -153,11 +155,11 @@ def nearest(rising: Array, values: Array) -> Array:
 def _scatter(sample: Sequence[Spectrum], aligned: bool) -> Width:
     """Measure how far tall centroids lie from their like in another spectrum."""
     unknown = Shape(False, Width(UNKNOWN_WIDTH))
-    marks = unknown.landmarks(Run.joined(sample)).each()
+    landmarks = unknown.landmarks(Run.joined(sample)).each()
     if not aligned:  # then drift counts as scatter, so compare distant spectra
-        marks = [marks[at] for at in np.random.default_rng(0).permutation(len(marks))]
+        landmarks = [landmarks[at] for at in np.random.default_rng(0).permutation(len(landmarks))]
     masses, errors, tried = [np.empty(0)], [np.empty(0)], 0
-    for one, other in zip(marks[::2], marks[1::2], strict=False):
+    for one, other in zip(landmarks[::2], landmarks[1::2], strict=False):
         mz = one.mz[np.argsort(-one.heights, kind="stable")[: max(8, len(one.mz) // 4)]]
         error = other.mz[nearest(other.mz, mz)] / mz - 1
         # Few peaks come this close by chance.

@@ -89,7 +89,10 @@ def open_cubes(
     mass_axis: SpectralAxis | None = None, scratch: Scratch | None = None,
     wavelengths: Any = None, mask: Any = None,
 ) -> list[Cube]:  # fmt: skip
-    """imzML gets the bands of `mass_axis`, or else peaks or bins chosen over all the files."""
+    """Open several cubes, lazily.
+
+    imzML gets the bands of `mass_axis`, or else peaks or bins chosen over all the files.
+    """
     if isinstance(wavelengths, str | os.PathLike):
         config, wavelengths = structs.replace(config, wavelengths=os.fspath(wavelengths)), None
     given = None if wavelengths is None else _numbers(wavelengths, "wavelengths").astype(float)

@@ -27,7 +27,7 @@ def is_labeled(array: object) -> bool:
 
 
 def read_array(array: Any, request: Request) -> Cube:
-    """Nothing is copied: the array is read a few lines at a time."""
+    """Return an array as a cube. Nothing is copied: it is read a few lines at a time."""
     check_type(IN_MEMORY, array.dtype)
     if not (array.ndim and array.size):
         raise InputError(f"the array has the shape {array.shape}. Give rows x cols x bands.")
@@ -51,7 +51,10 @@ def _source(array: Array) -> Source:
 
 
 def _attributes(array: Any) -> Attributes:
-    """xarray unpacks values as it reads them, but leaves their valid range as it was stored."""
+    """Return a labeled array's attributes, by lower-case name.
+
+    xarray unpacks values as it reads them, but leaves their valid range as it was stored.
+    """
     attributes, encoding = (
         {str(key).lower(): value for key, value in each.items()}
         for each in (array.attrs, array.encoding)

@@ -54,7 +54,7 @@ def _words(spellings: str, label: str) -> list[str]:
 
 
 def _known(word: str) -> tuple[str, float]:
-    """Give the unit that is held for this one, and the factor to it."""
+    """Return the unit that is held for this one, and the factor to it."""
     plain = word.lower().strip("[]() ")
     found = ((unit, factor) for form, unit, factor in UNITS if re.fullmatch(form, plain))
     return next(found, (word, 1.0))
@@ -130,7 +130,7 @@ def _guessed_unit(values: Array, word: str, path: Path) -> str:
 
 
 def normalized_axis(axis: SpectralAxis, bands: int, path: Path) -> SpectralAxis | None:
-    """Convert wavelengths to nanometres, and drop a list that cannot be an axis."""
+    """Convert wavelengths to nanometers, and drop a list that cannot be an axis."""
     values, widths, word = np.asarray(axis.values, float), axis.widths, axis.unit.strip()
     unstated = word.lower() in (*NO_UNIT, "energy")
     if word.lower() == "index" or (unstated and counts_bands(values)) or not values.any():

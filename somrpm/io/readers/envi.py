@@ -129,7 +129,7 @@ def _pixels(data: Path, header: Header, scratch: Scratch) -> tuple[Source, str]:
 
 
 def _scales(header: Header, bands: int) -> dict[str, Array | None]:
-    """Where there are gains both to radiance and to reflectance, take those to reflectance."""
+    """Return gain and offset: those to reflectance, if there are also some to radiance."""
     gain, offset = (header.numbers(f"data reflectance {each} values", bands) for each in SCALES)
     if gain is not None and gain.any() and (gain != 1).any():
         return {"gain": gain, "offset": offset}
@@ -239,7 +239,7 @@ def read_envi_library(path: Path) -> tuple[Header, Path, Array]:
 
 
 def read_envi(request: Request, read_tiff: Callable[[Request], Cube]) -> Cube:
-    """`read_tiff` opens the data if the header turns out to describe a TIFF."""
+    """Open an ENVI cube. `read_tiff` opens the data if the header turns out to describe a TIFF."""
     header = header_of(request.path)
     request.refuse_array_settings("ENVI")
     if _is_library(header):

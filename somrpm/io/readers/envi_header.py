@@ -40,13 +40,13 @@ class Header:
         return InputError(f"{self.path}: '{key}' {found}. Set it to {wanted}.")
 
     def word(self, key: str) -> str:
-        """A single value, less any quotes and any comment after it."""
+        """Return a single value, less any quotes and any comment after it."""
         return self.entries.get(key, "").split(";")[0].strip().strip("\"'")
 
     def number(self, key: str) -> float | None:
         word = self.word(key).replace("\u2212", "-")
         try:
-            # A comma before exactly three digits may part thousands or decimals, so it fails.
+            # A comma before exactly three digits may be for thousands or decimals, so it fails.
             return float(re.sub(r",(?!\d{3}$)", ".", word)) if word else None
         except ValueError:
             raise self.invalid(key, "a plain number, with a decimal point") from None
@@ -82,7 +82,7 @@ class Header:
 
 
 def stated_axis(header: Header, bands: int) -> SpectralAxis | None:
-    """A bad list costs the axis, not the cube."""
+    """Return the header's spectral axis. A bad list is ignored, with a warning."""
 
     def listed(key: str) -> Array | None:
         try:
@@ -108,7 +108,7 @@ def _closing_brace(text: str, position: int) -> int | None:
 
 
 def _without_comment(line: re.Match[str]) -> str:
-    """A comment may end with the brace that closes a list."""
+    """Return what stays of a comment: the brace that closes a list, if it ends with one."""
     return "}" if line[0].count("}") > line[0].count("{") else ""
 
 

@@ -17,7 +17,7 @@ RPC_VALUES = 90
 
 
 def _items(header: Header, key: str) -> tuple[list[str], dict[str, str]]:
-    """Part a list into its plain items and its settings, such as units=Meters."""
+    """Split a list into its plain items and its settings, such as units=Meters."""
     parts = [item.partition("=") for item in header.names(key) or ()]
     settings = {name.strip().lower(): value.strip() for name, equals, value in parts if equals}
     return [name for name, equals, _ in parts if not equals], settings
@@ -52,13 +52,13 @@ def _north_up(header: Header, map_info: list[str]) -> Georeference | None:
 
 
 def _is_from_gdal(header: Header) -> bool:
-    """GDAL gives the name of the data file as the description."""
+    """Tell whether GDAL wrote the header: it gives the data file's name as the description."""
     name = rf"(.*[/\\])?({re.escape(header.path.stem)}(\.\w+)?|\S+\.(img|dat|bsq|bil|bip|raw))"
     return bool(re.fullmatch(name, header.entries.get("description", "")))
 
 
 def _map(header: Header) -> Georeference | None:
-    """GDAL finds the CRS. It misplaces turned grids, so they are turned here."""
+    """Read `map info`. GDAL finds the CRS, but misplaces turned grids, so they are turned here."""
     items, settings = _items(header, "map info")
     col, row, rotation = map(float, (*items[1:3], settings.get("rotation", 0)))
     plain = [{"s": "South", "n": "North"}.get(item.lower(), item) for item in items]
@@ -103,7 +103,7 @@ def _gcps(header: Header) -> ControlPoints | None:
 
 
 def _rpcs(header: Header) -> Rpcs | None:
-    """After the coefficients may come the row and the column at which a subset starts."""
+    """Read `rpc info`, which may end in the row and the column at which a subset starts."""
     if not (values := _numbers(header, "rpc info", range(RPC_VALUES, RPC_VALUES + 4))):
         return None
     row, col = (*values[RPC_VALUES:], 0, 0)[:2]
@@ -118,7 +118,7 @@ def _pixel_size(header: Header) -> PixelSize | None:
 
 
 def place_in(header: Header) -> dict[str, Any]:
-    """Give the fields of a Cube that say where it lies, each None if the header does not."""
+    """Return the fields of a Cube that say where it lies, each None if the header does not."""
     return {
         "georeference": envi_georeference(header) if "map info" in header.entries else None,
         "gcps": _gcps(header),

@@ -117,7 +117,7 @@ def is_raster(path: Path) -> bool:
 
 
 def located(name: str, folder: Path, owner: Path) -> tuple[str, Path]:
-    """Give GDAL's name from the root, and the file in it: a.nc in NETCDF:"a.nc":radiance."""
+    """Return GDAL's name from the root, and the file in it: a.nc in NETCDF:"a.nc":radiance."""
     if REMOTE.search(name):
         raise _not_local(owner, f"refers to {name[:100]}")
     if os.path.isfile(file := (folder / name).absolute()):  # noqa: PTH113  (a name may be too long)
@@ -138,13 +138,13 @@ def located(name: str, folder: Path, owner: Path) -> tuple[str, Path]:
 
 
 def _fields(element: ElementTree.Element) -> dict[str, str]:
-    """GDAL minds neither case nor whether a value is an attribute or a child."""
+    """Return attributes and children by lower-case name, since GDAL treats them all alike."""
     pairs = [*element.attrib.items(), *((child.tag, child.text or "") for child in element)]
     return {key.rpartition("}")[2].lower(): value.strip() for key, value in reversed(pairs)}
 
 
 def _raw_bytes(band: dict[str, str], raster: dict[str, str]) -> int:
-    """Give the length that the file of a VRT's raw band must have."""
+    """Return the length that the file of a VRT's raw band must have."""
     rows, cols = int(raster["rasterysize"]), int(raster["rasterxsize"])
     size = np.dtype(dtype_fwd[typename_rev[band.get("datatype", "Byte")]]).itemsize
     pixel = int(band.get("pixeloffset", size))
@@ -215,7 +215,7 @@ class Contents:
                     self._add_vrt(part)
 
     def _add_optional(self, name: str, owner: Path) -> None:
-        """A file that the pixels do not need may be missing, but not remote."""
+        """Add a file that the pixels do not need. It may be missing, but not remote."""
         if REMOTE.search(name) or (owner.parent / name).is_file():
             self.add(*located(name, owner.parent, owner))
 
@@ -242,7 +242,7 @@ class Contents:
 
 
 def _sources(parent: ElementTree.Element, vrt: Path, raw: bool) -> Iterator[tuple[str, Path]]:
-    """Give each name of a file in an element of a VRT, with the folder that it starts from."""
+    """Yield each name of a file in an element of a VRT, with the folder that it starts from."""
     beside = (vrt.resolve() if vrt.is_symlink() else vrt).parent
     for key, name in parent.attrib.items():
         if key.lower() in SOURCE_KEYS:
@@ -276,7 +276,7 @@ def files_of(path: Path, contents: Contents) -> tuple[Path, ...]:
 
 
 def classes(path: Path) -> tuple[dict[int, str], dict[int, Color]]:
-    """Give the names (tags such as CLASS_3, as we write them) and colors of a raster's values."""
+    """Return the names (tags such as CLASS_3, as we write them) and colors of a raster's values."""
     contents_of(path)
     with open_raster(path) as dataset:
         if not dataset.count:

@@ -64,7 +64,7 @@ def _in_order(mz: Array, bounds: Array) -> bool:
 
 
 def _rising(mz: Array) -> Array:
-    """Give what puts masses in order, without those that cannot be."""
+    """Return what puts masses in order, without those that cannot be."""
     real = np.flatnonzero((mz > 0) & (mz < np.inf))
     return real[np.argsort(mz[real], kind="stable")]
 
@@ -200,7 +200,7 @@ def _without_repeats(spectra: _Spectra) -> _Spectra:
 
 
 def _grid(path: Path, index: Index) -> tuple[tuple[int, int, int], Array]:
-    """Give the volume's shape, and the number in it of each spectrum's pixel."""
+    """Return the volume's shape, and the number in it of each spectrum's pixel."""
     low, high = index.positions.min(axis=0).tolist(), index.positions.max(axis=0).tolist()
     first = min(1, *low[1:])  # x and y both count from 1, or both from 0
     origin = [low[0], first, first]
@@ -239,7 +239,7 @@ def _continuous(request: Request, spectra: _Spectra) -> Source:
 def _summed(
     request: Request, spectra: _Spectra, axis: SpectralAxis, raw: RawFile | None
 ) -> tuple[Source, Array]:
-    """Give the sums in bins or the areas of peaks, and the signal, which decoding those fills."""
+    """Return the sums in bins or the areas of peaks, and the signal, which decoding those fills."""
     config, lengths = request.config, spectra.lengths
     if config.wavelengths is not None or config.unit is not None:
         raise ConfigError(
@@ -289,7 +289,7 @@ def _cube(
     bands = table.shape[1]
 
     def acquired(start: int, stop: int) -> tuple[slice, int]:
-        """Give the spectra that lie in these lines, and how many of the lines exist."""
+        """Return the spectra that lie in these lines, and how many of the lines exist."""
         lines = max(0, min(stop, depth * rows) - start)
         return slice(*np.searchsorted(pixels, [start * cols, stop * cols]).tolist()), lines
 
@@ -366,7 +366,7 @@ def _common_bands(
 def read_all(
     requests: Sequence[Request], config: PeaksConfig, bins: SpectralAxis | None = None
 ) -> list[Cube]:
-    """Files share `bins`, which are a model's, or else bands that are chosen over all of them."""
+    """Open files with the same bands: `bins`, which are a model's, or else chosen over them all."""
     opened = [_open(request) for request in requests]
     if bins is None:
         bins, files = _common_bands(requests, opened, config)

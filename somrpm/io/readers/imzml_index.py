@@ -221,7 +221,7 @@ class _Template:
         )
 
     def read(self, text: bytes, at: int) -> tuple[Array, int]:
-        """Give the numbers of the spectra that match from `at` on, and where those end."""
+        """Return the numbers of the spectra that match from `at` on, and where those end."""
         found, count = list[bytes](), 0
         while match := self.pattern.match(text, at):
             found += match.groups()
@@ -268,7 +268,7 @@ def _collected(file: BinaryIO) -> _Collector:
 
 
 def _coding(path: Path, codings: set[frozenset[str]]) -> tuple[np.dtype[Any], bool]:
-    """Give the type of the values, and whether they are packed."""
+    """Return the type of the values, and whether they are packed."""
     terms = frozenset[str]().union(*codings)
     types = {TYPES[term] for term in terms if term in TYPES}
     if len(types) != 1 or terms & OTHER_PACKING or len({ZLIB in each for each in codings}) > 1:
@@ -323,7 +323,7 @@ def _arrays(path: Path, collector: _Collector, end: int) -> list[Arrays]:
 
 
 def _setting(terms: Terms, term: str) -> float:
-    """Give a positive number that the spectra can do without, or else 0."""
+    """Return a positive number that the spectra can do without, or else 0."""
     with suppress(KeyError, ValueError):
         if 0 < (number := float(terms[term]["value"].replace(",", "."))) < math.inf:
             return number
@@ -331,7 +331,7 @@ def _setting(terms: Terms, term: str) -> float:
 
 
 def _meters(terms: Terms, term: str) -> float:
-    """Give the size of a term's unit. Its name counts, as writers give wrong accessions."""
+    """Return the size of a term's unit. Its name counts, as writers give wrong accessions."""
     attributes = terms.get(term, {})
     name = attributes.get("unitName") or UNIT_NAMES.get(attributes.get("unitAccession", ""), "")
     return meters(1, name) or 1e-6

@@ -14,7 +14,7 @@ NANOMETERS = {spellings: factor for spellings, unit, factor in UNITS if unit == 
 
 
 def meters(number: float | str, unit: str) -> float | None:
-    """Give None unless it is a positive length."""
+    """Return None unless it is a positive length."""
     try:
         length = float(number)
     except ValueError:

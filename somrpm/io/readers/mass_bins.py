@@ -27,7 +27,7 @@ def _cell_width(config: InputConfig) -> float:
 
 
 def _cell_totals(peaks: Iterable[tuple[Array, Array]], config: InputConfig) -> tuple[int, Array]:
-    """Give the number of the first cell, and the intensity in it and in each that follows."""
+    """Return the number of the first cell, and the intensity in it and in each that follows."""
     first, totals = 0, np.zeros(0)
     for mz, intensity in peaks:
         real = (intensity > 0) & (intensity < np.inf) & (mz > 0) & (mz < np.inf)
@@ -78,7 +78,7 @@ def choose_bins(peaks: Iterable[tuple[Array, Array]], config: InputConfig) -> Sp
 
 
 class Binning:
-    """Sums peaks into the bins of an axis. Where two bins overlap, they part halfway."""
+    """Sums peaks into the bins of an axis. Where two bins overlap, the border lies halfway."""
 
     def __init__(self, values: Array, widths: Array) -> None:
         order = np.argsort(values, kind="stable")
@@ -96,11 +96,11 @@ class Binning:
         return np.searchsorted(self.edges, mz, side="right") % 2 == 1
 
     def bins_of(self, mz: Array) -> Array:
-        """Give each mass's bin, or the number of bins if it is in none."""
+        """Return each mass's bin, or the number of bins if it is in none."""
         return self._columns[np.searchsorted(self.edges, mz, side="right")]
 
     def sums(self, mz: Array, intensity: Array, lengths: Array) -> Array:
-        """Give (spectra, bins) from the joined peaks of spectra of these lengths."""
+        """Return (spectra, bins) from the joined peaks of spectra of these lengths."""
         width = len(self.edges) // 2 + 1
         places = self.bins_of(mz)
         places += np.repeat(np.arange(len(lengths)) * width, lengths)
@@ -113,5 +113,5 @@ def stated_widths(values: Array, config: InputConfig) -> Array:
 
 
 def asks_for_bins(config: InputConfig) -> list[str]:
-    """Give the settings of fixed bins that were changed."""
+    """Return the settings of fixed bins that were changed."""
     return [key for key in MASS_BIN_SETTINGS if getattr(config, key) != getattr(InputConfig(), key)]

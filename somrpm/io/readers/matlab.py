@@ -217,12 +217,12 @@ def _source(request: Request, element: _Element, values: _Values) -> Source:
 
 
 def _is_graph(shape: Shape, sparse: bool) -> bool:
-    """A square sparse matrix ties pixels to pixels. It is no table of spectra, however large."""
+    """Tell whether it is a square sparse matrix, which is no table of spectra, however large."""
     return sparse and shape[0] == shape[-1]
 
 
 def _version_4(request: Request) -> list[Variable]:
-    """These files hold only 2-D arrays, which scipy loads."""
+    """List the variables of a version 4 file. It holds only 2-D arrays, which scipy loads."""
     from scipy.io.matlab import MatReadError, loadmat, whosmat
 
     path, errors = request.path, (MatReadError, TypeError, LookupError, NotImplementedError)

@@ -30,7 +30,7 @@ class ArrayHeader(NamedTuple):
     length: int  # in bytes
 
     def source(self, stored: Callable[[Shape, np.dtype[Any]], Source]) -> Source:
-        """`stored` opens the values as an array in C order."""
+        """Return the lazy array. `stored` opens the values as an array in C order."""
         if self.fortran:
             return stored(self.shape[::-1], self.dtype).reversed()
         return stored(self.shape, self.dtype)

@@ -63,7 +63,7 @@ def _envi_classes(header: Header) -> tuple[dict[int, str], dict[int, Color]]:
 
 
 def read_legend(path: Path) -> Legend:
-    """Give the name and the color that a label raster states for each value, if any."""
+    """Return the name and the color that a label raster states for each value, if any."""
     kind = format_of(path)
     names: dict[int, str] = {}
     colors: dict[int, Color] = {}

@@ -30,7 +30,7 @@ class Request:
         return None if name is None or Path(name).is_file() else name
 
     def refuse_array_settings(self, kind: str) -> None:
-        """For formats that state their own layout and hold one array."""
+        """Refuse the settings for arrays, in a format that holds one and states its layout."""
         for key in ("variable", "axes", "shape", "order"):
             if getattr(self.config, key) is not None:
                 raise ConfigError(
@@ -45,7 +45,10 @@ class Request:
 
 
 def _as_stored(value: float | None, dtype: np.dtype[Any]) -> float | None:
-    """None also stands for NaN and infinity, which are missing whatever the file says."""
+    """Return a no-data value as this type holds it, or None if it cannot.
+
+    None also stands for NaN and infinity, which are missing whatever the file says.
+    """
     if value is None or not math.isfinite(value):
         return None
     if dtype.kind == "f":

@@ -64,14 +64,14 @@ def read_groups(path: Path, samples: Sequence[str]) -> dict[str, list[int]]:
                 "Give it one group."
             )
     missing = [f"'{name}'" for at, name in enumerate(samples) if at not in group_of]
-    faults = [
-        f"{fault} {', '.join(names)}"
-        for fault, names in (("names no run in", unknown), ("lacks the samples", missing))
+    problems = [
+        f"{problem} {', '.join(names)}"
+        for problem, names in (("names no run in", unknown), ("lacks the samples", missing))
         if names
     ]
-    if faults:
+    if problems:
         raise InputError(
-            f"{path} {', and '.join(faults)}. Give one row to each run, with its folder's name. "
+            f"{path} {', and '.join(problems)}. Give one row to each run, with its folder's name. "
             "In a spreadsheet, a name such as 001 needs a column formatted as text."
         )
     if len(spellings) < 2:

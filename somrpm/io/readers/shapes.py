@@ -54,7 +54,7 @@ class Shapes:
 
 
 def split_layer(path: Path) -> tuple[Path, str | None]:
-    """Part `fields.gpkg:roads`, or `fields.gpkg|layername=roads` as QGIS writes it."""
+    """Split `fields.gpkg:roads`, or `fields.gpkg|layername=roads` as QGIS writes it."""
     match = WITH_LAYER.fullmatch(str(path))
     return (Path(match[1]), match[2]) if match else (path, None)
 
@@ -144,7 +144,10 @@ def _read_shapefile(path: Path, files: tuple[Path, ...], folder: Path) -> Shapes
 
 
 def _check_blank_records(path: Path, staged: Path, ids: Array) -> None:
-    """GDAL gives a record that it cannot read no geometry, as it does one that has none."""
+    """Refuse a shapefile with a damaged record.
+
+    GDAL gives a record that it cannot read no geometry, as it does one that has none.
+    """
     with reading(path), staged.open("rb") as file:
         kinds = (bytes(4), file.read(HEADER_BYTES)[32:36])
         index = np.fromfile(staged.with_suffix(".shx"), ">u4", offset=HEADER_BYTES)
@@ -232,7 +235,7 @@ def _crs_name(member: Any) -> str | None:
 
 @contextmanager
 def _gdal(path: Path, staged: Path | str) -> Iterator[Any]:
-    """Give pyogrio, and word its errors for the file that the user named."""
+    """Yield pyogrio, and word its errors for the file that the user named."""
     with own_warning_filters():
         import pyogrio
         from pyogrio.errors import DataLayerError, DataSourceError

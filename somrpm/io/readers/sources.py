@@ -43,7 +43,10 @@ class Source:
     column_major: bool = False  # whether the first axis, and not the last, varies fastest
 
     def whole(self) -> Array:
-        """A large array that is stored plainly is mapped, so that a few values can be sampled."""
+        """Return the whole array.
+
+        A large array that is stored plainly is mapped, so that a few values can be sampled.
+        """
         if isinstance(self.get, _Stored) and math.prod(self.shape) > SMALL_VALUES:
             with reading(self.get.path):
                 raw = np.memmap(self.get.path, np.uint8, "r")
@@ -134,7 +137,10 @@ def _read_runs(file: io.FileIO, first: int, step: int, runs: Array) -> None:
 
 
 def read_into(target: memoryview, file: io.FileIO, offset: int) -> None:
-    """Where the system allows, this is one call and not two, as each hands over the GIL."""
+    """Fill `target` from this offset.
+
+    Where the system allows, this is one call and not two, as each hands over the GIL.
+    """
     while True:
         if hasattr(os, "preadv"):
             count = os.preadv(file.fileno(), [target], offset)
@@ -274,7 +280,7 @@ TURNED_COLS = 512  # copied at a time, so that their cache lines are used up
 
 
 def by_lines(source: Source, axes: str) -> Callable[[int, int], Array]:
-    """Give (lines, cols, bands). `axes` names the source's axes: y, x, and perhaps z and b."""
+    """Return (lines, cols, bands). `axes` names the source's axes: y, x, and perhaps z and b."""
     lengths = dict(zip(axes, source.shape, strict=True))
     rows = lengths["y"]
     absent = [letter for letter in "zyxb" if letter not in axes]

@@ -20,7 +20,10 @@ SYNTAX = str.maketrans("{},", "();")
 
 
 def pixel_size_and_rotation(georeference: Georeference) -> tuple[float, float, float]:
-    """A size is negative where its axis runs backwards. GDAL takes 180 degrees for a mirror."""
+    """Return a pixel's width and height, and the grid's angle in degrees.
+
+    A size is negative where its axis runs backwards. GDAL takes 180 degrees for a mirror.
+    """
     a, b, _, d, e, _ = georeference.transform
     if a * e > b * d:  # only GDAL has mirrored grids, and it turns them in its own way
         b, d = d, b
@@ -51,7 +54,7 @@ def _map(georeference: Georeference) -> dict[str, str]:
 
 
 def _geo_points(gcps: ControlPoints) -> str | None:
-    """ENVI's points are in degrees, and count pixels from 1."""
+    """Return ENVI's `geo points`, which are in degrees, and count pixels from 1."""
     from rasterio._err import CPLE_BaseError
     from rasterio.warp import transform
 
@@ -94,7 +97,10 @@ def text_list(items: Iterable[object]) -> str:
 
 
 def _write_header(data: Path, header: dict[str, object]) -> None:
-    """spectral's writer would lose, on Windows, each letter that is not in the code page."""
+    """Write the header in UTF-8.
+
+    spectral's writer would lose, on Windows, each letter that is not in the code page.
+    """
     lines = "".join(f"{key} = {value}\n" for key, value in header.items())
     data.with_suffix(".hdr").write_bytes(f"ENVI\n{lines}".encode(errors="replace"))
 
@@ -139,7 +145,7 @@ def _header(raster: Raster, interleave: str) -> dict[str, object]:
 
 
 def write_envi(path: Path, raster: Raster) -> None:
-    """The slices of a volume follow one another as bands."""
+    """Write a raster and its header. The slices of a volume follow one another as bands."""
     interleave = {".bil": "bil", ".bip": "bip"}.get(path.suffix.lower(), "bsq")
     if raster.depth > 1 and interleave != "bsq":
         raise ConfigError(f"a volume cannot be written as {path.suffix}. Use .bsq or .tif.")

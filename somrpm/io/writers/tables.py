@@ -34,7 +34,9 @@ def _write(file: IO[str], header: Row, rows: Iterable[Row]) -> None:
 
 
 def csv_text(header: Row, rows: Iterable[Row]) -> str:
-    """NaN and None give empty cells. Text that would pass for a formula gets a leading '.
+    """Return a table as CSV.
+
+    NaN and None give empty cells. Text that would pass for a formula gets a leading '.
 
     An array within a row gives a cell for each value, of nine digits.
     """

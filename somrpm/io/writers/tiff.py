@@ -59,7 +59,7 @@ def _geotags(raster: Raster) -> list[Any]:
 
 
 def _resolution(size: PixelSize | None, meters: float, unit: str) -> dict[str, Any]:
-    """Give the tags for pixels in a length of `meters`. They hold fractions of 32-bit integers."""
+    """Return the tags for pixels in a length of `meters`. They hold 32-bit fractions."""
     if size is None:
         return {}
     counts = [min(max(meters / length, 1e-9), 4e9) for length in (size.x, size.y)]

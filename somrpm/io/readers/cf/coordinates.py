@@ -33,7 +33,7 @@ FAR_FROM_ORIGIN = 1e5
 
 
 def _in_degrees(variable: Variable, letter: str) -> bool:
-    """Whether it is true longitude (x) or latitude (y), and not that of a rotated grid."""
+    """Tell whether it is true longitude (x) or latitude (y), and not that of a rotated grid."""
     standard = text(variable.attributes, "standard_name")
     words = [standard] if standard else [variable.leaf, variable.unit]
     return any(re.fullmatch(DEGREES[letter], word.lower()) for word in words)
@@ -71,7 +71,10 @@ def _grid_mapping(cube: Variable, variables: list[Variable]) -> Attributes:
 
 
 def _crs(mapping: Attributes, unit: str) -> Any:
-    """`unit` is that of the coordinates, in which CF gives the false easting and northing."""
+    """Return the CRS of a grid mapping, or None.
+
+    `unit` is that of the coordinates, in which CF gives the false easting and northing.
+    """
     from pyproj import CRS
     from pyproj.exceptions import CRSError
 
@@ -101,7 +104,7 @@ def _in_map_units(coordinate: Variable, crs: Any, mapping: Attributes) -> Array:
 
 
 def _step(values: Array) -> float | None:
-    """Give the distance between evenly spaced values."""
+    """Return the distance between evenly spaced values."""
     if len(values) < 2 or not np.isfinite(values).all():
         return None
     even, step = np.linspace(values[0], values[-1], len(values), retstep=True)
@@ -111,7 +114,7 @@ def _step(values: Array) -> float | None:
 
 
 def _longitudes(values: Array) -> Array:
-    """Give longitudes without a jump, and within -180 to 180 unless they straddle that line."""
+    """Return longitudes without a jump, and within -180 to 180 unless they straddle that line."""
     values = np.unwrap(values, period=360)
     step = _step(values)
     if step and abs(abs(step) * len(values) - 360) < UNEVEN * abs(step) and values.max() > 181:

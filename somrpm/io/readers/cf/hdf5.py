@@ -45,7 +45,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _own_filters(dataset: Any) -> list[int] | None:
-    """The dataset's filters, if we can undo them ourselves."""
+    """Return the dataset's filters, if we can undo them ourselves."""
     chunks, properties = dataset.chunks, dataset.id.get_create_plist()
     filters = [properties.get_filter(number)[0] for number in range(properties.get_nfilters())]
     for number in filters:
@@ -100,7 +100,10 @@ def _raw_parts(dataset: Any) -> list[tuple[Path, int, int]]:
 
 
 def _raw_source(dataset: Any) -> Source:
-    """HDF5 would look for these files in the working folder, and pad a short one with zeros."""
+    """Return a dataset that is stored in an external raw file.
+
+    HDF5 would look for these files in the working folder, and pad a short one with zeros.
+    """
     own, parts = dataset.file.filename, _raw_parts(dataset)
     for path, offset, length in parts:
         if not path.is_file():
@@ -115,7 +118,7 @@ def _raw_source(dataset: Any) -> Source:
 
 
 def _check_parts(dataset: Any) -> None:
-    """HDF5 reads a missing part as fill, in silence."""
+    """Refuse a virtual dataset with a missing part, which HDF5 would read as fill."""
     own = dataset.file.filename
     for path, name in _virtual_parts(dataset):
         if not path.is_file():
@@ -168,7 +171,7 @@ def _attributes(item: Any) -> dict[str, Any]:
 
 
 def _walk(file: Any, wanted: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Give all that the file's links lead to, and the links that lead nowhere, both by name.
+    """Return all that the file's links lead to, and the links that lead nowhere, both by name.
 
     A group or an image comes once, under the `wanted` name or else its own. A list comes under each
     of its names, as any of them may be the one that shows what it is.
@@ -204,7 +207,7 @@ def _scale(dimension: Any) -> Any:
 
 
 def _dimensions(name: str, dataset: Any, names: dict[Any, str]) -> tuple[Dimension, ...]:
-    """`names` gives the name under which each dataset is listed."""
+    """Return a dataset's dimensions. `names` has the name under which each dataset is listed."""
     if dataset.is_scale and dataset.ndim == 1:
         return (Dimension(PurePosixPath(name).name, name),)
     if not {"DIMENSION_LIST", "DIMENSION_LABELS"} & set(dataset.attrs):
@@ -251,7 +254,7 @@ def _files(items: list[Any]) -> Iterator[Path]:
 
 
 def _map_info(path: Path, items: dict[str, Any]) -> Georeference | None:
-    """NEON keeps ENVI's `map info` in a dataset."""
+    """Read ENVI's `map info` from a dataset, where NEON keeps it."""
     found = [item for name, item in items.items() if re.search(r"(?i)map[ _]info$", name)]
     if len(set(found)) != 1 or getattr(found[0], "size", 0) != 1:
         return None

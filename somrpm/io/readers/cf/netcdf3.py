@@ -25,7 +25,10 @@ _LOCK = threading.Lock()  # the netCDF library is not thread-safe
 
 @contextmanager
 def _opened(path: Path, padding: bytes = b"\0") -> Iterator[Any]:
-    """Given a path, netCDF may take it for a URL, and reads a truncated file as zeros."""
+    """Open the file from its bytes.
+
+    Given a path, netCDF may take it for a URL, and reads a truncated file as zeros.
+    """
     with _LOCK, reading(path, RuntimeError, IndexError, AttributeError), path.open("rb") as file:
         pages: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if len(pages) < SMALL_FILE:  # the library reads ahead of the header, and past the end

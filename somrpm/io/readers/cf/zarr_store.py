@@ -39,7 +39,10 @@ def _attributes(item: Any) -> dict[str, Any]:
 
 
 def _dimension_names(array: Any, group: dict[str, Any]) -> list[str]:
-    """`group` has the attributes of the array's group, where OME-Zarr names the axes."""
+    """Return the names of an array's dimensions, if it has them.
+
+    `group` has the attributes of the array's group, where OME-Zarr names the axes.
+    """
     images = group.get("ome", group).get("multiscales") or [{}]
     axes = images[0].get("axes", ()) if isinstance(images, list) else ()
     names = (
@@ -57,7 +60,7 @@ class Store:
 
     @classmethod
     def holding(cls, path: Path) -> tuple[Store, str]:
-        """Give the store, and the array in it that `path` names, if any."""
+        """Return the store, and the array in it that `path` names, if any."""
         if path.is_file():
             with reading(path, BadZipFile), ZipFile(path) as archive:
                 marks = [name for name in archive.namelist() if name.endswith(ZARR_MARKS)]
@@ -70,7 +73,10 @@ class Store:
 
     @contextmanager
     def opened(self, name: str = "") -> Iterator[Any]:
-        """Only these two stores are used, as zarr would take a path with "://" for a URL."""
+        """Open the array `name`, or else the top of the store.
+
+        Only these two stores are used, as zarr would take a path with "://" for a URL.
+        """
         with reading(self.path, *ERRORS):
             path, inside = self.path, f"{self.root}/{name}".strip("/")
             store = ZipStore(path, mode="r") if path.is_file() else LocalStore(path, read_only=True)
@@ -98,7 +104,7 @@ class Store:
         )
 
     def variables(self, scratch: Scratch, only: str = "") -> list[Variable]:
-        """`only` names the one array that may be the cube."""
+        """List the store's arrays. `only` names the one array that may be the cube."""
         with self.opened() as top, own_warning_filters():
             warnings.filterwarnings("ignore", "Object at ")  # other files may lie in the folder
             members = top.members(max_depth=None) if isinstance(top, zarr.Group) else ()

@@ -66,7 +66,7 @@ def is_text(path: Path) -> bool:
 
 
 def is_binary(path: Path) -> bool:
-    """Unlike UTF-16 text, and text that is padded at its end, it has zeros side by side."""
+    """Tell whether a file has zeros side by side, unlike UTF-16 text or text padded at its end."""
     return b"\0\0" in _start(path).rstrip(b"\0")
 
 
@@ -163,7 +163,7 @@ def refuse_unread(path: Path) -> None:
 
 
 def raster_of(path: Path) -> Path:
-    """GDAL opens ESRI's rasters by the data file, though users may name the header."""
+    """Return the file for GDAL, which opens ESRI's rasters by the data file and not the header."""
     if path.suffix.lower() != ".hdr":
         return path
     if (data := data_beside(path, None)) is None:

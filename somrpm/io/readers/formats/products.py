@@ -146,7 +146,7 @@ FILE_SETS = (
 
 
 def find(file: Any, pattern: str) -> dict[str, Any]:
-    """Give the datasets and attributes of an HDF5 file whose paths fit, level by level."""
+    """Return the datasets and attributes of an HDF5 file whose paths fit, level by level."""
     found = {"": file}
     for part in pattern.split("/"):
         found = {
@@ -191,7 +191,7 @@ IMAGE_FOLDER = r"GRANULE|IMG_DATA|R\d0m"  # of a Sentinel-2 product
 
 
 @dataclass(frozen=True)
-class Scene:
+class ProductFiles:
     """The files of one product. `row` is None for band files of a sensor that is not known."""
 
     row: FileSet | None
@@ -232,8 +232,13 @@ def _image_name(path: Path) -> dict[str, str] | None:
     return None
 
 
-def _scene(head: str, members: list[Path], metadata: dict[Path, FileSet], alone: bool) -> Scene:
-    """`alone` says that the folder has no other scene to which `metadata` could belong."""
+def _scene(
+    head: str, members: list[Path], metadata: dict[Path, FileSet], alone: bool
+) -> ProductFiles:
+    """Gather the images and the metadata of one scene.
+
+    `alone` says that the folder has no other scene to which `metadata` could belong.
+    """
     images: dict[str, Path] = {}
     for path in members:  # sorted, so that 10 m comes before 20 m
         if path.suffix.lower() != ".hdr":
@@ -251,10 +256,10 @@ def _scene(head: str, members: list[Path], metadata: dict[Path, FileSet], alone:
     own = [path for path in fitting if re.split("(?i)MTL|METADATA|MTD", path.name)[0] in head]
     if not own and alone:  # one or the other was renamed
         own = [path for path in fitting if not (row and _fits(row.named, path.name))]
-    return Scene(metadata[own[0]] if own else row, images, tuple(own), tuple(members))
+    return ProductFiles(metadata[own[0]] if own else row, images, tuple(own), tuple(members))
 
 
-def scenes_in(folder: Path) -> list[Scene]:
+def scenes_in(folder: Path) -> list[ProductFiles]:
     files = _files(folder)
     groups: dict[tuple[str, str], list[Path]] = {}
     for path in files:
@@ -277,8 +282,8 @@ def scenes_in(folder: Path) -> list[Scene]:
     return [scene for scene in scenes if scene.images]
 
 
-def scenes_of(file: Path) -> list[Scene]:
-    """Give the scenes to which an image or a metadata file belongs."""
+def scenes_of(file: Path) -> list[ProductFiles]:
+    """Return the scenes to which an image or a metadata file belongs."""
     scenes = [each for each in scenes_in(file.parent) if file in each.members + each.metadata]
     name = _image_name(file)
     named = {name["band"].upper(): file} if name else {}  # and not its copy in another format
@@ -294,7 +299,7 @@ def is_band_file(path: Path) -> bool:
 
 
 def is_product(path: Path) -> bool:
-    """A band file is none: it may serve as a mask."""
+    """Tell whether the path names a whole product. A band file does not, as it may be a mask."""
     if path.is_dir():
         return bool(scenes_in(path) or containers_in(path))
     if not path.is_file():

@@ -56,7 +56,7 @@ def _geotransform(file: Any, cube: Cube) -> Georeference:
 
 
 def _corners(file: Any, cube: Cube) -> Georeference:
-    """PRISMA gives the centers of its corner pixels, in single precision."""
+    """Return PRISMA's grid, from the centers of its corner pixels, given in single precision."""
     left, top, right, bottom = (
         _number(file, f"Product_{corner}corner_{axis}")
         for corner in ("UL", "LR")
@@ -86,7 +86,10 @@ GRIDS = {"geotransform": _geotransform, "corners": _corners, "hdf_eos": _hdf_eos
 
 
 def _on_grid(cube: Cube, request: Request, file: Any, row: Container) -> Cube:
-    """A swath stays as it is, and so does a copy that has lost its grid."""
+    """Put the cube on its product's map grid.
+
+    A swath stays as it is, and so does a copy that has lost its grid.
+    """
     names = row.look_up or ()
     if row.grid is None or not all(find(file, name) for name in names):
         return cube
@@ -138,7 +141,10 @@ def _detector(request: Request, file: Any, row: Container, detector: str, name: 
 
 
 def read_container(request: Request, row: Container) -> Cube:
-    """`input.variable` may name one detector's cube. Any other array is read as a bare one."""
+    """Open a product that is held in one HDF5 file.
+
+    `input.variable` may name one detector's cube. Any other array is read as a bare one.
+    """
     path, wanted = request.path, "/" + (request.config.variable or "").strip("/").lower()
     with (
         reading(path, KeyError, RuntimeError, TypeError, ArithmeticError),

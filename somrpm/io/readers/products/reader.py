@@ -22,7 +22,7 @@ from somrpm.io.readers.formats.products import (
     SENTINEL_2,
     Container,
     FileSet,
-    Scene,
+    ProductFiles,
     container_of,
     containers_in,
     is_band_file,
@@ -51,11 +51,11 @@ def _raster(path: Path, request: Request) -> Cube:
 
 
 def _is_unscaled(cube: Cube) -> bool:
-    """Floats have been scaled by whoever converted them."""
+    """Tell whether the product's scale still applies. Whoever made floats has applied it."""
     return cube.dtype.kind in "iu"
 
 
-def _enmap(scene: Scene, request: Request) -> Cube:
+def _enmap(scene: ProductFiles, request: Request) -> Cube:
     detectors = sorted(scene.images, reverse=True) if "" not in scene.images else [""]
     parts = [_raster(scene.images[detector], request) for detector in detectors]
     if scene.metadata:
@@ -69,7 +69,10 @@ def _enmap(scene: Scene, request: Request) -> Cube:
 
 
 def _unmirrored(cube: Cube) -> Cube:
-    """Some L1B images say that their rows run north, which would show the ground mirrored."""
+    """Make the rows run south.
+
+    Some L1B images say that their rows run north, which would show the ground mirrored.
+    """
     if (place := cube.georeference) is None:
         return cube
     a, b, c, d, e, f = place.transform
@@ -127,7 +130,10 @@ def _scaled(cube: Cube, row: FileSet, band: str, metadata: str) -> Cube:
 
 
 def _without_zeros(cube: Cube) -> Cube:
-    """0 is fill even in one band alone, as the bands do not all end at the same pixel."""
+    """Mask the pixels of a band that are 0.
+
+    0 is fill even in one band alone, as the bands do not all end at the same pixel.
+    """
 
     def read_mask(start: int, stop: int) -> Array:
         filled: Array = cube.read(start, stop)[..., 0] != 0
@@ -136,7 +142,7 @@ def _without_zeros(cube: Cube) -> Cube:
     return replace(cube, read_mask=read_mask)
 
 
-def _band(scene: Scene, band: str, request: Request, metadata: str) -> Cube:
+def _band(scene: ProductFiles, band: str, request: Request, metadata: str) -> Cube:
     cube, row = _raster(scene.images[band], request), scene.row
     if cube.bands * cube.depth > 1:
         raise InputError(
@@ -163,7 +169,7 @@ def _pixel_area(cube: Cube) -> float:
     return abs(a * e - b * d)
 
 
-def _stacked(scene: Scene, request: Request) -> Cube:
+def _stacked(scene: ProductFiles, request: Request) -> Cube:
     """Stack band files on the grid of the finest."""
     row, path = scene.row, request.path
     known = row.bands if row else sorted(scene.images, key=lambda band: int(band.rstrip("A")))
@@ -187,7 +193,7 @@ def _stacked(scene: Scene, request: Request) -> Cube:
 
 
 def check_band_file(cube: Cube) -> None:
-    """One band of a scene, taken for a cube, would give a picture of nothing but brightness."""
+    """Refuse one band of a scene as a cube: its picture would show nothing but brightness."""
     path = cube.path
     if not is_band_file(path):
         return
@@ -203,7 +209,7 @@ def check_band_file(cube: Cube) -> None:
         log.warning("%s seems to be only one band of a scene, and is read as it is", path)
 
 
-def _products(path: Path) -> tuple[list[Scene], dict[Path, Container]]:
+def _products(path: Path) -> tuple[list[ProductFiles], dict[Path, Container]]:
     with reading(path):
         if path.is_dir():
             return scenes_in(path), containers_in(path)

@@ -59,7 +59,7 @@ def open_tiff(path: Path, page_offset: int | None = None) -> Iterator[Any]:
 
 
 def place_of(dataset: Any) -> dict[str, Any]:
-    """Give the fields of a Cube that say where it lies."""
+    """Return the fields of a Cube that say where it lies."""
     found: dict[str, Any] = {"georeference": georeference(dataset)}
     gcps, crs = dataset.gcps
     if gcps:
@@ -196,7 +196,7 @@ def described(cube: Cube, dataset: Any, request: Request, opened: Opener) -> Cub
 
 
 def _largest(files: tuple[Path, ...]) -> Path:
-    """A label or a VRT is tiny, so the size of the pixels is judged against another file."""
+    """Return the file against which to judge the pixels' size, since a label or a VRT is tiny."""
     return max(files, key=lambda file: file.stat().st_size)
 
 
@@ -224,7 +224,7 @@ def _pixels(dataset: Any, opened: Opener, contents: Contents, scratch: Scratch) 
 
 
 def _subdataset(request: Request, dataset: Any) -> str | None:
-    """Give GDAL's name for the raster that is meant, in a file that holds several."""
+    """Return GDAL's name for the raster that is meant, in a file that holds several."""
     listed = dataset.tags(ns="SUBDATASETS")
     names = [name for key, name in listed.items() if key.endswith("_NAME")]
     wanted = request.config.variable

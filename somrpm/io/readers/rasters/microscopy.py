@@ -35,7 +35,7 @@ def _sized(cube: Cube, x: float | None, y: float | None, z: float | None = None)
 
 
 def _pixel_lengths(page: Any) -> list[float]:
-    """Give the width and the height of a pixel in the unit of the resolution tags."""
+    """Return the width and the height of a pixel in the unit of the resolution tags."""
     fractions = [page.tags.valueof(name, (0, 0)) for name in ("XResolution", "YResolution")]
     return [each[1] / each[0] if isinstance(each, tuple) and each[0] else 0 for each in fractions]
 
@@ -51,7 +51,10 @@ def _with_resolution(cube: Cube, page: Any) -> Cube:
 
 
 def _with_imagej_values(cube: Cube, notes: dict[str, Any]) -> Cube:
-    """ImageJ calibrates only 8 and 16 bits. It stores signed values so, as unsigned ones."""
+    """Apply ImageJ's calibration of values.
+
+    ImageJ calibrates only 8 and 16 bits. It stores signed values so, as unsigned ones.
+    """
     if "cf" not in notes or cube.dtype.kind != "u" or cube.dtype.itemsize > 2:
         return cube
     terms = [float(notes[key]) for key in (f"c{n}" for n in range(5)) if key in notes]
@@ -78,7 +81,7 @@ def _ome_length(element: ElementTree.Element, name: str, unit: str) -> float | N
 
 
 def _ome_axis(channels: list[ElementTree.Element]) -> SpectralAxis | None:
-    """The spectrum is that of emission, unless only the excitation changes."""
+    """Return the wavelengths of emission, or of excitation if only those change."""
     for name in ("EmissionWavelength", "ExcitationWavelength"):
         lengths = [_ome_length(channel, name, "nm") for channel in channels]
         if all(lengths) and len(set(lengths)) >= min(2, len(lengths)):
@@ -96,7 +99,10 @@ def _with_ome(cube: Cube, pixels: ElementTree.Element) -> Cube:
 
 
 def calibrated(cube: Cube, file: tifffile.TiffFile, series: int = 0) -> Cube:
-    """`series` counts the images of a file that holds several."""
+    """Add what the resolution tags, ImageJ and OME say of values, sizes and bands.
+
+    `series` counts the images of a file that holds several.
+    """
     page, notes = file.pages.first, file.imagej_metadata or {}
     cube = _with_imagej_values(_with_resolution(cube, page), notes)
     if "unit" in notes:

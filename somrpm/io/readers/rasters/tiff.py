@@ -65,7 +65,10 @@ def full_pages(path: Path, file: tifffile.TiffFile) -> list[Any]:
 
 
 def _end_of_tags(file: tifffile.TiffFile) -> int:
-    """Both libraries skip a tag that is cut off, though it may hold no-data or a stack's order."""
+    """Return how long the file must be to hold its first page's tags.
+
+    Both libraries skip a tag that is cut off, though it may hold no-data or a stack's order.
+    """
     form, handle, end = file.tiff, file.filehandle, 0
     handle.seek(file.pages.first.offset)
     (count,) = struct.unpack(form.tagnoformat, handle.read(form.tagnosize))
@@ -83,7 +86,7 @@ def _segments(page: Any) -> list[tuple[int, int]]:
 
 
 def _plain_offset(page: Any) -> int | None:
-    """Where the page starts, if it lies in the file as one plain array."""
+    """Return where the page starts, if it lies in the file as one plain array."""
     whole = page.is_final and all(page.databytecounts) and sum(page.databytecounts) >= page.nbytes
     return page.dataoffsets[0] if whole and page.dataoffsets[0] else None
 
@@ -215,7 +218,10 @@ def _by_shape(path: Path, pages: list[Any]) -> list[Stack]:
 
 
 def _as_saved(path: Path, array: Variable) -> Variable:
-    """tifffile makes pages of an array's first axis, be it bands or rows. The values tell which."""
+    """Tell from the values whether the pages are bands or rows, and set the axes.
+
+    tifffile makes pages of an array's first axis, whichever that is.
+    """
     source, (pages, lines, values) = array.source(), array.shape
     if likelier_band_axis(source, 0) == 2:
         log.info("%s: reading its pages as rows, since its spectra lie along their lines", path)

@@ -68,7 +68,7 @@ def _products_apart(profiles: Array) -> float:
 
 
 def _likeness(shapes: Array) -> tuple[float, float]:
-    """Give the mean correlation of profiles that lie apart, and what chance alone might give."""
+    """Return the mean correlation of profiles that lie apart, and what chance alone might give."""
     varying = shapes.any(axis=-1, keepdims=True)
     pairs = _products_apart(varying)
     if varying.sum() < FEWEST_PROFILES or not pairs:
@@ -78,14 +78,14 @@ def _likeness(shapes: Array) -> tuple[float, float]:
 
 
 def _is_layered(shapes: Array, bands: int) -> bool:
-    """Whether profiles change with the band and not with the place, as those across layers do."""
+    """Tell whether profiles change with the band and not with the place, as across layers."""
     axes = set(range(shapes.ndim - 1))
     spread = {axis: shapes.mean(tuple(axes - {axis})).var(axis=0).sum() for axis in axes}
     return bool(spread.pop(bands) > LAYERED * min(spread.values()))
 
 
 def _unexplained(values: Array, axis: int, components: int) -> float:
-    """Give the energy that the leading profiles along an axis leave, allowing for its length."""
+    """Return the energy that the leading profiles along an axis leave, allowing for its length."""
     table = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
     energies = np.linalg.eigvalsh(table @ table.T)[::-1].clip(0)
     rounding = 1e-12 * energies[0]
@@ -93,21 +93,21 @@ def _unexplained(values: Array, axis: int, components: int) -> float:
 
 
 def _is_uneven_light(shapes: Array) -> bool:
-    """Whether the profiles are all one smooth curve, give or take noise."""
+    """Tell whether the profiles are all one smooth curve, give or take noise."""
     curve = shapes.reshape(-1, shapes.shape[-1]).mean(axis=0)
     smooth = np.square(np.diff(curve)).sum() < np.square(curve).sum() / 2
     return smooth and _unexplained(shapes, -1, 1) < 1.5 * _unexplained(shapes, -1, COMPONENTS)
 
 
 def likenesses(source: Source) -> list[float]:
-    """Give how alike the profiles along each axis are, beyond chance. It is weak evidence alone."""
+    """Return how alike the profiles along each axis are, beyond chance. Alone, it is weak."""
     values = _sample(source)
     found = (_likeness(_shapes(values, axis)) for axis in range(values.ndim))
     return [likeness if likeness > chance else 0 for likeness, chance in found]
 
 
 def likelier_band_axis(source: Source, guess: int) -> int | None:
-    """Give another axis than `guess`, if the values plainly show that it holds the bands."""
+    """Return another axis than `guess`, if the values plainly show that it holds the bands."""
     shape = source.shape
     if shape[guess] < SHORTEST_SIDE or min(shape) < 2:
         return None

@@ -41,7 +41,7 @@ def first_text(values: Any) -> str:
 
 
 def text(attributes: Attributes, *keys: str) -> str:
-    """Give the first of these attributes that is there."""
+    """Return the first of these attributes that is there."""
     stated = (attributes[key] for key in keys if key in attributes)
     return next((first_text(values) for values in stated if np.size(values)), "")
 
@@ -62,7 +62,7 @@ def _matching(patterns: dict[str, str], word: str) -> str:
 
 
 def role_of(name: str, attributes: Attributes) -> str:
-    """Give the role of a dimension or a coordinate, or "" if nothing shows it."""
+    """Return the role of a dimension or a coordinate, or "" if nothing shows it."""
     named, axis = _matching(NAMES, name), text(attributes, "axis").lower()
     return (
         _matching(STANDARD_NAMES, text(attributes, "standard_name"))
@@ -92,5 +92,5 @@ def named_axes(roles: Sequence[str], slices_first: bool = True) -> str:
 
 
 def is_settled(roles: Sequence[str]) -> bool:
-    """Whether the roles leave no doubt about which dimension holds the bands."""
+    """Tell whether the roles show for certain which dimension holds the bands."""
     return "b" in roles or {"y", "x"} <= set(roles)

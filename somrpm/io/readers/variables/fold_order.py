@@ -11,7 +11,7 @@ NEARER = 0.2  # the net share of pixels for which the test holds; chance gives a
 
 
 def is_folded_wrongly(table: Source, lines: int, length: int) -> bool:
-    """Whether a table of pixels x bands plainly has lines of `lines` pixels, and not of `length`.
+    """Tell whether a table of spectra plainly has lines of `lines` pixels, and not of `length`.
 
     A pixel is more like the one a line further on than like those beside that one.
     """

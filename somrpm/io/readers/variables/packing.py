@@ -24,7 +24,10 @@ def _is_unsigned(attributes: Attributes, dtype: np.dtype[Any]) -> bool:
 
 
 def with_default_fill(attributes: Attributes, dtype: np.dtype[Any]) -> Attributes:
-    """netCDF fills what was never written, whether or not the variable says with what."""
+    """Add netCDF's default fill value, unless the variable states its own.
+
+    netCDF fills what was never written, whether or not the variable says with what.
+    """
     fill = DEFAULT_FILLS.get(dtype.str[1:])
     if fill is None or "_fillvalue" in attributes:
         return attributes
@@ -36,7 +39,7 @@ def _changed(source: Source, dtype: np.dtype[Any], change: Callable[[Array], Arr
 
 
 def _held(attributes: Attributes, key: str, dtype: np.dtype[Any]) -> list[Any]:
-    """Give an attribute's values as the data hold them, or none if the type cannot."""
+    """Return an attribute's values as the data hold them, or none if the type cannot."""
     values = numbers(attributes, key)
     if values is None or dtype.kind == "b":
         return []
@@ -51,7 +54,10 @@ def _held(attributes: Attributes, key: str, dtype: np.dtype[Any]) -> list[Any]:
 
 
 def _is_unpacked_range(attributes: Attributes, dtype: np.dtype[Any]) -> bool:
-    """Programs that pack an array often leave its valid range as it was, in physical units."""
+    """Tell whether the valid range is of unpacked values.
+
+    Programs that pack an array often leave its valid range as it was, in physical units.
+    """
     gain, offset = numbers(attributes, "scale_factor"), numbers(attributes, "add_offset")
     limits = [each for key in LIMIT_KEYS if (each := numbers(attributes, key)) is not None]
     if gain is None or dtype.kind not in "iu" or not any(each.dtype.kind == "f" for each in limits):
@@ -61,7 +67,7 @@ def _is_unpacked_range(attributes: Attributes, dtype: np.dtype[Any]) -> bool:
 
 
 def valid_range(attributes: Attributes, dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """Give the lowest and highest valid value, as stored. Either may be infinite."""
+    """Return the lowest and highest valid value, as stored. Either may be infinite."""
     if _is_unpacked_range(attributes, dtype):
         return -np.inf, np.inf
     both, low, high = (_held(attributes, key, dtype) for key in LIMIT_KEYS)
@@ -111,7 +117,7 @@ def scaling(attributes: Attributes) -> dict[str, Array | None]:
 
 
 def unpacked(source: Source, attributes: Attributes) -> Source:
-    """Give physical values, with NaN for those that are missing."""
+    """Return physical values, with NaN for those that are missing."""
     source, nodata = with_one_nodata(as_declared(source, attributes), attributes)
     gain, offset = scaling(attributes).values()
 

@@ -140,7 +140,7 @@ def _named(request: Request, variables: list[Variable], key: str, name: str) -> 
         also = ", and there is no such file" if key == "wavelengths" else ""
         setting = "`label_field`" if request.role == "plane" else f"input.{key}"
         raise InputError(
-            f"{request.path} has no one numeric variable named '{name}'{also}. "
+            f"{request.path} has no single numeric variable named '{name}'{also}. "
             f"Set {setting} to one of: {_listed(found or variables)}."
         )
     return found[0]
@@ -195,7 +195,10 @@ def _candidates(request: Request, variables: list[Variable]) -> list[Variable]:
 
 
 def _is_rival(other: Variable, largest: Variable) -> bool:
-    """A color preview may be far larger than the cube that it shows."""
+    """Tell whether this array could also be the cube.
+
+    A color preview may be far larger than the cube that it shows.
+    """
     return 2 * other.size >= largest.size or (_is_picture(largest) and not _is_picture(other))
 
 
@@ -388,7 +391,10 @@ class Selection:
 
 
 def select(request: Request, variables: list[Variable], order: str = "C") -> Selection:
-    """`order` is how the format's users fold a table of spectra."""
+    """Choose the cube among a file's variables, with its axes and its metadata.
+
+    `order` is how the format's users fold a table of spectra.
+    """
     config = request.config
     count = 2 if config.shape else len(config.axes or "yxb")
     variables = [
