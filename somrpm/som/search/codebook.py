@@ -10,7 +10,8 @@ residual (y_r, v_r). Without a basis, the projection is the whole spectrum. The 
 With g(n) = `rounding(n)`, c is the sum of
 
     g(k) (|v|^2 + 2 |v|)      for the product itself, a sum of k terms;
-    2 |d| (1 + g(terms) sqrt(k))   if the product is in integers, and d is the rounding of v_p;
+    2 |d| (1 + g(terms) sqrt(k))
+                              for rounding v_p by d, if the product is in integers;
     2 g(terms) |v_p|_1        for projecting, which is off by g(terms) m in each component;
     1e-10 bands               for underflow, and the float64 distance's rounding while |y| < FAR.
 
