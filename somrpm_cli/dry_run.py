@@ -18,7 +18,7 @@ from somrpm.preprocessing.directions import MOST_DIRECTIONS
 from somrpm.preprocessing.rare import MOST_RARE
 from somrpm.reduction.classifier import Classifier
 from somrpm.reduction.mapping import plan_features
-from somrpm.som.search.epochs import projection_bytes
+from somrpm.som.search.epochs import search_bytes
 from somrpm.som.search.storage import choose_storage
 from somrpm.training import check_settings
 from somrpm_cli.console import Facts
@@ -41,7 +41,7 @@ def plan_training(job: Job, cubes: Sequence[Path], pictures: bool) -> Facts:
         width = min(width, MOST_DIRECTIONS) + MOST_RARE + 2
     if {"snv", "savgol", "baseline", "continuum", *DENOISING_STEPS} & set(config.preprocess):
         held = 4 * width * pixels  # these leave no zeros
-    held += projection_bytes(held, pixels, width)
+    held += search_bytes(held, pixels, width, config.som.size**2)
     held = max(held, PICTURE_BYTES * dataset.scenes[0].pixels * pictures)
     return {
         "valid_pixels": chosen.valid_pixels,
