@@ -14,6 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from somrpm._runtime.jit import bare_kernel
+from somrpm._runtime.simd import WIDE, load_wide, store
 from somrpm._typing import Array
 from somrpm.config.schema import BaselineConfig
 
@@ -23,7 +24,7 @@ GROUPS_A_WIDTH = 12
 STIFFNESS = 0.4  # the length over which the curve bends, in widths
 NOISE_REACH = 2  # in deviations: up to here a value has full weight
 ROUNDS = 16
-LANES = 32  # spectra that are fitted together, in vector registers
+LANES = WIDE  # spectra that are fitted together, in vector registers
 LEAST_WEIGHT = 1e-6  # so that the equations can always be solved
 
 
@@ -34,7 +35,7 @@ class _Groups(NamedTuple):
     sizes: Array
     left: Array  # for each band: it lies between the centers of this group and the next
     shares: Array  # of the next
-    penalty: Array  # (groups, ORDER + 1): the matrix's diagonal, and what lies left of it
+    penalty: Array  # (groups, ORDER + 1, LANES): the matrix's diagonal, and what lies left of it
 
 
 @lru_cache(4)
@@ -53,7 +54,7 @@ def _groups(positions: bytes, width: float | None) -> _Groups | None:
     left = np.clip(np.searchsorted(centers, at) - 1, 0, len(centers) - 2)
     shares = (at - centers[left]) / np.diff(centers)[left]
     penalty = _penalty(centers) * (STIFFNESS * bands / size) ** (2 * ORDER)
-    return _Groups(owners, sizes, left, shares, penalty)
+    return _Groups(owners, sizes, left, shares, np.repeat(penalty[..., None], LANES, axis=2))
 
 
 def _penalty(centers: Array) -> Array:
@@ -96,7 +97,7 @@ def _remove(
     factors, sums = np.zeros((len(curve), ORDER + 1, LANES)), np.empty((2, LANES))
     _subtract_curves(
         np.ascontiguousarray(spectra), groups, sign, rounds, result,
-        means, weights, curve, factors, sums,
+        means, weights, curve, factors, sums, np.ones(LANES),
     )  # fmt: skip
     return result
 
@@ -104,7 +105,7 @@ def _remove(
 @bare_kernel
 def _subtract_curves(
     spectra: Array, groups: _Groups, sign: float, rounds: int, result: Array,
-    means: Array, weights: Array, curve: Array, factors: Array, sums: Array,
+    means: Array, weights: Array, curve: Array, factors: Array, sums: Array, ones: Array,
 ) -> None:  # fmt: skip
     for first in range(0, len(spectra), LANES):
         lanes = min(LANES, len(spectra) - first)
@@ -119,7 +120,7 @@ def _subtract_curves(
         for done in range(rounds):
             if done:
                 _reweigh(means, curve, sums, weights)
-            _solve(groups.penalty, weights, means, factors, curve)
+            _solve(groups.penalty, weights, means, ones, factors, curve)
         for lane in range(lanes):
             spectrum = spectra[first + lane]
             for band, left in enumerate(groups.left):
@@ -129,26 +130,34 @@ def _subtract_curves(
 
 
 @bare_kernel
-def _solve(penalty: Array, weights: Array, means: Array, factors: Array, curve: Array) -> None:
+def _solve(
+    penalty: Array, weights: Array, means: Array, ones: Array, factors: Array, curve: Array
+) -> None:
     """Solve (W + penalty) curve = W means by L D L'. `factors` hold 1 / D, and L's three bands."""
+    row = (ORDER + 1) * LANES  # of `factors` and `penalty`, whose flat places these are
     for k in range(len(means)):
-        i = k + ORDER
-        p0, p1, p2, p3 = penalty[k, 0], penalty[k, 1], penalty[k, 2], penalty[k, 3]
-        own, one, two, three = factors[i], factors[i - 1], factors[i - 2], factors[i - 3]
-        for n in range(LANES):
-            e2 = p2 - p3 * two[1, n]
-            e1 = p1 - p3 * one[2, n] - e2 * one[1, n]
-            l1, l2, l3 = e1 * one[0, n], e2 * two[0, n], p3 * three[0, n]
-            own[0, n] = 1 / (weights[k, n] + p0 - e1 * l1 - e2 * l2 - p3 * l3)
-            own[1, n], own[2, n], own[3, n] = l1, l2, l3
-        for n in range(LANES):
-            known = own[1, n] * curve[i - 1, n] + own[2, n] * curve[i - 2, n]
-            curve[i, n] = weights[k, n] * means[k, n] - known - own[3, n] * curve[i - 3, n]
+        own, at = (k + ORDER) * row, (k + ORDER) * LANES
+        one, two, three = own - row, own - 2 * row, own - 3 * row
+        weight, p3 = load_wide(weights, k * LANES), load_wide(penalty, k * row + 3 * LANES)
+        e2 = load_wide(penalty, k * row + 2 * LANES) - p3 * load_wide(factors, two + LANES)
+        e1 = load_wide(penalty, k * row + LANES) - p3 * load_wide(factors, one + 2 * LANES)
+        e1 = e1 - e2 * load_wide(factors, one + LANES)
+        l1, l2 = e1 * load_wide(factors, one), e2 * load_wide(factors, two)
+        l3 = p3 * load_wide(factors, three)
+        pivot = weight + load_wide(penalty, k * row) - e1 * l1 - e2 * l2 - p3 * l3
+        store(factors, own, load_wide(ones, 0) / pivot)
+        store(factors, own + LANES, l1)
+        store(factors, own + 2 * LANES, l2)
+        store(factors, own + 3 * LANES, l3)
+        known = l1 * load_wide(curve, at - LANES) + l2 * load_wide(curve, at - 2 * LANES)
+        rest = weight * load_wide(means, k * LANES) - known
+        store(curve, at, rest - l3 * load_wide(curve, at - 3 * LANES))
     for i in range(len(means) + ORDER - 1, ORDER - 1, -1):
-        own, one, two, three = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
-        for n in range(LANES):
-            known = one[1, n] * curve[i + 1, n] + two[2, n] * curve[i + 2, n]
-            curve[i, n] = curve[i, n] * own[0, n] - known - three[3, n] * curve[i + 3, n]
+        rest = load_wide(curve, i * LANES) * load_wide(factors, i * row)
+        for ahead in range(ORDER, 0, -1):
+            factor = load_wide(factors, (i + ahead) * row + ahead * LANES)
+            rest = rest - factor * load_wide(curve, (i + ahead) * LANES)
+        store(curve, i * LANES, rest)
 
 
 @bare_kernel
