@@ -1,8 +1,7 @@
 """The last pass over a cube: each pixel's BMU, the per-pixel results, and what they add up to."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -32,7 +31,7 @@ from somrpm.preprocessing.statistics import (
     sums_of_present,
     telling_columns,
 )
-from somrpm.previews import Previewer
+from somrpm.previews import OwnBmus, Previewer
 from somrpm.scene_map import MARKED, NO_NEURON, Previews, SceneMap, strips
 from somrpm.som.grid import Grid
 from somrpm.som.quality import LargestDistances, Quality
@@ -124,7 +123,7 @@ class BlockRenderer:
 
     def render(
         self, block: Block, found: ValidPixels, spikes: Array, marked: Array, pixels: Array,
-        bmus: Bmus, own_bmus: Callable[[Array], Array],
+        bmus: Bmus, own_bmus: OwnBmus,
     ) -> RenderedBlock:  # fmt: skip
         neurons = np.where(marked, np.uint16(MARKED), bmus.bmu)
         layers = {"bmu": neurons, "distance": np.minimum(bmus.distance, LARGEST)}
@@ -261,10 +260,12 @@ class Mapper:
         if statistics.spikes:
             log.info("Spikes, coloured but left out of every statistic: %d", statistics.spikes)
 
-    def _own_bmus(self, values: Array) -> Array:
-        """Return the neurons of pixels in physical units, with no neighbor averaged in."""
+    def _own_bmus(self, values: Array, judged: Array, rows: Array | slice) -> Array:
+        """Return the neurons of some of a block's pixels, with no neighbor averaged in."""
         preparation = self.reader.preparation
-        return self.search.find(preparation.pixels(preparation.without_neighbors(values))).bmu
+        if preparation.removes_background:  # those steps are slow, and `judged` is their result
+            preparation, values = replace(preparation, earlier_steps=()), judged
+        return self.search.find(preparation.pixels(preparation.without_neighbors(values[rows]))).bmu
 
     def _map_block(
         self, renderer: BlockRenderer | None, scene: Scene, block: Block
@@ -272,17 +273,17 @@ class Mapper:
         found, spikes, pixels = self.reader.pixels(scene, block)
         preparation, marked, extent = self.reader.preparation, np.zeros_like(spikes), NO_EXTENT
         with stage("render" if self.training else "som"):
+            judged = preparation.for_novelty(found.values, pixels)
             if self.training:
-                extent = preparation.extent_of(found.values, spikes, pixels)
+                extent = preparation.extent_of(judged, spikes)
             else:
-                marked = preparation.marked(found.values, spikes, pixels)
+                marked = preparation.marked(judged, spikes)
             bmus, left_out = self.search.find(pixels), spikes | marked
             usual = Bmus(*(without(part, left_out) for part in bmus))
             rendered = None
             if renderer:
-                rendered = renderer.render(
-                    block, found, spikes, marked, pixels, bmus, self._own_bmus
-                )
+                own_bmus = partial(self._own_bmus, found.values, judged)
+                rendered = renderer.render(block, found, spikes, marked, pixels, bmus, own_bmus)
         sums = sums_of_present(without(pixels, spikes), usual.bmu) if self.training else None
         measured = adjacency = None
         if self.pulling is not None:

@@ -19,6 +19,9 @@ MOST_IMAGES = 16
 IMAGE_VALUES = 6 * OTHER_PIXELS  # of all band images together
 CANDIDATE_BANDS = 512
 
+# It takes places among a block's valid pixels, and gives their neurons without averaging.
+type OwnBmus = Callable[[Array | slice], Array]
+
 
 def _reduced(shape: tuple[int, ...], step: int) -> tuple[int, int, int]:
     depth, rows, cols = shape
@@ -78,10 +81,8 @@ class Previewer:
         bmu = allocate(_reduced(shape, self.neuron_step), np.uint16) if self.averaged else None
         return Previews(self.bands, images, bmu)
 
-    def block(
-        self, top: int, valid: Array, values: Array, own_bmus: Callable[[Array], Array]
-    ) -> Previews:
-        """`values` are the valid pixels of the rows from `top`. `own_bmus` maps some of those."""
+    def block(self, top: int, valid: Array, values: Array, own_bmus: OwnBmus) -> Previews:
+        """Return the previews of the rows from `top`, whose valid pixels are `values`."""
         kept, rows = _thinned(valid, top, self.image_step)
         images = np.full((*kept.shape, len(self.bands)), np.nan, np.float32)
         images[kept] = values[:, self.bands][rows].clip(-LARGEST, LARGEST)
@@ -89,7 +90,7 @@ class Previewer:
             return Previews(self.bands, images, None)
         kept, rows = _thinned(valid, top, self.neuron_step)
         bmu = np.full(kept.shape, NO_NEURON, np.uint16)
-        bmu[kept] = own_bmus(values[rows])
+        bmu[kept] = own_bmus(rows)
         return Previews(self.bands, images, bmu)
 
     def place(self, part: Previews, z: int, top: int, whole: Previews) -> None:

@@ -104,15 +104,16 @@ class Preparation:
     def with_extent(self, extent: Extent) -> Preparation:
         return replace(self, novelty=self.novelty and replace(self.novelty, extent=extent))
 
-    def extent_of(self, values: Array, spikes: Array, pixels: Array | None = None) -> Extent:
+    def extent_of(self, judged: Array, spikes: Array) -> Extent:
+        """Return the extremes of pixels that come from `for_novelty`."""
         assert self.novelty is not None
-        return self.novelty.extent_of(self.for_novelty(values, pixels), spikes)
+        return self.novelty.extent_of(judged, spikes)
 
-    def marked(self, values: Array, spikes: Array, pixels: Array) -> Array:
-        """Return which pixels lie far beyond all training pixels."""
+    def marked(self, judged: Array, spikes: Array) -> Array:
+        """Return which of the pixels from `for_novelty` lie far beyond all training pixels."""
         if self.novelty is None:
-            return np.zeros(len(values), bool)
-        return self.novelty.find(self.for_novelty(values, pixels), spikes, self.sees_brightness)
+            return np.zeros(len(judged), bool)
+        return self.novelty.find(judged, spikes, self.sees_brightness)
 
     @property
     def dimensions(self) -> int:

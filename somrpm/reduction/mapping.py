@@ -87,7 +87,9 @@ def _project(
     found, spikes, pixels = reader.pixels(scene, block)
     features, marked = projection(pixels), np.zeros_like(spikes)
     if marking:
-        marked = reader.preparation.marked(found.values, spikes, pixels)
+        marked = reader.preparation.marked(
+            reader.preparation.for_novelty(found.values, pixels), spikes
+        )
     features[marked] = np.nan
     plane[found.valid] = features
     return plane, found.counts, int(marked.sum())

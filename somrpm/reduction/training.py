@@ -180,7 +180,7 @@ def named_classes(ids: Array, labels: Labels) -> tuple[PixelClass, ...]:
 
 def _extent(reader: BlockReader, scene: Scene, block: Block) -> Extent:
     found, spikes = reader.read(scene, block)
-    return reader.preparation.extent_of(found.values, spikes)
+    return reader.preparation.extent_of(reader.preparation.for_novelty(found.values), spikes)
 
 
 def _gather(
