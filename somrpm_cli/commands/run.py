@@ -23,6 +23,7 @@ def command(cube: Path, output: Path, dry_run: bool, **shared: Any) -> None:
     """
     from somrpm.estimator import SOMRPM
     from somrpm.training import check_settings
+    from somrpm_cli.first_run import compiling_for_training
     from somrpm_cli.job import Invocation
     from somrpm_cli.outputs.batches import folders_for
     from somrpm_cli.outputs.checkpoint import checkpoint_in, start_files
@@ -38,6 +39,7 @@ def command(cube: Path, output: Path, dry_run: bool, **shared: Any) -> None:
     (output,), estimator = folders_for([cube], str(output)), SOMRPM(config=job.config)
     with (
         job.open([cube]) as dataset,
+        compiling_for_training(dataset),
         SceneFolder(output, job, dataset, start_files(job.config)) as folder,
         checkpoint_in(output, job, folder.cube["fingerprint"]) as checkpoint,
     ):

@@ -27,6 +27,7 @@ def command(
     from somrpm.estimator import SOMRPM
     from somrpm.training import check_settings
     from somrpm_cli.dry_run import plan_training
+    from somrpm_cli.first_run import compiling_for_training
     from somrpm_cli.job import Invocation, listed_cubes
     from somrpm_cli.outputs.checkpoint import checkpoint_in, start_files
     from somrpm_cli.outputs.scene import commit_model
@@ -40,6 +41,7 @@ def command(
     estimator = SOMRPM(config=job.config)
     with (
         job.open(paths) as dataset,
+        compiling_for_training(dataset),
         OutputFile(output, [*dataset.files, *start_files(job.config), *job.settings_files]) as file,
         checkpoint_in(output.parent, job, fingerprint(dataset.files), output.name) as checkpoint,
     ):
