@@ -262,12 +262,9 @@ class Extremes:
 SCORED_PAIRS = 20_000
 
 
-def unit_ranks(values: Array, drawn: Array | slice = slice(None)) -> Array:
-    """Return the ranks of `values[drawn]` with mean 0 and length 1, or zeros if all tie.
-
-    Ties share their mean rank. Only `values` are sorted, which is quicker where draws repeat.
-    """
-    group = np.unique(values, return_inverse=True)[1][drawn]
+def unit_ranks(values: Array) -> Array:
+    """Return ranks with mean 0 and length 1, or zeros if all tie. Ties share their mean rank."""
+    group = np.unique(values, return_inverse=True)[1]
     counts = np.bincount(group)
     ranks = (np.cumsum(counts) - (counts + len(group)) / 2)[group]
     return ranks / (np.sqrt(np.sum(ranks**2)) or 1)
