@@ -231,6 +231,8 @@ def _run_epochs(
         else:
             epochs = train_batch(pixels, weights, config, done)
         for epoch, weights in enumerate(track(epochs, "Training", config.epochs, done), done + 1):
+            if epoch.bit_count() == 1:  # ever more seldom
+                log.debug("epoch %d: done", epoch)
             curves.follow(weights)
             if checkpoint is not None:
                 checkpoint.update(partial(progress, weights, epoch))

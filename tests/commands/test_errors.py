@@ -141,7 +141,7 @@ def start_training(cube, folder, settings):
     arguments = cubes.command("run", cube, "-o", folder, "-v", *cubes.small(settings))
     hear = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     job = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=hear)
-    assert any(line.startswith("epoch 5:") for line in job.stderr)
+    assert any(line.startswith("epoch 8: done") for line in job.stderr)
     return job
 
 
