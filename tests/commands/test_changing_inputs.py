@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from dataclasses import replace
 
 import cubes
@@ -31,7 +32,8 @@ def overwritten(path):
     data[len(data) // 2] ^= 1
     with path.open("r+b") as file:
         file.write(data)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    if sys.platform != "win32":  # where no other time would tell
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def overwritten_and_protected(path):
