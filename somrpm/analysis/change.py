@@ -125,7 +125,7 @@ def read_channels(neurons: Groups, most: int, allocate: Allocate) -> Array:
         found, spikes = neurons.reader.read(scene, block)
         values = normalization.linear(found.values)
         sums = values.take(seen[starts], axis=1)
-        for offset in range(1, widths.max()):  # many times as fast as `np.add.reduceat`
+        for offset in range(1, widths.max()):  # `np.add.reduceat` is far slower
             sums += values.take(seen.take(starts + offset, mode="clip"), axis=1) * (offset < widths)
         sums[spikes] = np.nan
         channels = np.full((*found.valid.shape, len(starts)), np.nan, np.float32)
@@ -150,8 +150,8 @@ class _Noise(NamedTuple):
     def differences(self, before: Array, after: Array) -> tuple[Array, Array]:
         """Return the differences at equal brightness, and the level that their noise follows."""
         differences, levels = np.empty((2, *before.shape))
-        both = (np.ascontiguousarray(each, float) for each in (before, after))
-        _differ(*both, np.sqrt(self.gains), differences, levels)
+        before, after = (np.ascontiguousarray(each, float) for each in (before, after))
+        _differ(before, after, np.sqrt(self.gains), differences, levels)
         return differences, levels
 
     def standardized(self, differences: Array, levels: Array) -> Array:
