@@ -86,8 +86,8 @@ def compare(cube, settings):
     pixels = preprocessed(cube, settings, model.preparation)
     colors["PCA stretched to RGB"] = pca_colors(pixels)
 
-    labelled = cube == SAMPLE and not settings
-    print_header(cube.name, "Rank correlation", "Contrast", *(["15-NN"] if labelled else []))
+    labeled = cube == SAMPLE and not settings
+    print_header(cube.name, "Rank correlation", "Contrast", *(["15-NN"] if labeled else []))
     pictures, correlations = {}, {}
     for name, rgb in colors.items():
         scores = score_picture(pixels, rgb, 0)
@@ -95,7 +95,7 @@ def compare(cube, settings):
         cells = [f"{scores.rank_correlation:.3f}", f"{scores.mean_delta_e:.0f}"]
         rgba[valid, :3] = rgb
         pictures[f"{name}\ncorrelation {cells[0]}, contrast {cells[1]}"] = rgba.copy()
-        if labelled:
+        if labeled:
             cells.append(f"{neighbor_accuracy(rgb):.3f}")
         print_row(name, *cells)
     pca = Target("at least", correlations["PCA stretched to RGB"], "")

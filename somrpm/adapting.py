@@ -21,9 +21,9 @@ from somrpm.io.readers import AS_STORED, CubeLike
 from somrpm.preprocessing.bands import CONSTANT, MISSING
 from somrpm.preprocessing.masking import RARE_ZEROS, PixelCounts
 from somrpm.preprocessing.matching import brightness, check_scale, match_bands
-from somrpm.preprocessing.noise import SPIKE_FACTOR, SpikeRule, without
 from somrpm.preprocessing.preparation import Preparation
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.sampling import thinned
+from somrpm.preprocessing.spikes import SPIKE_FACTOR, SpikeRule, without
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def _preview(reader: BlockReader, dataset: Dataset) -> tuple[PixelCounts, Array]
     for number in np.random.default_rng(0).permutation(len(dataset.blocks)):
         found, _ = reader.read(scene, dataset.blocks[number])
         counts.add(found.counts)
-        if len(values := without(found.values, found.blinded)):
+        if len(values := without(found.values, found.saturated)):
             parts.append(thinned(values, PREVIEW_PIXELS).copy())
         if len(parts) == PREVIEW_BLOCKS:
             break

@@ -44,24 +44,17 @@ from somrpm.preprocessing.masking import (
     negatives_are_rare,
 )
 from somrpm.preprocessing.matching import BandMatch, brightness
-from somrpm.preprocessing.noise import (
-    SpikeRule,
+from somrpm.preprocessing.pairs import (
     neighbor_differences,
     neighbor_pairs,
     noisy_bands,
     usable_rows,
-    without,
 )
 from somrpm.preprocessing.preparation import Preparation
+from somrpm.preprocessing.sampling import Reservoir, ReservoirKeys, sample_size, thinned
 from somrpm.preprocessing.scales import check_common_scale
-from somrpm.preprocessing.statistics import (
-    Moments,
-    Reservoir,
-    ReservoirKeys,
-    sample_size,
-    thinned,
-    transformed,
-)
+from somrpm.preprocessing.spikes import SpikeRule, without
+from somrpm.preprocessing.statistics import Moments, transformed
 from somrpm.preprocessing.steps import FITTED_STEPS, Step, removes_scale
 
 log = logging.getLogger(__name__)
@@ -87,7 +80,7 @@ class CubeStatistics:
     by_scene: list[PixelCounts]
     levels: list[Array]  # for each scene, a column with the brightness of some pixels
     unfilled: bool  # whether pixels were left out whose gaps can be filled
-    blinded: bool  # whether any is saturated throughout
+    saturated: bool  # whether any is saturated throughout
     short: bool  # whether the samples are too small, as fewer pixels were valid than expected
 
     @property
@@ -235,7 +228,7 @@ def _inspect_pass(
     levels: list[list[Array]] = [[] for _ in dataset.scenes]
     by_scene = [PixelCounts.empty(scene.cube.bands) for scene in dataset.scenes]
     moments = Moments.range_of(np.empty((0, len(choice.used))))
-    unfilled = blinded = False
+    unfilled = saturated = False
     # A pass that is repeated without constant or noisy bands draws the same pixels.
     size = sample_size(len(choice.keeping(CONSTANT).keeping(NOISY).used))
     sample, pairs = Reservoir(size, seed, expected), Reservoir(size // 2, seed, expected)
@@ -246,7 +239,7 @@ def _inspect_pass(
         by_scene[block.scene].add(part.counts)
         levels[block.scene].append(part.levels)
         moments += part.moments
-        unfilled, blinded = unfilled or part.unfilled, blinded or part.blinded
+        unfilled, saturated = unfilled or part.unfilled, saturated or part.saturated
         sample.add(*part.sample)
         if part.pairs:
             pairs.add(*part.pairs)
@@ -255,7 +248,7 @@ def _inspect_pass(
     short |= bool(neighbors) and len(neighbors[0]) < size // 2 < expected
     return CubeStatistics(
         choice, rules.zero_is_fill, rules.negative_is_fill, moments, pixels, neighbors, by_scene,
-        list(map(np.concatenate, levels)), unfilled, blinded, short,
+        list(map(np.concatenate, levels)), unfilled, saturated, short,
     )  # fmt: skip
 
 
@@ -266,7 +259,7 @@ class _InspectedBlock(NamedTuple):
     pairs: tuple[Array, Array, Array] | None
     levels: Array
     unfilled: bool
-    blinded: bool
+    saturated: bool
 
 
 def _inspect_block(
@@ -279,17 +272,17 @@ def _inspect_block(
         found, unfilled = scene.read(block.z, block.rows, *rules._replace(fill=True)), False
     values, pairs = found.values, None
     drawn, own = keys.draw(block.number, len(values))
-    usable = ~found.blinded[drawn]
+    usable = ~found.saturated[drawn]
     sample = own[usable], values.take(drawn[usable], axis=0)
     if pair_keys:
-        first, second = neighbor_pairs(usable_rows(found.valid, found.blinded))
+        first, second = neighbor_pairs(usable_rows(found.valid, found.saturated))
         drawn, own = pair_keys.draw(block.number, len(first))
         pairs = own, values.take(first[drawn], axis=0), values.take(second[drawn], axis=0)
     with np.errstate(over="ignore"):  # a spike may overflow
         levels = np.abs(thinned(values, LEVEL_PIXELS)).mean(axis=1, dtype=float, keepdims=True)
     moments = Moments.range_of(values) if training else Moments.of(values)
-    blinded = bool(found.blinded.any())
-    return _InspectedBlock(found.counts, moments, sample, pairs, levels, unfilled, blinded)
+    saturated = bool(found.saturated.any())
+    return _InspectedBlock(found.counts, moments, sample, pairs, levels, unfilled, saturated)
 
 
 @dataclass(frozen=True)
@@ -455,7 +448,7 @@ def _cleaned(found: CubeStatistics, config: Config) -> Cleaned:
         brightness(sample, [0.01, 0.5, 0.99]), config.savgol,
         negative_is_fill=found.negative_is_fill,
     )  # fmt: skip
-    flawless = not (found.blinded or found.counts.pixels[[FILLED, NO_DATA, BORDER, GAP]].any())
+    flawless = not (found.saturated or found.counts.pixels[[FILLED, NO_DATA, BORDER, GAP]].any())
     reader = BlockReader(
         preparation, BandMatch(bands.used), seed=config.seed, flawless=flawless,
         has_spikes=has_spikes,
@@ -465,7 +458,10 @@ def _cleaned(found: CubeStatistics, config: Config) -> Cleaned:
 
 
 def _warn_of_flat_pixels(sample: Array, config: InputConfig) -> None:
-    """Some products fill their borders with a value that could also be a measurement."""
+    """Warn if many pixels have one and the same value in every band.
+
+    Some products fill their borders with a value that could also be a measurement.
+    """
     few = thinned(sample, 2048)
     levels = few[(few == few[:, :1]).all(axis=1) & (few[:, 0] != 0), 0]
     if config.nodata is None and few.shape[1] >= FILL_BANDS and len(levels):

@@ -44,7 +44,7 @@ class SpectralAxis:
         return f"{quantity} ({self.unit})" if quantity else self.unit or "position"
 
     @property
-    def nanometres(self) -> Array | None:
+    def nanometers(self) -> Array | None:
         if self.unit == "nm":
             return self.values
         absolute = self.unit == "1/cm" and not self.quantity  # a Raman shift is no wavelength

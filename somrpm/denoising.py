@@ -20,7 +20,6 @@ from somrpm.preprocessing.bands import BandChoice, band_numbers
 from somrpm.preprocessing.denoiser import Choices, Denoiser
 from somrpm.preprocessing.directions import Signal, find_signal
 from somrpm.preprocessing.features import fit_features
-from somrpm.preprocessing.noise import without
 from somrpm.preprocessing.noise_model import (
     LEAST_BANDS_TO_TELL,
     NoiseModel,
@@ -34,15 +33,10 @@ from somrpm.preprocessing.noise_model import (
 )
 from somrpm.preprocessing.preparation import LARGEST, TOO_LARGE
 from somrpm.preprocessing.rare import Outliers, Rare, outlier_detector, rare_directions
+from somrpm.preprocessing.sampling import Extremes, Reservoir, ReservoirKeys, sample_size, thinned
 from somrpm.preprocessing.smoothing import Averaged, Smoother
-from somrpm.preprocessing.statistics import (
-    Extremes,
-    Reservoir,
-    ReservoirKeys,
-    group_sums,
-    sample_size,
-    thinned,
-)
+from somrpm.preprocessing.spikes import without
+from somrpm.preprocessing.statistics import group_sums
 from somrpm.preprocessing.steps import hides_noise_level, steps_before_denoising
 from somrpm.preprocessing.window import choose_window
 
@@ -63,7 +57,7 @@ def fit_denoiser(
     dataset: Dataset, read: Read, sample: Array, pairs: tuple[Array, Array], bands: BandChoice,
     auto: bool,
 ) -> Denoising:  # fmt: skip
-    """Without `auto`, no features are fitted.
+    """Fit the denoiser to the cubes. Without `auto`, no features are fitted.
 
     `sample` holds pixels as `read` gives them, and `pairs` hold such pixels that are neighbors.
     """
@@ -101,14 +95,14 @@ def fit_denoiser(
     if auto:
         weight = 0.0 if config.brightness == "ignore" else config.brightness
         features, brightness = fit_features(
-            Averaged.of(averaged), smoother, signal, rare.founders,
+            Averaged.of(averaged), smoother, signal, rare.spectra,
             loadings[:common] * noise.deviations, None if weight == "auto" else weight,
         )  # fmt: skip
     ignored = bands.used[noise.scale == 0]
     choices = Choices(
         noise.kind,
-        signal.in_shape or (signal.in_brightness and brightness > 0) or len(rare.founders) > 0,
-        common if count or signal.in_shape else 0, len(rare.founders), max(window.radii, default=0),
+        signal.in_shape or (signal.in_brightness and brightness > 0) or len(rare.spectra) > 0,
+        common if count or signal.in_shape else 0, len(rare.spectra), max(window.radii, default=0),
         round(brightness, 2), band_numbers(ignored) if len(ignored) else "",
     )  # fmt: skip
     log.info("%s", choices.sentence())
@@ -142,7 +136,10 @@ def _fit_noise(
 def _kind(
     sample: Array, errors: Unpredictable, pairs: tuple[Array, Array], bands: BandChoice
 ) -> NoiseKind:
-    """The texture of an optical scene is proportional too, so only peaks get the second test."""
+    """Return the kind of noise: counts, multiplicative or optical.
+
+    The texture of an optical scene is proportional too, so only peaks get the second test.
+    """
     kind = noise_kind(sample, errors.variances)
     if kind == "multiplicative" or sample.min() < 0:
         return kind
@@ -208,7 +205,10 @@ def _tile_halves(
 
 
 def _outliers(read: Read, detector: Outliers, scene: Scene, block: Block) -> tuple[Array, Array]:
-    """With few counts, a grain shows only in the sum of its pixels. So tiles are scored too."""
+    """Return the scores and spectra of the pixels that the common directions explain least.
+
+    With few counts, a grain shows only in the sum of its pixels. So tiles are scored too.
+    """
     valid, values, spikes = read(scene, block.z, block.rows)
     groups, found = [without(values, spikes)], Extremes(OUTLIERS)
     if detector.noise.kind == "counts":

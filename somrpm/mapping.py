@@ -21,16 +21,12 @@ from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
 from somrpm.model import Model
 from somrpm.preprocessing.masking import PixelCounts, ValidPixels, log_invalid
-from somrpm.preprocessing.noise import usable_rows, without
 from somrpm.preprocessing.novelty import NO_EXTENT, Extent
+from somrpm.preprocessing.pairs import usable_rows
 from somrpm.preprocessing.preparation import LARGEST, Preparation
-from somrpm.preprocessing.statistics import (
-    Reservoir,
-    ReservoirKeys,
-    sample_size,
-    sums_of_present,
-    telling_columns,
-)
+from somrpm.preprocessing.sampling import Reservoir, ReservoirKeys, sample_size
+from somrpm.preprocessing.spikes import without
+from somrpm.preprocessing.statistics import informative_columns, sums_of_present
 from somrpm.previews import OwnBmus, Previewer
 from somrpm.scene_map import MARKED, NO_NEURON, Previews, SceneMap, strips
 from somrpm.som.grid import Grid
@@ -200,11 +196,11 @@ class Renderer:
 def _false_color_bands(preparation: Preparation, weights: Array) -> Array:
     """Pick red, green and blue if the cube has them, else three bands that tell unlike things."""
     axis = preparation.bands.used_axis
-    if axis is not None and axis.nanometres is not None:
-        apart = np.abs(axis.nanometres[:, None] - TRUE_COLOR_NM)
+    if axis is not None and axis.nanometers is not None:
+        apart = np.abs(axis.nanometers[:, None] - TRUE_COLOR_NM)
         if apart.min(axis=0).max() < 40:
             return apart.argmin(axis=0)
-    return np.resize(telling_columns(weights - weights.mean(axis=0), 3) or [0], 3)
+    return np.resize(informative_columns(weights - weights.mean(axis=0), 3) or [0], 3)
 
 
 class _MappedBlock(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from somrpm._typing import Array
-from somrpm.color import Evidence, Palette
+from somrpm.color import NeuronStatistics, Palette
 from somrpm.config.schema import PREPARATION_SECTIONS, Config, InputConfig
 from somrpm.errors import InputError
 from somrpm.io.archive import Archive, open_archive, write_archive
@@ -49,7 +49,7 @@ class TrainedSom:
     topographic_curve: Array
     novel_distance: float  # 99.9% of the training pixels lay no further from their neuron
     spectra: Array | None = None  # where the weights are features: each neuron's measured mean
-    pulls: Array | None = None  # see `Evidence`
+    pulls: Array | None = None  # see `NeuronStatistics`
 
     @property
     def planes(self) -> Array:
@@ -57,9 +57,13 @@ class TrainedSom:
         return self.weights if self.spectra is None else self.spectra
 
 
-def evidence(preparation: Preparation, som: TrainedSom) -> Evidence:
+def neuron_statistics(preparation: Preparation, som: TrainedSom) -> NeuronStatistics:
     features = preparation.features
-    return Evidence(features.noise, som.means[:, 0], som.pulls) if features else Evidence()
+    return (
+        NeuronStatistics(features.noise, som.means[:, 0], som.pulls)
+        if features
+        else NeuronStatistics()
+    )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from somrpm._typing import Allocate, Array
 from somrpm.preprocessing.preparation import LARGEST, Preparation
-from somrpm.preprocessing.statistics import telling_columns
+from somrpm.preprocessing.statistics import informative_columns
 from somrpm.scene_map import NO_NEURON, Previews
 
 NEURON_PIXELS = 2048**2  # of 2 bytes
@@ -42,7 +42,7 @@ def _informative(rows: Array, chosen: list[int], most: int) -> list[int]:
     """Add bands up to `most`. Once the picked ones explain the rows, start again on the others."""
     strongest = np.argsort(-(rows**2).sum(axis=0), kind="stable")[:CANDIDATE_BANDS]
     while len(left := strongest[~np.isin(strongest, chosen)]):
-        if not (more := telling_columns(rows[:, left], most - len(chosen))):
+        if not (more := informative_columns(rows[:, left], most - len(chosen))):
             break
         chosen = chosen + left[more].tolist()
     return chosen

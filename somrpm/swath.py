@@ -47,7 +47,7 @@ class Swath:
         return _wrapped(degrees)
 
     def read(self, start: int, stop: int) -> Array:
-        """Give (rows, cols, 2) degrees at the centers of these binned rows, NaN where unknown.
+        """Return (rows, cols, 2) degrees at the centers of these binned rows, NaN where unknown.
 
         Across the antimeridian, longitudes run on past 180.
         """
@@ -89,7 +89,7 @@ class Swath:
         return bool(len(lon) and np.ptp(lon % 360) <= 180 < np.ptp(lon))
 
     def grid(self) -> tuple[str, Array]:
-        """Give a CRS and (points, 4) of col, row, x and y, which do not jump anywhere.
+        """Return a CRS and (points, 4) of col, row, x and y, which do not jump anywhere.
 
         GDAL fits no degrees across the antimeridian or round a pole, so those are projected.
         """

@@ -24,9 +24,10 @@ from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
 from somrpm.errors import ConfigError, InputError
 from somrpm.mapping import MappedScene, Mapper, MapStatistics, Renderer, shows_spectra
-from somrpm.model import Model, TrainedSom, evidence, model_config
+from somrpm.model import Model, TrainedSom, model_config, neuron_statistics
 from somrpm.preprocessing.preparation import LARGEST, Preparation
-from somrpm.preprocessing.statistics import SCORED_PAIRS, Extremes, sample_size, thinned
+from somrpm.preprocessing.ranks import SCORED_PAIRS
+from somrpm.preprocessing.sampling import Extremes, sample_size, thinned
 from somrpm.rpm.distances import check_metric
 from somrpm.rpm.layout import Layout, lay_out
 from somrpm.som.batch import train_batch
@@ -95,7 +96,10 @@ def check_settings(config: Config, resources: Resources) -> None:
 def train_som(
     dataset: Dataset, cleaned: Cleaned, checkpoint: Checkpoint | None, allocate: Allocate | None
 ) -> Trained:
-    """With `allocate`, the last pass also keeps the per-pixel results, in memory from there."""
+    """Train the SOM on the dataset, and make the last pass.
+
+    With `allocate`, the last pass also keeps the per-pixel results, in memory from there.
+    """
     preparation, grid = cleaned.reader.preparation, Grid.of(dataset.config.som)
     with stage("read"):
         sample = preparation.pixels(cleaned.sample)
@@ -127,13 +131,19 @@ def train_som(
 
 
 def _has_fields(preparation: Preparation) -> bool:
-    """Counts are left out, as their thin features lie too near their surroundings."""
+    """Tell whether colors should move towards those of the neurons that they touch in the scene.
+
+    Counts are left out, as their thin features lie too near their surroundings.
+    """
     choices = preparation.denoiser and preparation.denoiser.choices
     return bool(choices and choices.radius and choices.noise == "optical")
 
 
 def _measured_spectra(weights: Array, statistics: MapStatistics) -> Array:
-    """A neuron without pixels takes the spectrum of the nearest one that has some."""
+    """Return each neuron's mean measured spectrum.
+
+    A neuron without pixels takes the spectrum of the nearest one that has some.
+    """
     occupied = np.flatnonzero(statistics.hits)
     sources, known = np.arange(len(weights)), weights[occupied]
     for neuron in np.flatnonzero(statistics.hits == 0):
@@ -181,7 +191,9 @@ def lay_out_som(som: TrainedSom, config: Config) -> tuple[Layout, ...]:
 def color_som(
     preparation: Preparation, som: TrainedSom, layouts: tuple[Layout, ...], config: Config
 ) -> Model:
-    palettes = fit_palettes(som.means, som.hits, layouts, config, evidence(preparation, som))
+    palettes = fit_palettes(
+        som.means, som.hits, layouts, config, neuron_statistics(preparation, som)
+    )
     if not preparation.denoiser or preparation.denoiser.choices.signal:
         _warn_if_even(palettes[0].lab, som.hits)
     return Model(model_config(config), preparation, som, layouts, palettes)

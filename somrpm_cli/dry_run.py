@@ -63,12 +63,12 @@ def plan_applying(job: Job, stored: Model | Classifier, cube: Path) -> Facts:
     return {"cube": str(cube), **bands.summary(), **space_facts([scene], dataset.plan, held)}
 
 
-def plan_reduction(dataset: Dataset, labelled: int, maps: int) -> Facts:
+def plan_reduction(dataset: Dataset, labeled: int, maps: int) -> Facts:
     chosen = choose_bands(dataset)
-    held = 4 * labelled * chosen.sample.shape[1] + maps * dataset.scene.pixels
+    held = 4 * labeled * chosen.sample.shape[1] + maps * dataset.scene.pixels
     return {
         "valid_pixels": chosen.valid_pixels,
-        "labelled_pixels": labelled,
+        "labelled_pixels": labeled,
         **chosen.reader.preparation.bands.summary(),
         **space_facts(dataset.scenes, dataset.plan, held),
     }

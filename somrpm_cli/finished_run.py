@@ -27,7 +27,7 @@ from somrpm.io.writers.rasters import RASTER_SUFFIXES
 from somrpm.model import Model, read_model
 from somrpm.scene_map import Where, strips
 from somrpm_cli.console import Facts
-from somrpm_cli.job import Invocation, Job, reopening
+from somrpm_cli.job import Invocation, Job
 from somrpm_cli.outputs.folder import (
     METRICS,
     MODEL,
@@ -37,6 +37,7 @@ from somrpm_cli.outputs.folder import (
     provenance,
     total_seconds,
 )
+from somrpm_cli.scopes import reopening
 
 log = logging.getLogger(__name__)
 

@@ -21,11 +21,14 @@ FEATURES = 8
 
 
 def compiling_for_training(dataset: Dataset) -> AbstractContextManager[None]:
-    """Helpers take only the threads that the job has, and memory that its pixels leave."""
+    """Compile the kernels of training ahead, in helper processes.
+
+    Helpers take only the threads that the job has, and memory that its pixels leave.
+    """
     plan, config = dataset.plan, dataset.config
     spare = plan.spare - sum(4 * (scene.cube.bands + 16) * scene.pixels for scene in dataset.scenes)
     bands = FEATURES if "auto" in config.preprocess else dataset.scenes[0].cube.bands
-    tasks = partial(_search, bands), _color, partial(_lay_out, config.rpm.rigidities[0])
+    tasks = partial(_search, bands), _fit_colors, partial(_lay_out, config.rpm.rigidities[0])
     return compiling_ahead(tasks, min(plan.threads - 1, spare // HELPER_MEMORY))
 
 
@@ -39,7 +42,7 @@ def _search(bands: int) -> None:
     BmuSearch(weights, Planner(pixels), len(pixels)).find(pixels)
 
 
-def _color() -> None:
+def _fit_colors() -> None:
     layout = Layout(0, _points(2), np.empty(0), np.empty(0))
     fit_palette("mended", _points(FEATURES), np.ones(GRID.neurons), layout, Config())
 

@@ -17,7 +17,7 @@ from somrpm import __version__
 from somrpm._runtime.files import read_text
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.progress import stage, start_stopwatch
-from somrpm.config.schema import APPLYING, DENOISING_STEPS, Config, ReductionConfig
+from somrpm.config.schema import DENOISING_STEPS, Config, ReductionConfig
 from somrpm.config.text import (
     Changes,
     changed,
@@ -32,79 +32,15 @@ from somrpm.config.text import (
 )
 from somrpm.errors import ConfigError
 from somrpm_cli.console import say
+from somrpm_cli.scopes import SCOPES, Scope
 from somrpm_cli.shells import quoted
 
+if TYPE_CHECKING:
+    from somrpm.engine.dataset import Dataset
 
-@dataclass(frozen=True)
-class Scope:
-    """Keys, by how they start. One that is in neither list is as an earlier command left it."""
+log = logging.getLogger(__name__)
 
-    unused: tuple[str, ...]  # they mean nothing to this command
-    free: tuple[str, ...] = ("",)
-    earlier_command: str = "train"
-
-    def remedy(self, key: str) -> str:
-        """Name the command that can change a key which this one cannot."""
-        recolors = self.earlier_command == "train" and key.startswith(("rpm.", "color."))
-        return "recolor" if recolors else self.earlier_command
-
-
-def _keys(section: str, names: str) -> tuple[str, ...]:
-    return tuple(f"{section}.{name}" for name in names.split())
-
-
-SOM = ("som.", "rpm.", "color.")
-SOM_OUTPUTS = _keys("output", "similarity bmu distance neurons figures")
-SCORING = _keys(
-    "reduction",
-    "test_label_field train_fraction split folds repeats block_size classifier neighbors",
-)
-ALL_BUT_INPUT = (
-    "seed",
-    "bands.",
-    "preprocess",
-    "denoise.",
-    "savgol.",
-    "baseline.",
-    *SOM,
-    "output.",
-    "reduction.",
-)
-SCOPES = {
-    "config": Scope(()),
-    "info": Scope(ALL_BUT_INPUT),
-    "run": Scope(("reduction.",)),
-    "train": Scope(("output.", "reduction.")),
-    "sweep": Scope((*SOM_OUTPUTS, *_keys("output", "format png report"), "reduction.")),
-    "classify": Scope((*SOM, *SOM_OUTPUTS)),
-    "reduce": Scope((*SOM, *SOM_OUTPUTS, *_keys("output", "format report model"), *SCORING)),
-}
-DESCRIBING_A_MODEL = Scope(("",))
-APPLYING_A_SOM = Scope(("output.model", "reduction."), (*APPLYING, "color.shading"))
-APPLYING_A_CLASSIFIER = Scope(
-    (*SOM, *SOM_OUTPUTS, "output.report", "output.model"), APPLYING, "classify"
-)
-RECOLORING = Scope(("output.", "reduction."), ("seed", "rpm.", "color."))
-METHODS_USING = {
-    "ridge": {"lda", "dica", "svm-dica"},
-    "metric_exponent": {"lda", "dica", "svm-dica"},
-    "fisher_weight": {"dica", "svm-dica"},
-    "svm_cost": {"svm-dica"},
-    "svm_features": {"svm-dica"},
-}
-MOVABLE_INPUTS = ("keep_mask", "drop_mask", "dark", "white", "wavelengths")
-
-
-def reducing(config: ReductionConfig, keys: Sequence[str]) -> Scope:
-    """These `reduction` keys are unused, and so are those that no chosen method has."""
-    idle = [key for key, users in METHODS_USING.items() if users.isdisjoint(config.method)]
-    return Scope(tuple(f"reduction.{key}" for key in (*keys, *idle)))
-
-
-def reopening(config: Config) -> Scope:
-    """A finished run's settings hold. Only the paths of the files that it read can change."""
-    free = tuple(f"input.{name}" for name in MOVABLE_INPUTS if getattr(config.input, name))
-    return Scope(("output.", "reduction."), free, "run")
+NOT_IN_MODELS = ("input.", "peaks.list", "som.init_weights")
 
 
 @dataclass(frozen=True)
@@ -128,14 +64,6 @@ class Job:
                 scenes = open_scenes(cubes, self.config.input, self.config.peaks, self.resources)
             with backend.dataset(scenes, self.config) as dataset:
                 yield dataset
-
-
-if TYPE_CHECKING:
-    from somrpm.engine.dataset import Dataset
-
-log = logging.getLogger(__name__)
-
-NOT_IN_MODELS = ("input.", "peaks.list", "som.init_weights")
 
 
 class _Stderr(logging.Handler):
@@ -163,7 +91,10 @@ class Invocation:
 
     @staticmethod
     def for_reduction(options: dict[str, Any]) -> Invocation:
-        """An option that is named as a key under `reduction` acts as a last --set of that key."""
+        """Return the invocation of `reduce` or `classify`.
+
+        An option that is named as a key under `reduction` acts as a last --set of that key.
+        """
         shared = dict(options)
         for key in ReductionConfig.__struct_fields__:
             if (value := shared.pop(key, None)) not in (None, ()):
@@ -179,7 +110,7 @@ class Invocation:
         return config
 
     def config_with(self, assignments: Sequence[str]) -> Config:
-        """These assignments win over --set, as that wins over the file."""
+        """Return the settings. These assignments win over --set, as that wins over the file."""
         changes = self._in_file | self._assigned | changes_in_options(assignments)
         if _command_name() not in ("reduce", "classify"):
             return changed(Config(), changes)

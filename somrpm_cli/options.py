@@ -41,7 +41,10 @@ def complete_key(context: click.Context, option: click.Parameter, typed: str) ->
 def _complete_config(
     context: click.Context, option: click.Parameter, typed: str
 ) -> list[CompletionItem]:
-    """A shell offers either words or files, so presets are offered where no file fits."""
+    """Complete --config in a shell.
+
+    A shell offers either words or files, so presets are offered where no file fits.
+    """
     from somrpm.config.text import preset_names
 
     presets = [CompletionItem(name) for name in preset_names() if name.startswith(typed)]
@@ -120,7 +123,7 @@ cubes = together(
 
 
 def finite(context: click.Context, option: click.Parameter, number: float | None) -> float | None:
-    """Click's ranges let NaN through."""
+    """Refuse NaN, which Click's ranges let through, and huge numbers."""
     if number is not None and not number < LARGEST_NUMBER:
         raise click.BadParameter(f"{number} is out of range.")
     return number

@@ -104,7 +104,10 @@ def spread(length: int, most: int) -> Array:
 
 
 def read_result(folder: Path, groups: int) -> Result:
-    """The neurons of a similarity picture are put into `groups` by their colors."""
+    """Read a finished result.
+
+    The neurons of a similarity picture are put into `groups` by their colors.
+    """
     if not (folder / METRICS).is_file():
         raise InputError(f"{folder} is no finished result: it holds no {METRICS}. {REMEDY}")
     try:
@@ -149,7 +152,10 @@ def _numbers(cells: list[str]) -> Array:
 
 
 def _bands(metrics: Facts, places: list[str]) -> BandChoice:
-    """`places` begin with the used bands' positions, if the cube had an axis."""
+    """Rebuild the choice of bands from the metrics.
+
+    `places` begin with the used bands' positions, if the cube had an axis.
+    """
     facts = metrics["bands"]
     reasons, values = [""] * facts["total"], np.zeros(facts["total"])
     for each in facts["dropped"]:
@@ -163,7 +169,7 @@ def _bands(metrics: Facts, places: list[str]) -> BandChoice:
 
 
 def _by_value(plane: Cube, colors: dict[int, str]) -> Rgba:
-    """A value without a color stays clear."""
+    """Color a plane by its values. A value without a color stays clear."""
     values = np.array(sorted(colors))
     table = np.array([[*bytes.fromhex(colors[value][1:]), 255] for value in values], np.uint8)
 

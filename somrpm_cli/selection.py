@@ -132,7 +132,7 @@ def _extent(frame: Array, rows: int, cols: int) -> str:
 
 
 def _draw_mask(drawn: Array, mask: Cube, scene: Scene) -> None:
-    """A binned pixel is drawn if any of its parts is marked."""
+    """Draw the pixels that a mask marks. A binned pixel is drawn if any of its parts is marked."""
     size, holds_any = scene.config.bin, False
     depth, rows, cols = drawn.shape
     for z, part in strips((depth, rows, cols * size**2)):

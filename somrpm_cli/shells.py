@@ -1,4 +1,4 @@
-"""Unlike sh, cmd and PowerShell expand no wildcards, and they quote in their own ways."""
+"""Expand and quote arguments on Windows, whose shells expand no wildcards and quote differently."""
 
 import glob
 import os

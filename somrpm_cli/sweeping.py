@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
-from somrpm._runtime.files import fingerprint
+from somrpm._runtime.changes import fingerprint
 from somrpm._runtime.progress import seconds_by_stage, stage
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
@@ -31,11 +31,11 @@ from somrpm.rpm.layout import Layout
 from somrpm.training import check_settings, color_som, lay_out_som, train_som
 from somrpm_cli.console import Facts, with_options
 from somrpm_cli.dry_run import plan_training
+from somrpm_cli.figures.images import thumbnail, tile_side
 from somrpm_cli.job import Job
 from somrpm_cli.outputs.checkpoint import checkpoint_key, start_files
 from somrpm_cli.outputs.folder import OutputFolder, provenance
 from somrpm_cli.outputs.scene import scene_metrics, write_picture
-from somrpm_cli.report.images import thumbnail, tile_side
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,10 @@ class Trial:
 
 
 def sweep(job: Job, cube: Path, variants: Variants, output: Path) -> None:
-    """A combination that fails on the data does not stop the others; the call fails at the end."""
+    """Run each combination of settings, and write their table and their sheet.
+
+    A combination that fails on the data does not stop the others; the call fails at the end.
+    """
     with open_backend(job.resources) as backend:
         trials = list(_checked_trials(job, cube, variants, backend.libraries))
         inputs = {file for t in trials for file in (*t.scene.files, *start_files(t.job.config))}
@@ -180,7 +183,7 @@ def _noting_error(trials: Sequence[Trial]) -> Iterator[None]:
 def _clean_and_train(
     backend: Backend, folder: OutputFolder, alike: Sequence[Trial], side: int
 ) -> None:
-    """These trials clean and preprocess the cube in the same way."""
+    """Run trials that clean and preprocess the cube in the same way, which is done once."""
     with backend.dataset([alike[0].scene], alike[0].job.config, alike[0].plan) as dataset:
         cleaned = clean_dataset(dataset, dataset.config.som.max_pixels)
     for group in _sharing(alike, _training_key):  # its trials differ in their colors only
@@ -227,8 +230,8 @@ def _scores(trial: Trial) -> str:
 
 
 def _sheet(trials: Sequence[Trial]) -> bytes:
-    """The last setting that was varied runs along the rows."""
-    from somrpm_cli.report.sheets import contact_sheet
+    """Draw the contact sheet. The last setting that was varied runs along the rows."""
+    from somrpm_cli.figures.sheets import contact_sheet
 
     *_, last = trials[0].chosen
     captions = [[f"{t.name}:  {_scores(t)}", *_assignments(t.chosen)] for t in trials]

@@ -38,7 +38,7 @@ def pipeline(request):
 @pytest.fixture
 def undrawn_figures(monkeypatch):
     """For tests that call `roi` or `cluster` often and look at no figure: drawing is most of it."""
-    monkeypatch.setattr("somrpm_cli.report.plotting.figure_bytes", lambda *_, **__: b"")
+    monkeypatch.setattr("somrpm_cli.figures.plotting.figure_bytes", lambda *_, **__: b"")
 
 
 @pytest.fixture

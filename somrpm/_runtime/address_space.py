@@ -49,7 +49,10 @@ def check_room_to_start(computing: bool) -> None:
 
 
 def threads_that_fit(wanted: int) -> int:
-    """Threads may take a third of the room that the libraries leave."""
+    """Return how many threads fit under `ulimit`.
+
+    Threads may take a third of the room that the libraries leave.
+    """
     more = [(limit - k.to_compute) // (3 * k.per_thread) for k, limit in _limits().items()]
     return max(1, min([wanted, *(1 + count for count in more)]))
 
@@ -61,18 +64,24 @@ def _room(kind: Kind, limit: int) -> int:
 
 
 def bytes_that_fit(wanted: int) -> int:
-    """One user of memory may take half of the room that is left now."""
+    """Return how many of these bytes fit under `ulimit`.
+
+    One user of memory may take half of the room that is left now.
+    """
     return min([wanted, *(max(0, _room(*each) // 2) for each in _limits().items())])
 
 
 def check_room_to_map(size: int) -> None:
-    """A mapped file takes address space, though it is no part of the data."""
+    """Refuse to map a file that would not fit under `ulimit`.
+
+    A mapped file takes address space, though it is no part of the data.
+    """
     if (limit := _limits().get(ADDRESSES)) and size > _room(ADDRESSES, limit):
         raise _too_low(ADDRESSES, limit, "it must hold the pixels, even those in a scratch file")
 
 
 def shortage_behind(error: Exception) -> ResourceError | None:
-    """Explain an error that a limit has caused. A library that cannot load says much else."""
+    """Return a ResourceError if a limit caused this error, as when a library cannot load."""
     signs = ("failed to map", "cannot allocate", "start new thread", "load shared object")
     text = f"{error} {error.__cause__} {error.__context__}".lower()
     if isinstance(error, MemoryError | SystemError) or any(sign in text for sign in signs):

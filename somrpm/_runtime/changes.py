@@ -26,7 +26,7 @@ BUFFER = 1 << 18
 FEW_FILES = 32
 REST = 50  # with more files, times as long as a check took, before a read brings on the next
 MOST_DIGESTS = 1 << 17
-# How such names start.
+# Files in a folder that are no part of a cube, by how their names start.
 NOT_DATA = (".somrpm", ".DS_Store", "._", ".nfs", "Thumbs.db", "desktop.ini")
 
 
@@ -184,3 +184,20 @@ class Watch:
             raise
         if always or time.monotonic() >= self._due:
             self.check()
+
+
+def fingerprint(paths: Iterable[Path]) -> str:
+    """Return a short text that changes when any byte of these files or folders does.
+
+    It is refused for a file that has changed since this job first read it.
+    """
+    paths = list(paths)
+    with Watch(paths).guard():
+        files = [(file, path) for path in paths for file in files_in(path)]
+        try:
+            digests = digests_of([file for file, _ in files])
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+    # In a folder, a name says where its chunk or band belongs.
+    names = [file.relative_to(path).as_posix() for file, path in files if file != path]
+    return xxhash.xxh3_128_hexdigest(b"".join(digests) + os.fsencode("\0".join(names)))

@@ -1,20 +1,18 @@
-"""What all readers and writers share: clear errors for bad files, text, and fingerprints."""
+"""Clear errors for files that cannot be read or written, and reading a user's text."""
 
 import errno
 import math
-import os
 import re
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from somrpm._runtime.changes import Watch, digests_of, files_in, note_read
+from somrpm._runtime.changes import note_read
 from somrpm.errors import InputError, ResourceError, SomrpmError
 
 IN_MEMORY = Path("the array")  # the path of a cube that has no file
@@ -123,20 +121,3 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise write_error(path, error) from error
-
-
-def fingerprint(paths: Iterable[Path]) -> str:
-    """Return a short text that changes when any byte of these files or folders does.
-
-    It is refused for a file that has changed since this job first read it.
-    """
-    paths = list(paths)
-    with Watch(paths).guard():
-        files = [(file, path) for path in paths for file in files_in(path)]
-        try:
-            digests = digests_of([file for file, _ in files])
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
-    # In a folder, a name says where its chunk or band belongs.
-    names = [file.relative_to(path).as_posix() for file, path in files if file != path]
-    return xxhash.xxh3_128_hexdigest(b"".join(digests) + os.fsencode("\0".join(names)))

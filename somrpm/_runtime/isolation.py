@@ -49,7 +49,10 @@ def own_warning_filters() -> Iterator[None]:
 @shared_setting
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """BLAS rounds differently on another number of threads. Only loaded libraries are limited."""
+    """Hold BLAS to one thread.
+
+    BLAS rounds differently on another number of threads. Only loaded libraries are limited.
+    """
     from threadpoolctl import OpenBLASController, threadpool_limits
 
     with threadpool_limits(1, "blas"):

@@ -37,7 +37,9 @@ RESULT_BYTES = 256  # more than a CPLHTTPResult, whose first field is its status
 
 
 def _file_with_symbols(binding: Binding) -> str | None:
-    """An extension module gives the symbols of the GDAL that it is linked to, but not on Windows.
+    """Return the file that has the symbols of this binding's GDAL.
+
+    An extension module gives the symbols of the GDAL that it is linked to, but not on Windows.
 
     There, a wheel keeps its GDAL in a folder of its own, and conda has one for all packages.
     """
@@ -67,7 +69,10 @@ def _failed_request(gdal: ctypes.CDLL, *request: object) -> int:
 
 @cache
 def _without_remote_grids(binding: Binding) -> Callable[[], AbstractContextManager[None]]:
-    """PROJ has only one switch for the whole process. It is off unless the user turned it on."""
+    """Return a setting that keeps PROJ off the network.
+
+    PROJ has only one switch for the whole process. It is off unless the user turned it on.
+    """
     gdal = _library(binding)
 
     @contextmanager

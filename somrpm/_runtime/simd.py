@@ -178,7 +178,10 @@ def lowest_lane(builder: Any, bits: Any) -> Any:
 
 @operation(_INT64, _INT64)
 def without_lowest_lane(builder: Any, bits: Any) -> Any:
-    """In numba itself, `bits - 1` is undefined when only the highest lane is set."""
+    """Clear the lowest lane that is set.
+
+    In numba itself, `bits - 1` is undefined when only the highest lane is set.
+    """
     return builder.and_(bits, builder.sub(bits, bits.type(1)))
 
 
@@ -275,7 +278,7 @@ EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12))
 
 @summing_kernel
 def vector_log(value: float) -> float:
-    """The logarithm of a positive normal number, to a few units in the last place."""
+    """Return the logarithm of a positive normal number, to a few units in the last place."""
     bits = np.float64(value).view(np.int64)
     exponent = (bits - SQRT_HALF_BITS) >> MANTISSA_BITS
     mantissa = np.int64(bits - (exponent << MANTISSA_BITS)).view(np.float64)
@@ -290,7 +293,7 @@ def vector_log(value: float) -> float:
 
 @summing_kernel
 def vector_exp(value: float) -> float:
-    """The exponential of a number between -700 and 700, to 13 digits or more."""
+    """Return the exponential of a number between -700 and 700, to 13 digits or more."""
     exponent = np.rint(value * (1 / LN2))
     c, x = EXP_SERIES, value - exponent * LN2
     x2 = x * x

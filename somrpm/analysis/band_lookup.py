@@ -134,7 +134,7 @@ def _position(text: str, axis: SpectralAxis) -> float | None:
         return value
     if units == {"eV", "keV"}:
         return value * 1000 if axis.unit == "eV" else value / 1000
-    if units == {"nm", "1/cm"} and axis.nanometres is not None and value:
+    if units == {"nm", "1/cm"} and axis.nanometers is not None and value:
         return 1e7 / value
     raise ConfigError(f"{text} is not on the cube's axis: {axis.title}. Give it in that unit.")
 

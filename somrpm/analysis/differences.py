@@ -10,7 +10,7 @@ from somrpm._typing import Allocate, Array
 from somrpm.analysis.moderated import moderated_p
 from somrpm.analysis.spectra import Groups
 from somrpm.engine.scene import Block, Scene
-from somrpm.preprocessing.noise import without
+from somrpm.preprocessing.spikes import without
 from somrpm.preprocessing.statistics import group_sums, sums_of_present
 
 LEAST_REPLICATES = 3

@@ -17,7 +17,7 @@ from somrpm.analysis.library import UNKNOWN, Match, References
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
-from somrpm.preprocessing.noise import without
+from somrpm.preprocessing.spikes import without
 from somrpm.preprocessing.statistics import sums_of_present
 from somrpm.scene_map import MARKED, NO_NEURON, strips
 

@@ -22,7 +22,7 @@ from somrpm.io.peaks.finding import PROFILE_WINDOW
 from somrpm.io.readers.mass_bins import Binning
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.isotopes import isotope_groups
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.sampling import thinned
 
 MOST_MARKERS = 20
 MOST_CANDIDATES = 400  # among which isotopes are looked for

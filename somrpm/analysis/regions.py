@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from somrpm._typing import Allocate, Array
-from somrpm.analysis.materials import material, neighborhoods
+from somrpm.analysis.region_growing import material, neighborhoods
 from somrpm.errors import ConfigError
 from somrpm.model import Model
 from somrpm.rpm.layout import ring_points

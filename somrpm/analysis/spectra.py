@@ -13,8 +13,8 @@ from somrpm.analysis.markers import Comparison, Marker, find_markers, located
 from somrpm.engine.dataset import Dataset
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
-from somrpm.preprocessing.noise import without
 from somrpm.preprocessing.preparation import Preparation
+from somrpm.preprocessing.spikes import without
 from somrpm.preprocessing.statistics import Moments, group_sums
 from somrpm.preprocessing.steps import FITTED_STEPS, SCALE_FREE_STEPS
 from somrpm.scene_map import Where

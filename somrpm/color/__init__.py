@@ -14,9 +14,9 @@ class Palette:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class NeuronStatistics:
     """What `auto` knows of the neurons, beyond their weights."""
 
     noise: float = 0.0  # the distance that noise puts between two pixels
     brightness: Array | None = None  # of each neuron
-    pulls: Array | None = None  # (neurons, features): towards like neurons beside it in the scene
+    pulls: Array | None = None  # (neurons, features): towards similar neighbors in the scene

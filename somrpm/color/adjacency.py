@@ -1,12 +1,12 @@
-"""Draw neurons towards like ones that they touch in the scene, as those share a field.
+"""Move neurons towards similar ones that they touch in the scene, so that a field gets one color.
 
-In three dimensions of color there is no room for all differences, so those within a field yield.
+Three dimensions of color have no room for all differences, and those within a field matter least.
 """
 
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.preprocessing.noise import neighbor_pairs
+from somrpm.preprocessing.pairs import neighbor_pairs
 from somrpm.preprocessing.statistics import sums_of_present
 
 REACH = 0.7  # in the units of the features: further neurons are other materials

@@ -27,7 +27,7 @@ NORMAL_VISION = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 KNEE, KNEE_SOFTNESS = 150, 20  # in deltaE: beyond it sRGB runs out, and distances are compressed
 MOST_FITTED_NEURONS = 576
 NOISE_GATE = 1.5  # distances below this many times the noise shrink
-NOISE_CONTRAST, EVIDENCE_POWER = 7, 2.5  # the mean deltaE of mere noise, and how it grows
+NOISE_CONTRAST, CONTRAST_POWER = 7, 2.5  # the mean deltaE of mere noise, and how it grows
 LEAST_CONTRAST = 3
 
 
@@ -40,13 +40,13 @@ def wanted_distances(
     noise: float,
     straight: float = 0.0,
 ) -> tuple[Array, float]:
-    """Return the neurons' distances in deltaE, and their mean, which follows the evidence."""
+    """Return the neurons' distances in deltaE, and their mean, which is lower in noisy data."""
     shares, pairs = hits / max(1, hits.sum()), pair_distances(weights, metric)
     distances = pairs.square()
     if noise:
         plain = pairs if metric == "euclidean" else pair_distances(weights, "euclidean")
         in_noise = plain.square() * (plain.unit / noise)
-        supported = NOISE_CONTRAST * float(shares @ in_noise @ shares) ** EVIDENCE_POWER
+        supported = NOISE_CONTRAST * float(shares @ in_noise @ shares) ** CONTRAST_POWER
         contrast = min(contrast, max(supported, LEAST_CONTRAST))
         distances *= in_noise / np.sqrt(in_noise**2 + NOISE_GATE**2)
     near = straight * (shares @ distances @ shares)
@@ -57,7 +57,7 @@ def wanted_distances(
 def stress_of(
     distances: Array, hits: Array, emphasis: Emphasis, knee: float, views: Array, shares: Array
 ) -> tuple[Array, Stress]:
-    """Return the deltaE wanted, and the stress."""
+    """Return the deltaE that is wanted between neurons, and the stress to minimize."""
     wanted, beyond = distances.copy(), distances > knee
     wanted[beyond] = knee + KNEE_SOFTNESS * np.log1p((distances[beyond] - knee) / KNEE_SOFTNESS)
     mass = (hits + 1.0) ** emphasis.mass

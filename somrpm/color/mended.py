@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.color import Evidence, Palette
+from somrpm.color import NeuronStatistics, Palette
 from somrpm.color.fitting import (
     KNEE,
     MOST_FITTED_NEURONS,
@@ -28,21 +28,29 @@ BRIGHTER = np.array([0.89, 0, 0.456])  # from dark blue to pale yellow, the gamu
 
 
 def mended_palette(
-    ring: Palette, weights: Array, hits: Array, metric: str, exponent: float, evidence: Evidence
+    ring: Palette,
+    weights: Array,
+    hits: Array,
+    metric: str,
+    exponent: float,
+    statistics: NeuronStatistics,
 ) -> Palette:
-    """Let the ring's colors leave it, which closes its tears. Brighter neurons become lighter."""
-    levels = evidence.brightness
-    if evidence.pulls is not None:
-        weights = weights + evidence.pulls
+    """Start from the ring's colors, and minimize the stress within sRGB.
+
+    That closes the ring's tears. Brighter neurons become lighter.
+    """
+    levels = statistics.brightness
+    if statistics.pulls is not None:
+        weights = weights + statistics.pulls
     if len(weights) > MOST_FITTED_NEURONS:
         return through_landmarks(
             weights, hits, lambda some, pooled: mended_palette(
                 replace(ring, lab=ring.lab[some]), weights[some], pooled, metric, exponent,
-                Evidence(evidence.noise, None if levels is None else levels[some]),
+                NeuronStatistics(statistics.noise, None if levels is None else levels[some]),
             ),
         )  # fmt: skip
     distances, contrast = wanted_distances(
-        weights, hits, metric, exponent, CONTRAST, evidence.noise, STRAIGHT
+        weights, hits, metric, exponent, CONTRAST, statistics.noise, STRAIGHT
     )
     mass = (hits + 1.0) ** MENDED.mass
     _, stress = stress_of(distances, hits, MENDED, KNEE, np.array([NORMAL_VISION]), np.ones(1))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.color import Evidence, Palette
+from somrpm.color import NeuronStatistics, Palette
 from somrpm.color.mended import mended_palette
 from somrpm.color.solid import solid_palette
 from somrpm.color.space import to_bytes, to_lab, to_srgb
@@ -32,23 +32,27 @@ MENDED_EXPONENT = 0.6
 
 def fit_palette(
     name: PaletteName, weights: Array, hits: Array, layout: Layout, config: Config,
-    evidence: Evidence = Evidence(),  # noqa: B008  (it is immutable)
+    statistics: NeuronStatistics = NeuronStatistics(),  # noqa: B008  (it is immutable)
 ) -> Palette:  # fmt: skip
     if name in RING_PALETTES:
         return RING_PALETTES[name](layout)
     metric, exponent = config.rpm.metric, config.color.exponent
     if name == "mended":
         ring = torus_palette(layout)
-        return mended_palette(ring, weights, hits, metric, exponent or MENDED_EXPONENT, evidence)
-    return solid_palette(name, weights, hits, metric, exponent or 1.0, evidence)
+        return mended_palette(ring, weights, hits, metric, exponent or MENDED_EXPONENT, statistics)
+    return solid_palette(name, weights, hits, metric, exponent or 1.0, statistics)
 
 
 def fit_palettes(
-    weights: Array, hits: Array, layouts: tuple[Layout, ...], config: Config, evidence: Evidence
+    weights: Array,
+    hits: Array,
+    layouts: tuple[Layout, ...],
+    config: Config,
+    statistics: NeuronStatistics,
 ) -> tuple[Palette, ...]:
     """Return one palette for each layout, after the main one if that does not use the ring."""
     name = config.color.palette
     if name in FROM_RING:
-        return tuple(fit_palette(name, weights, hits, each, config, evidence) for each in layouts)
-    main = fit_palette(name, weights, hits, layouts[0], config, evidence)
+        return tuple(fit_palette(name, weights, hits, each, config, statistics) for each in layouts)
+    main = fit_palette(name, weights, hits, layouts[0], config, statistics)
     return main, *map(torus_palette, layouts)

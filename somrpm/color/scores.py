@@ -6,7 +6,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.color.space import to_lab
-from somrpm.preprocessing.statistics import SCORED_PAIRS, rank_correlation, unit_ranks
+from somrpm.preprocessing.ranks import SCORED_PAIRS, rank_correlation, unit_ranks
 
 VALUES_PER_BLOCK = 1 << 16
 

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.color import Evidence, Palette
+from somrpm.color import NeuronStatistics, Palette
 from somrpm.color.fitting import (
     KNEE,
     MOST_FITTED_NEURONS,
@@ -34,7 +34,7 @@ PROTANOPIA = (
 
 
 @dataclass(frozen=True)
-class Audience:
+class PaletteTarget:
     contrast: float  # the mean deltaE wanted between two pixels
     knee: float  # the deltaE beyond which the gamut runs out, and distances are compressed
     views: Array
@@ -53,8 +53,8 @@ def _mirrored(*frames: list[list[float]]) -> Array:
 LIGHTER, YELLOWER, UNUSED = [0.6, 0.6, 0.6], [0.3, 0.3, -0.6], [0.0, 0.0, 0.0]
 BLUE_TO_GREEN, CYAN_TO_RED = [-0.2, 0.4, -0.5], [0.6, 0.0, -0.3]
 NAVY_TO_YELLOW, GREEN_TO_PINK, BLUER = [0.45, 0.55, -0.2], [0.5, -0.3, 0.3], [-0.2, 0.2, 0.5]
-AUDIENCES = {
-    "solid": Audience(
+TARGETS = {
+    "solid": PaletteTarget(
         contrast=60,
         knee=KNEE,
         views=np.array([NORMAL_VISION]),
@@ -64,7 +64,7 @@ AUDIENCES = {
         ),
         final_steps=300,
     ),
-    "colorblind": Audience(
+    "colorblind": PaletteTarget(
         contrast=50,
         knee=130,
         views=np.array([DEUTERANOPIA, PROTANOPIA, NORMAL_VISION]),
@@ -84,24 +84,22 @@ SUBSPACE = 12
 
 def solid_palette(
     name: str, weights: Array, hits: Array, metric: str, exponent: float,
-    evidence: Evidence = Evidence(),  # noqa: B008  (it is immutable)
+    statistics: NeuronStatistics = NeuronStatistics(),  # noqa: B008  (it is immutable)
 ) -> Palette:  # fmt: skip
-    """Return the fit from the most promising of the audience's starts."""
+    """Fit the palette from several starting orientations, and return the most promising fit."""
     if len(weights) > MOST_FITTED_NEURONS:
         return through_landmarks(
             weights, hits, lambda some, pooled: solid_palette(
-                name, weights[some], pooled, metric, exponent, evidence
+                name, weights[some], pooled, metric, exponent, statistics
             ),
         )  # fmt: skip
-    audience = AUDIENCES[name]
+    target = TARGETS[name]
     distances, _ = wanted_distances(
-        weights, hits, metric, exponent, audience.contrast, evidence.noise
+        weights, hits, metric, exponent, target.contrast, statistics.noise
     )
-    wanted, stress = stress_of(
-        distances, hits, SOLID, audience.knee, audience.views, audience.shares
-    )
+    wanted, stress = stress_of(distances, hits, SOLID, target.knee, target.views, target.shares)
     # The scores are squeezed into the gamut, short of its faces, where an angle has no slope.
-    starts = 0.95 * np.arcsin(np.tanh(_leading_scores(wanted, hits) @ audience.starts))
+    starts = 0.95 * np.arcsin(np.tanh(_leading_scores(wanted, hits) @ target.starts))
 
     def cost(trial: tuple[float, Array]) -> float:
         lightness = to_lab(from_angles(trial[1]))[:, 0]
@@ -110,7 +108,7 @@ def solid_palette(
     for steps in TRIAL_STEPS:
         trials = sorted((stress.fit(start, steps) for start in starts), key=cost)
         starts = np.array([angles for _, angles in trials[: max(2, len(trials) // 4)]])
-    srgb = from_angles(stress.fit(starts[0], audience.final_steps)[1])
+    srgb = from_angles(stress.fit(starts[0], target.final_steps)[1])
     return Palette(name, None, to_bytes(srgb), to_lab(srgb))
 
 

@@ -225,7 +225,7 @@ def _clipped(values: Vector, low: Vector, high: Vector) -> Vector:
 
 @kernel_part
 def _sine_and_cosine(angles: Vector) -> tuple[Vector, Vector]:
-    """They come from the Taylor series at half the angle, less any whole turns."""
+    """Return both from their Taylor series at half the angle, less any whole turns."""
     turns = angles * splat(1 / math.tau)
     half = (turns - (turns + splat(ROUNDING) - splat(ROUNDING))) * splat(math.pi)
     one = sine = cosine = splat(1.0)

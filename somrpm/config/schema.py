@@ -222,7 +222,7 @@ class DenoiseConfig(Section, frozen=True):
     ] = "auto"
     radius: Annotated[
         Literal["auto"] | Annotated[int, Meta(ge=0, le=12)],
-        about("in pixels, within which like neighbours are averaged; 0 averages nothing"),
+        about("in pixels, within which similar neighbours are averaged; 0 averages nothing"),
     ] = "auto"
     brightness: Annotated[
         Literal["auto", "ignore"] | Annotated[float, Meta(ge=0, le=100)],

@@ -41,7 +41,10 @@ class _Key(NamedTuple):
 
 
 class Averager:
-    """With `allocate`, it keeps its results for later passes. Pickling it drops all that it has."""
+    """Averages the pixels of blocks with their neighbors, also across the blocks' edges.
+
+    With `allocate`, it keeps its results for later passes. Pickling it drops all that it has.
+    """
 
     def __init__(self, read: Read, smoother: Smoother, allocate: Allocate | None = None) -> None:
         self._read, self._smoother, self._allocate = read, smoother, allocate

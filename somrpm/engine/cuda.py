@@ -32,7 +32,10 @@ REMEDY = "or use `device=cpu`."
 
 @contextmanager
 def open_gpu(resources: Resources, memory_before: int) -> Iterator[Backend]:
-    """`memory_before` is what the process held before it imported CuPy."""
+    """Try the GPU out, and yield its backend.
+
+    `memory_before` is what the process held before it imported CuPy.
+    """
     try:
         _try_out()
         yield GpuBackend(resources, libraries=max(own_memory() - memory_before, 0))

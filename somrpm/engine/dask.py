@@ -102,7 +102,10 @@ async def _knock(address: str) -> None:
 
 
 def _address_in(file: Path) -> str:
-    """A job script starts the scheduler just before us, so its file gets a moment to appear."""
+    """Read the scheduler's address from its file.
+
+    A job script starts the scheduler just before us, so its file gets a moment to appear.
+    """
     deadline = time.monotonic() + CONNECT_SECONDS
     while True:
         try:
@@ -294,7 +297,10 @@ class DaskBackend(Backend):
         return Share(blocks, {b.scene: self._files[b.scene] for b in blocks}, dataset.config)
 
     def map_blocks[R](self, function: BlockFunction[R], dataset: Dataset) -> Iterator[R]:
-        """Results are large until a reservoir sample has filled, so the window opens slowly."""
+        """Yield each block's result in order.
+
+        Results are large until a reservoir sample has filled, so few blocks are sent at first.
+        """
         blocks = dataset.blocks
         widest = max(FIRST_WINDOW, dataset.plan.spare // 2 // RESULT_BYTES)
         sent = taken = 0

@@ -15,8 +15,9 @@ from somrpm.cube import Cube
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.rasterize import burn
 from somrpm.io.readers import open_plane
+from somrpm.io.readers.lazy_cube import make_cube
 from somrpm.io.readers.shapes import Shapes, holds_shapes, read_shapes
-from somrpm.io.readers.sources import in_memory, make_cube
+from somrpm.io.readers.sources import in_memory
 from somrpm.io.regrid import known_values, on_grid
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def read_mask(
 def placed_mask(
     mask: Cube | Shapes, use: Use, cube: Cube, bin: int, scratch: Scratch, quality: bool = False
 ) -> Cube:
-    """Give a plane that is not 0 where the mask marks the cube."""
+    """Return a plane that is not 0 where the mask marks the cube."""
     if isinstance(mask, Cube):
         if quality and use == "drop":  # a pixel of unknown quality is not clear
             return on_grid(mask, cube, bin, scratch, "left out", outside=1)

@@ -18,7 +18,7 @@ from somrpm.errors import MemoryLimitError
 from somrpm.io.readers import open_cube
 from somrpm.preprocessing.directions import SEARCHED
 from somrpm.preprocessing.rare import MOST_RARE
-from somrpm.preprocessing.statistics import sample_size
+from somrpm.preprocessing.sampling import sample_size
 from somrpm.preprocessing.window import WIDE_RADIUS, radii_up_to
 
 MIB = 1 << 20
@@ -45,7 +45,10 @@ class MemoryPlan:
 def plan_memory(
     scenes: Sequence[Scene], config: Config, resources: Resources, libraries: int = 0
 ) -> MemoryPlan:
-    """`libraries` is what a backend has taken beyond the program's own."""
+    """Divide the memory limit among threads, averaged pixels and the pixels for training.
+
+    `libraries` is what a backend has taken beyond the program's own.
+    """
     bands, neurons = max(scene.cube.bands for scene in scenes), config.som.size**2
     weights = 8 * neurons * (bands + 64)
     sample = 4 * bands * min(sample_size(bands), sum(scene.pixels for scene in scenes))

@@ -16,12 +16,18 @@ PRODUCT_FILE = re.compile(r"(.+)(?:_MTL|-METADATA|-SPECTRAL_IMAGE\w*)\.\w+", re.
 
 
 def stem_of(cube: Path) -> str:
-    """Only letters after a folder's last dot are an extension."""
+    """Return the cube's name without its extension.
+
+    Only letters after a folder's last dot are an extension.
+    """
     return cube.stem if not cube.is_dir() or cube.suffix[1:].isalpha() else cube.name
 
 
 def path_for(cube: Path, key: str, pattern: str) -> Path:
-    """A relative pattern is looked for in a cube's folder, beside it, and where it was typed."""
+    """Return the file that a pattern with {stem} names for this cube.
+
+    A relative pattern is looked for in a cube's folder, beside it, and where it was typed.
+    """
     if STEM not in pattern:
         return Path(pattern)
     if cube is IN_MEMORY:
@@ -54,7 +60,10 @@ def path_for(cube: Path, key: str, pattern: str) -> Path:
 
 
 def _stems(cube: Path) -> list[str]:
-    """A product's files keep the name that its makers gave, even if its folder is renamed."""
+    """Return what {stem} may stand for.
+
+    A product's files keep the name that its makers gave, even if its folder is renamed.
+    """
     stem = Path(stem_of(cube))
     stems = [stem.name, stem.stem] if stem.suffix.lower() in INNER_SUFFIXES else [stem.name]
     files = [cube]
@@ -65,7 +74,7 @@ def _stems(cube: Path) -> list[str]:
 
 
 def _matches(folder: Path, pattern: str, stem: str) -> list[Path]:
-    """Only the pattern's own stars are wildcards."""
+    """List the files that match. Only the pattern's own stars are wildcards."""
     escaped = "*".join(glob.escape(part.replace(STEM, stem)) for part in pattern.split("*"))
     names = glob.glob(escaped, root_dir=folder, recursive=True)  # noqa: PTH207  (it may be absolute)
     return sorted(folder / name for name in names)

@@ -10,8 +10,8 @@ from somrpm.engine.averaging import Averager
 from somrpm.engine.scene import Block, Scene
 from somrpm.preprocessing.masking import ValidPixels
 from somrpm.preprocessing.matching import BandMatch
-from somrpm.preprocessing.noise import alike_neighbors, without
 from somrpm.preprocessing.preparation import Preparation
+from somrpm.preprocessing.spikes import alike_neighbors, without
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ class BlockReader:
         """Return the valid pixels in physical units, and which of them are spikes."""
         found = self._valid(scene, block.z, block.rows)
         if not self.has_spikes:
-            return found, found.blinded
+            return found, found.saturated
         in_patch = partial(self._in_patch, scene, block, found.valid)
-        return found, self.preparation.spikes.find(found.values, in_patch) | found.blinded
+        return found, self.preparation.spikes.find(found.values, in_patch) | found.saturated
 
     def _valid(self, scene: Scene, z: int, rows: slice) -> ValidPixels:
         flags = self.preparation.zero_is_fill, self.preparation.negative_is_fill

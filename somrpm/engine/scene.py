@@ -26,8 +26,8 @@ from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
 from somrpm.preprocessing.gaps import GapFiller, gap_sample_size
 from somrpm.preprocessing.masking import StoredBlock, ValidPixels, valid_pixels
 from somrpm.preprocessing.noise_model import differ_as_counts
+from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.sentinels import find_sentinels
-from somrpm.preprocessing.statistics import thinned
 from somrpm.preprocessing.tissue import OffTissue, fit_off_tissue, sample_rows
 
 BLOCK_VALUES = 1 << 20  # fixed, as it fixes the order of every floating-point sum
@@ -113,7 +113,7 @@ class Scene:
             parts, held = [], 0
             for row in self._seeded_rows(*self._survey):
                 found = valid_pixels(row, bands, zero_is_fill, negative_is_fill, lambda _: None)
-                usable = np.flatnonzero(~found.blinded)
+                usable = np.flatnonzero(~found.saturated)
                 parts.append(found.values[random.permutation(usable)[:share]])
                 if (held := held + len(parts[-1])) >= size:
                     break

@@ -12,8 +12,8 @@ from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.cube import Cube, Georeference, Location
 from somrpm.errors import InputError
+from somrpm.io.readers.lazy_cube import make_cube
 from somrpm.io.readers.shapes import Shapes
-from somrpm.io.readers.sources import make_cube
 from somrpm.io.regrid import applied, ground_centers, in_strips, is_on_earth, reprojected
 
 log = logging.getLogger(__name__)

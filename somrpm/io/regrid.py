@@ -13,7 +13,8 @@ from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.cube import Cube, Georeference, Location
 from somrpm.errors import InputError
-from somrpm.io.readers.sources import Region, Source, make_cube, spooled
+from somrpm.io.readers.lazy_cube import make_cube
+from somrpm.io.readers.sources import Region, Source, spooled
 
 log = logging.getLogger(__name__)
 

@@ -61,7 +61,7 @@ class BandChoice:
         return self.names[band] if self.names and self.names[band] else f"band {band + 1}"
 
     def dropping(self, bands: Iterable[int], reason: str) -> BandChoice:
-        """A band keeps the first reason given."""
+        """Drop these bands too. A band keeps the first reason given."""
         reasons = list(self.reasons)
         for band in bands:
             reasons[band] = reasons[band] or reason

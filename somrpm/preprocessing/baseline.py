@@ -40,7 +40,10 @@ class _Groups(NamedTuple):
 
 @lru_cache(4)
 def _groups(positions: bytes, width: float | None) -> _Groups | None:
-    """`positions` are float64. Return None if there are too few to tell a peak from a curve."""
+    """Group the bands, so that the curve is fitted to fewer points.
+
+    `positions` are float64. Return None if there are too few to tell a peak from a curve.
+    """
     places, band_places = np.unique(np.frombuffer(positions), return_inverse=True)
     if len(places) <= ORDER + 1:
         return None
@@ -77,7 +80,7 @@ def remove_baseline(spectra: Array, positions: Array, config: BaselineConfig) ->
 
 
 def with_direction(config: BaselineConfig, sample: Array, positions: Array) -> BaselineConfig:
-    """Settle which way peaks point: to that side, what a plain smooth curve leaves is skewed."""
+    """Choose whether peaks point up or down, by the skew of the residuals from a smooth curve."""
     if config.peaks != "auto":
         return config
     rest = _remove(sample, positions, config.width, 1.0, 1).astype(float)
@@ -162,7 +165,10 @@ def _solve(
 
 @bare_kernel
 def _reweigh(means: Array, curve: Array, sums: Array, weights: Array) -> None:
-    """What lies below the curve is noise. Far above that, weights fall with the height squared."""
+    """Set the weights for the next fit.
+
+    What lies below the curve is noise. Far above that, weights fall with the height squared.
+    """
     for n in range(LANES):
         sums[0, n] = sums[1, n] = 0.0
     for k in range(len(means)):

@@ -33,7 +33,9 @@ class Choices(Struct, frozen=True):
         parts = [
             f"{NOISE_WORDS[self.noise].capitalize()} noise",
             f"{self.directions} direction{'s' * (self.directions != 1)} of signal{rare}",
-            f"like neighbours averaged within {self.radius} px" if self.radius else "no averaging",
+            f"similar neighbours averaged within {self.radius} px"
+            if self.radius
+            else "no averaging",
             f"brightness weighs {self.brightness:g}" if self.brightness else "brightness ignored",
         ]
         if self.water_vapor_bands:

@@ -43,7 +43,9 @@ def find_signal(
     noise: NoiseModel, sample: Array, pairs: tuple[Array, Array],
     tile_halves: Callable[[], list[Array]], count: int | None,
 ) -> Signal:  # fmt: skip
-    """`pairs` are neighboring pixels. `tile_halves` takes a pass, and gives pairs of residuals.
+    """Find the directions in which spectra vary by more than their noise.
+
+    `pairs` are neighboring pixels. `tile_halves` takes a pass, and gives pairs of residuals.
 
     `count` is the user's number of directions.
     """
@@ -155,7 +157,7 @@ def _correlations(first: Array, second: Array) -> Array:
 
 
 def _evenness(first: Array, second: Array, variances: Array) -> float:
-    """Return 1 where neighbors are far more alike than any two pixels, falling to 0 for a town."""
+    """Return 1 where neighbors are far more alike than any two pixels, and 0 where they are not."""
     if len(first) < LEAST_PIXELS:
         return 0.0
     weights = np.maximum(variances[:8], 1) ** -0.15
@@ -170,7 +172,7 @@ def _peak_whitening(noise: NoiseModel, directions: Array, pairs: tuple[Array, Ar
     """Return what gives these directions unit noise, although the peaks of one ion share theirs.
 
     Weak peaks sink below the threshold of detection as a pixel's total falls. No normalization
-    undoes that, so whatever follows the total between like neighbors counts as much more noise.
+    undoes that, so whatever follows the total between similar neighbors counts as much more noise.
     """
     first, second = (noise.project(part, directions).astype(float) for part in pairs)
     differences = (first - second)[:, :-1]

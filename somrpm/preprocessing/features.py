@@ -80,13 +80,13 @@ BALANCES = {
 
 
 def fit_features(
-    sample: Averaged, smoother: Smoother, signal: Signal, founders: Array, loadings: Array,
+    sample: Averaged, smoother: Smoother, signal: Signal, rare_spectra: Array, loadings: Array,
     brightness: float | None,
 ) -> tuple[Features, float]:  # fmt: skip
     """Return the features, and the weight of brightness, which the user may have given.
 
-    `founders` are the spectra that gave the rare directions, and `loadings` what each common
-    direction adds to a spectrum.
+    `rare_spectra` gave the rare directions, and `loadings` are what each common direction adds to
+    a spectrum.
     """
     noise, common = smoother.noise, 1 + signal.directions.shape[1]
     balance, divisor = BALANCES[noise.kind], smoother.divisor(sample.brightness.astype(float))
@@ -114,7 +114,7 @@ def fit_features(
     unit = max(1, NOISE_UNITS * noise_distance)
 
     thresholds = CLEARANCE * np.quantile(np.abs(centered[:, common:]), COMMON_SHARE, axis=0)
-    channels = smoother.channels(founders)
+    channels = smoother.channels(rare_spectra)
     own = np.diag(channels[:, common - 1 : -1]) / smoother.divisor(channels[:, -1])
     unusual = balance.unusual / unit if signal.in_shape else 0.0
     distance = RARE_DISTANCE / 2 if unusual else RARE_DISTANCE  # being unusual adds the rest
@@ -129,7 +129,10 @@ def fit_features(
 def _brightness_weight(
     smoother: Smoother, signal: Signal, root_spread: float, shape_variance: float
 ) -> float:
-    """For counts it follows how much more the totals tell than the shapes, as in a cell wall."""
+    """Return the weight of brightness among the features.
+
+    For counts, it rises with how much more the totals vary than the shapes, as in a cell wall.
+    """
     noise = smoother.noise
     if not noise.has_brightness or (noise.kind == "multiplicative" and signal.in_shape):
         return 0.0
@@ -139,8 +142,8 @@ def _brightness_weight(
         return 1.0
     if noise.kind != "counts":
         return float(np.interp(signal.evenness, (0, 1), BRIGHTNESS))
-    telling = 2 * root_spread * np.linalg.norm(noise.mean) / np.sqrt(shape_variance or np.inf)
-    return float(np.clip(0.4 * telling, *COUNTS_BRIGHTNESS))
+    ratio = 2 * root_spread * np.linalg.norm(noise.mean) / np.sqrt(shape_variance or np.inf)
+    return float(np.clip(0.4 * ratio, *COUNTS_BRIGHTNESS))
 
 
 def _shape_matrix(covariance: Array, left: float, loadings: Array, balance: Balance) -> Array:

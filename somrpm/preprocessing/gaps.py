@@ -6,7 +6,7 @@ import numpy as np
 
 from somrpm._runtime.jit import summing_kernel
 from somrpm._typing import Array
-from somrpm.preprocessing.noise import SpikeRule, without
+from somrpm.preprocessing.spikes import SpikeRule, without
 from somrpm.preprocessing.statistics import are_whole, chance_variance
 
 RANK = 24
@@ -83,7 +83,9 @@ def _fill(
     largest: float, whole: bool, gaps: Array, inverse: Array, scores: Array, step: Array,
     fitted: Array, apart: Array,
 ) -> None:  # fmt: skip
-    """`axes` are the loadings, turned so that a pixel without gaps has no equations to solve.
+    """Fill each pixel's gaps from its other bands.
+
+    `axes` are the loadings, turned so that a pixel without gaps has no equations to solve.
 
     The last six arrays are room to work in.
     """

@@ -73,7 +73,10 @@ class _Peaks:
                         yield found
 
     def of_molecule(self, peak: int) -> Iterator[int]:
-        """The count of heavy atoms is close to Poisson's, so peak n is rise / n of the last."""
+        """Yield the isotopes that follow this peak.
+
+        The count of heavy atoms is close to Poisson's, so peak n is rise / n of the last.
+        """
         mz, last, place = self.mz[peak], peak, 1
         while True:
             scale = self.heights[last] * mz / place
@@ -99,7 +102,10 @@ class _Peaks:
         return None
 
     def _same_image(self, peak: int, other: int) -> bool:
-        """Noise lowers all of a weak peak's correlations, so compare with its highest."""
+        """Tell whether two peaks have the same image.
+
+        Noise lowers all of a weak peak's correlations, so compare with its highest.
+        """
         resolved = self.widths[peak] < UNRESOLVED
         if self.correlation is None:
             return bool(resolved)

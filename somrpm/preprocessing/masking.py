@@ -1,21 +1,19 @@
-"""From stored values to valid pixels in physical units: no-data, borders, references, binning."""
+"""Which of a block's pixels are valid: masks, no-data, borders and gaps, and their counts."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
 from somrpm._runtime.jit import bare_kernel
-from somrpm._runtime.simd import LANES, transpose
 from somrpm._typing import Array
 from somrpm.preprocessing.bands import band_numbers
+from somrpm.preprocessing.calibration import as_pixels, binned, in_physical_units
+from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.sentinels import NEAR, is_sentinel
-from somrpm.preprocessing.statistics import group_sums, thinned
 from somrpm.preprocessing.tissue import OffTissue
 
 log = logging.getLogger(__name__)
@@ -109,7 +107,10 @@ class PixelCounts(NamedTuple):
 
 
 def negatives_are_rare(sample: Array) -> bool:
-    """If they are, a flat pixel below zero is fill. In centered or logarithmic data it is not."""
+    """Tell whether negative values are so rare that a flat pixel below zero is fill.
+
+    In centered or logarithmic data they are not.
+    """
     spectra = sample[thinned(np.flatnonzero((sample != sample[:, :1]).any(axis=1)), 2048)]
     return len(spectra) > 0 and bool(np.quantile((spectra < 0).mean(axis=0), 0.75) < RARE_ZEROS)
 
@@ -119,7 +120,7 @@ class ValidPixels:
     valid: Array  # (lines, cols), after binning
     values: Array  # (valid pixels, chosen bands) in physical units; never write to it
     counts: PixelCounts
-    blinded: Array  # which of those pixels are saturated throughout, far above all other values
+    saturated: Array  # which of those pixels are saturated throughout, far above all other values
 
 
 def valid_pixels(
@@ -144,12 +145,12 @@ def valid_pixels(
     states, counts = _masked_states(stored), PixelCounts.empty(shape[2])
     if not stored.flawless:
         rule = _rule(stored, bands, values.dtype.type, zero_is_fill, negative_is_fill)
-        gaps = _judge(stored, values, bands, rule, states, counts)
+        gaps = _classify_pixels(stored, values, bands, rule, states, counts)
     sizes = np.bincount(states.reshape(-1), minlength=SATURATED + 1)
     counts.pixels[FILLED:] = sizes[FILLED : GAP + 1]
     counts.pixels[WITH_DATA] = sizes[[WITH_DATA, FILLED, GAP, SATURATED]].sum()
     valid = (states == WITH_DATA) | (states == SATURATED) | ((states == FILLED) & bool(fill))
-    values = _physical(stored, values, valid.reshape(-1), bands)
+    values = in_physical_units(values, valid.reshape(-1), bands, stored.gain, stored.offset)
     if has_references:
         dark, span = (np.broadcast_to(part, shape)[valid][:, bands] for part in (dark, span))
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # in the gaps
@@ -160,7 +161,7 @@ def valid_pixels(
         values = np.require(values, requirements="O")  # it may be a view of the user's array
         values[rows] = gappy
     if stored.bin > 1:
-        valid, values = _binned(valid, values, stored.bin)
+        valid, values = binned(valid, values, stored.bin)
         return ValidPixels(valid, values, counts, np.zeros(len(values), bool))
     return ValidPixels(valid, values, counts, states[valid] == SATURATED)
 
@@ -175,7 +176,7 @@ def _masked_states(stored: StoredBlock) -> Array:
     return states
 
 
-def _judge(
+def _classify_pixels(
     stored: StoredBlock, values: Array, bands: Array, rule: _Rule, states: Array,
     counts: PixelCounts,
 ) -> Array:  # fmt: skip
@@ -196,7 +197,7 @@ def _judge(
     none = (lacking == len(bands)) & (len(bands) >= FILL_BANDS)
     by_pixel[rows[~flat]] = np.where(none, NO_DATA, by_gaps)[~flat]
     if (states > GAP).any():
-        _tell_borders(stored, states, rule.largest)
+        _mark_borders(stored, states, rule.largest)
         own = by_pixel[rows]  # flat pixels may have gaps too
         by_pixel[rows] = np.select([own == SATURATED, own == WITH_DATA], [NO_DATA, by_gaps], own)
     if len(rows):
@@ -207,8 +208,8 @@ def _judge(
     return gaps
 
 
-def _tell_borders(stored: StoredBlock, states: Array, largest: float) -> None:
-    """Empty and saturated pixels are border unless their line has data on both sides of them."""
+def _mark_borders(stored: StoredBlock, states: Array, largest: float) -> None:
+    """Mark empty and saturated pixels as border, unless their line has data on both sides."""
     data = (states == WITH_DATA) | (states == FILLED) | (states == GAP)
     inside = np.logical_or.accumulate(data, axis=1)
     inside &= np.logical_or.accumulate(data[:, ::-1], axis=1)[:, ::-1]
@@ -319,7 +320,10 @@ def _fill_states(
 
 
 def _is_scaled_fill(values: Array, rows: Array, rule: _Rule) -> Array:
-    """Fill that was scaled band by band is negative throughout, and repeats or ends its line."""
+    """Tell which of these pixels are fill that was scaled band by band.
+
+    Such fill is negative throughout, and repeats or ends its line.
+    """
     found: Array = (rows % rule.cols == 0) | (rows % rule.cols == rule.cols - 1)
     for side in (-1, 1) if len(rows) else ():
         alike = np.flatnonzero(~found)
@@ -350,7 +354,10 @@ def _mark_gaps(
     values: Array, rows: Array, flat: Array, required: Array, nodata: float, ceiling: float,
     low: float, high: float, sentinels: Array, gaps: Array, lacking: Array, met: Array,
 ) -> None:  # fmt: skip
-    """A sentinel is a measurement after all if other values come near it, as in a glint."""
+    """Mark the missing values of these pixels, and count those that are required.
+
+    A sentinel is a measurement after all if other values come near it, as in a glint.
+    """
     for row in range(len(rows)):
         spectrum, marks, beyond = values[rows[row]], gaps[row], False
         for k in range(len(spectrum)):
@@ -382,80 +389,6 @@ def _mark_gaps(
         for k in range(len(spectrum)):
             count += marks[k] * required[k]
         lacking[row] = count
-
-
-def _physical(stored: StoredBlock, values: Array, valid: Array, bands: Array) -> Array:
-    """Pick pixels and bands, and apply gain and offset. Copy only if that changes anything."""
-    unscaled = stored.gain is None and stored.offset is None
-    if unscaled and np.array_equal(bands, np.arange(values.shape[1])):
-        return values if valid.all() else values.compress(valid, axis=0)
-    scaled = bands[:0] if unscaled else bands
-    gain = np.ones(len(scaled)) if stored.gain is None else stored.gain[scaled]
-    offset = np.zeros(len(scaled)) if stored.offset is None else stored.offset[scaled]
-    chosen = np.empty((np.count_nonzero(valid), len(bands)), values.dtype)
-    runs = np.append(np.flatnonzero(np.diff(bands, prepend=-2) != 1), len(bands))
-    _gather(values, valid, bands[runs[:-1]].astype(np.int64), runs, gain, offset, chosen)
-    return chosen
-
-
-@bare_kernel
-def _gather(
-    values: Array, valid: Array, firsts: Array, runs: Array, gain: Array, offset: Array, out: Array
-) -> None:
-    """Copy runs of neighboring bands. They begin at `firsts`, and at `runs` in `out`."""
-    row = 0
-    for pixel in range(len(values)):
-        if valid[pixel]:
-            for run in range(len(firsts)):
-                first, start = np.uint64(firsts[run]), np.uint64(runs[run])
-                for k in range(np.uint64(runs[run + 1]) - start):
-                    out[row, start + k] = values[pixel, first + k]
-            for band in range(len(gain)):
-                out[row, band] = out[row, band] * gain[band] + offset[band]
-            row += 1
-
-
-def _binned(valid: Array, values: Array, size: int) -> tuple[Array, Array]:
-    """Average the valid pixels of each square. Squares at the edges may be smaller."""
-    rows, cols = (math.ceil(length / size) for length in valid.shape)
-    row, col = np.nonzero(valid)
-    squares = row // size * cols + col // size
-    counts = np.bincount(squares, minlength=rows * cols)
-    means = group_sums(values, squares, len(counts))[counts > 0] / counts[counts > 0, None]
-    return counts.reshape(rows, cols) > 0, means.astype(values.dtype)
-
-
-def as_pixels(lines: Array, dtype: type) -> Array:
-    """Return (pixels, bands), C-contiguous. NumPy transposes several times slower."""
-    count, cols, bands = lines.shape
-    planar = abs(lines.strides[2]) > abs(lines.strides[1]) and min(cols, bands) >= LANES
-    if not planar:
-        return _for_kernels(lines, dtype).reshape(-1, bands)
-    pixels = np.empty((count * cols, bands), dtype)
-    for line in range(count):
-        planes = _for_kernels(lines[line].T, dtype)
-        _transpose(planes, pixels[line * cols : (line + 1) * cols])
-    return pixels
-
-
-def _for_kernels(values: Array, dtype: type) -> Array:
-    """Return a contiguous array, mapped straight from the file if that is how the file has it.
-
-    Nothing writes to it. It only claims to be writable, or numba would compile each kernel twice.
-    """
-    values = np.require(values, dtype, ["C", "A"])
-    interface = values.__array_interface__
-    interface["data"] = (interface["data"][0], False)
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=values))
-
-
-@bare_kernel
-def _transpose(planes: Array, pixels: Array) -> None:
-    bands, cols = planes.shape
-    for col_step in range(0, cols, LANES):
-        for band_step in range(0, bands, LANES):
-            col, band = min(col_step, cols - LANES), min(band_step, bands - LANES)
-            transpose(planes, band * cols + col, cols, pixels, col * bands + band, bands)
 
 
 MANY_GAPS = 0.05  # of the pixels that hold data

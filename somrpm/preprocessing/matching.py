@@ -12,7 +12,7 @@ from somrpm.cube import SpectralAxis
 from somrpm.errors import InputError
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.preparation import Preparation
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.steps import removes_scale
 
 OTHER_SCALE = 20  # times beyond the brightest or darkest usual pixels of the training cubes
@@ -32,7 +32,10 @@ class BandMatch:
 
 
 def match_bands(model: BandChoice, cube: BandChoice, config: BandsConfig) -> BandMatch:
-    """`cube.used` are the bands that the cube can offer."""
+    """Find the model's bands among the cube's, or resample to them.
+
+    `cube.used` are the bands that the cube can offer.
+    """
     if model.axis is None or cube.axis is None:
         if model.total != cube.total:
             raise InputError(
@@ -93,11 +96,11 @@ def comparable(first: SpectralAxis, second: SpectralAxis) -> Axes | None:
     doubtful = any(axis.assumed is not False for axis in (first, second))
     if "" in units or (doubtful and len(ours) == len(theirs) and np.allclose(ours, theirs, 1e-3)):
         return as_written
-    if first.nanometres is None or second.nanometres is None:
+    if first.nanometers is None or second.nanometers is None:
         return None
     return (
-        first if first.unit == "nm" else SpectralAxis(first.nanometres, "nm"),
-        second if second.unit == "nm" else SpectralAxis(second.nanometres, "nm"),
+        first if first.unit == "nm" else SpectralAxis(first.nanometers, "nm"),
+        second if second.unit == "nm" else SpectralAxis(second.nanometers, "nm"),
     )
 
 

@@ -9,14 +9,8 @@ from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.config.schema import NoiseKind
 from somrpm.cube import SpectralAxis
-from somrpm.preprocessing.statistics import (
-    Moments,
-    are_whole,
-    by_chunks,
-    chunks,
-    thinned,
-    transformed,
-)
+from somrpm.preprocessing.sampling import thinned
+from somrpm.preprocessing.statistics import Moments, are_whole, by_chunks, chunks, transformed
 
 SPARSE_ZEROS = 0.3
 POISSON_RATIOS = (0.7, 1.5)  # of variance to mean
@@ -100,7 +94,7 @@ def differ_as_counts(left: Array, right: Array) -> bool:
 
 
 def noise_kind(sample: Array, variances: Array) -> NoiseKind:
-    """`variances` are those of `Unpredictable`."""
+    """Return the kind of noise that a sample shows. `variances` are those of `Unpredictable`."""
     if sample.min() < 0:
         return "optical"
     if np.count_nonzero(sample == 0) > SPARSE_ZEROS * sample.size:
@@ -167,7 +161,7 @@ class NoiseModel:
 
     @property
     def has_brightness(self) -> bool:
-        """Centered or logarithmic data have none."""
+        """Whether spectra have a brightness, which centered or logarithmic data lack."""
         return bool(self.to_brightness.any())
 
     @property
@@ -246,7 +240,9 @@ def fit_noise_model(
     ignored: Array,
     flattened: bool = False,
 ) -> NoiseModel:
-    """`errors` are the sample's, and `pairs` are neighboring pixels.
+    """Estimate the size of each band's noise.
+
+    `errors` are the sample's, and `pairs` are neighboring pixels.
 
     `flattened` spectra have lost their baseline: they are 0 between peaks, but not centered.
     """
@@ -331,7 +327,7 @@ def water_vapor_bands(axis: SpectralAxis | None, means: Array, noises: Array, to
 
     It has if the core of a window was left out, or is dark or noisy. In a laboratory it is neither.
     """
-    places = None if axis is None else axis.nanometres
+    places = None if axis is None else axis.nanometers
     if places is None:
         return np.zeros(len(means), bool)
 

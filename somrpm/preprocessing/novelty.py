@@ -11,8 +11,9 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.io.archive import Archive
-from somrpm.preprocessing.noise import without
-from somrpm.preprocessing.statistics import standard_scores, thinned
+from somrpm.preprocessing.sampling import thinned
+from somrpm.preprocessing.spikes import without
+from somrpm.preprocessing.statistics import standard_scores
 
 DIRECTIONS = 5
 GROUPS = 16
@@ -111,7 +112,10 @@ class NoveltyRule:
         return far & ~spikes if self.extent.spikes else far
 
     def _too_dark(self, found: Measures) -> Array:
-        """No pixel is too dark for a group whose darkest lay within the noise of zero."""
+        """Return which pixels are far darker than any of their group in training.
+
+        No pixel is too dark for a group whose darkest lay within the noise of zero.
+        """
         (*_, residual), darkest, _ = self.extent
         noise = NOISE_DEVIATIONS * residual / np.sqrt(len(self.mean)) / self._unit
         darkest = np.where(np.isfinite(darkest), darkest, darkest.min()) - noise

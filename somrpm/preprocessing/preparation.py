@@ -1,4 +1,4 @@
-"""All that training learnt about turning a cube's values into the pixels that the SOM sees."""
+"""All that training learned about turning a cube's values into the pixels that the SOM sees."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -21,10 +21,10 @@ from somrpm.io.archive import Archive
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.preprocessing.denoiser import Denoiser, DenoiserText, pack_denoiser, unpack_denoiser
 from somrpm.preprocessing.features import Features
-from somrpm.preprocessing.noise import SpikeRule
 from somrpm.preprocessing.novelty import Extent, NoveltyRule, pack_novelty, unpack_novelty
+from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.smoothing import unaveraged
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.spikes import SpikeRule
 from somrpm.preprocessing.steps import (
     BACKGROUND_STEPS,
     SCALE_FREE_STEPS,
@@ -121,7 +121,7 @@ class Preparation:
         return len(self.features or self.bands.used)
 
     @cached_property
-    def _ending(self) -> tuple[int, Array, Array]:
+    def _affine_tail(self) -> tuple[int, Array, Array]:
         """Merge the last, affine steps. Return the count of the others, the scale and the shift."""
         count, bands = len(self.steps), self.dimensions
         scale, shift = np.ones(bands), np.zeros(bands)
@@ -133,7 +133,7 @@ class Preparation:
 
     @property
     def origin(self) -> Array:
-        _, scale, shift = self._ending
+        _, scale, shift = self._affine_tail
         return shift if self.pivot is None else self.pivot * scale + shift
 
     def preprocessed(self, values: Array, steps: int | None = None) -> Array:
@@ -159,7 +159,7 @@ class Preparation:
     def pixels(self, values: Array) -> Array:
         if values.dtype == np.float32 and not self.steps and self.pivot is None:
             return self.preprocessed(values)
-        count, scale, _ = self._ending
+        count, scale, _ = self._affine_tail
         values = self.preprocessed(values, count)
         pixels = np.empty(values.shape, np.float32)
         pivot = np.zeros(len(scale)) if self.pivot is None else self.pivot
@@ -168,7 +168,7 @@ class Preparation:
 
     def pivoted(self, sample: Array) -> Preparation:
         """Choose a pivot for the bands that lie far from zero."""
-        count = self._ending[0]
+        count = self._affine_tail[0]
         if self.denoiser or (count and sample.dtype == np.float32):  # it is rounded already
             return self
         few = self.preprocessed(thinned(sample, 1024), count)

@@ -10,7 +10,8 @@ from somrpm._runtime.jit import bare_kernel
 from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
 from somrpm.preprocessing.noise_model import NoiseModel
-from somrpm.preprocessing.statistics import standard_scores, thinned
+from somrpm.preprocessing.sampling import thinned
+from somrpm.preprocessing.statistics import standard_scores
 
 MOST_RARE = 6
 MARKED = 0.6  # an outlier needs no direction if another gives it this share of its own score
@@ -61,7 +62,10 @@ def _add_deviances(
     values: Array, places: Array, to_counts: Array, roots: Array, directions: Array,
     projected: Array, scores: Array, ratios: Array,
 ) -> None:  # fmt: skip
-    """Only the values at these flat `places`, which are in order, can be a surprise."""
+    """Add to each pixel's score the deviances of its unexpected counts.
+
+    Only the values at these flat `places`, which are in order, can be a surprise.
+    """
     pixel = 0
     for index in range(len(places)):
         while places[index] >= (pixel + 1) * len(roots):
@@ -94,7 +98,10 @@ class OpticalOutliers:
     least: float = math.inf
 
     def scores(self, values: Array) -> Array:
-        """Those that cannot reach `least` are 0, which spares most pixels most of the work."""
+        """Score each pixel as an outlier.
+
+        Those that cannot reach `least` are 0, which spares most pixels most of the work.
+        """
         scores, near = np.zeros(len(values), values.dtype), ~(self._bounds(values) <= self.least)
         scores[near] = self.distances(values[near])
         return scores
@@ -167,7 +174,10 @@ class PeakOutliers:
 
 
 def _excess(errors: Array, sizes: Array) -> Array:
-    """A centroid that has slipped out of the next band is no new ion."""
+    """Return how far each error exceeds chance, or 0 beside a band that has been emptied.
+
+    A centroid that has slipped out of the next band is no new ion.
+    """
     errors = errors / sizes[:, None]
     emptied = np.pad(errors < -CHANCE_DEVIATIONS, ((0, 0), (1, 1)))
     return np.maximum(errors - CHANCE_DEVIATIONS, 0) * ~(emptied[:, :-2] | emptied[:, 2:])
@@ -191,7 +201,7 @@ def outlier_detector(noise: NoiseModel, signal: Signal, sample: Array, pixels: i
 
 class Rare(NamedTuple):
     directions: Array  # (bands, rare)
-    founders: Array  # (rare, bands): the outliers that gave them
+    spectra: Array  # (rare, bands): the outliers that gave them
 
 
 def rare_directions(detector: Outliers, outliers: Array) -> Rare:

@@ -19,7 +19,10 @@ FRACTION, NO_FRACTION, BESIDE_FRACTIONS = 1.5, 5, 25
 def check_common_scale(
     paths: Sequence[Path], levels: Sequence[Array], sample_of: Callable[[int], Array]
 ) -> None:
-    """`levels` hold the mean absolute values of some pixels of each cube, in a column."""
+    """Refuse cubes whose values seem to be in different units.
+
+    `levels` hold the mean absolute values of some pixels of each cube, in a column.
+    """
     usual, high = np.transpose([brightness(each, [0.5, 0.99]) for each in levels])
     if np.isnan(usual).all():
         return
@@ -28,7 +31,7 @@ def check_common_scale(
     factor = usual[bright] / usual[dark]
     if min(factor, high[bright] / high[dark]) < (BESIDE_FRACTIONS if fractions else OTHER_UNITS):
         return
-    if not _are_doses(sample_of(dark), sample_of(bright)):
+    if not _are_counts(sample_of(dark), sample_of(bright)):
         raise InputError(
             f"the cubes are on different scales: the values of {paths[bright]} are around "
             f"{usual[bright]:.3g}, and those of {paths[dark]} around {usual[dark]:.3g}, which is "
@@ -37,8 +40,8 @@ def check_common_scale(
         )
 
 
-def _are_doses(dark: Array, bright: Array) -> bool:
-    """Counts have no unit to mistake, however many there are."""
+def _are_counts(dark: Array, bright: Array) -> bool:
+    """Tell whether both hold raw counts, which have no unit to mistake, however many there are."""
     for sample in (dark, bright):
         if not are_whole(sample) or np.abs(sample).max(initial=0) > 2**53:
             return False

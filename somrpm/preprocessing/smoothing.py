@@ -70,14 +70,14 @@ class Smoother:
         guide[-1] = window.brightness_gain * np.log(divisor)
         with np.errstate(invalid="ignore"):
             left = last.variance / measured.variance  # NaN where a pixel takes no part
-        doubt = np.maximum(left, window.least_variance) * measured.variance / divisor**2
+        guide_variance = np.maximum(left, window.least_variance) * measured.variance / divisor**2
         if last is not measured:
-            doubt *= 1 + window.lone_tolerance * left**2
+            guide_variance *= 1 + window.lone_tolerance * left**2
         result = np.empty((len(guide) + 1, rows, cols), np.float32)
         down, right, nearness = _disk(radius)
         steps, weights = down * divisor.shape[1] + right, np.empty(len(down) * TILE, np.float32)
         low, high = map(np.float32, window.limits)
-        _average(*measured, guide, doubt, steps, nearness, low, high, weights, result)
+        _average(*measured, guide, guide_variance, steps, nearness, low, high, weights, result)
         return Estimate(result[:-1], result[-1])
 
 
@@ -95,12 +95,12 @@ def _disk(radius: int) -> tuple[Array, Array, Array]:
 
 @bare_kernel
 def _average(
-    values: Array, variance: Array, guide: Array, doubt: Array, steps: Array, nearness: Array,
-    low: np.float32, high: np.float32, weights: Array, result: Array,
+    values: Array, variance: Array, guide: Array, guide_variance: Array, steps: Array,
+    nearness: Array, low: np.float32, high: np.float32, weights: Array, result: Array,
 ) -> None:  # fmt: skip
-    """Give the weighted means, and last their variance, for a vector of a row's pixels at a time.
+    """Compute the weighted means, and last their variance, for a vector of pixels at a time.
 
-    `doubt` is the variance of `guide`, and `steps` lead to the neighbors in a flat plane.
+    `steps` lead to the neighbors in a flat plane.
     """
     (channels, height, width), (_, rows, cols) = values.shape, result.shape
     radius, zero, one = (height - rows) // 2, splat(0), splat(1)
@@ -116,7 +116,8 @@ def _average(
                     plane = k * height * width
                     apart = load(guide, plane + here) - load(guide, plane + there)
                     squares = multiply_add(apart, apart, squares)
-                weight = (limit - squares / (load(doubt, here) + load(doubt, there))) * slope
+                chance = load(guide_variance, here) + load(guide_variance, there)
+                weight = (limit - squares / chance) * slope
                 weight = where_above(weight, zero, weight, zero)  # also for NaN
                 weight = where_above(weight, one, one, weight) * splat(nearness[n])
                 store(weights, n * TILE, weight)

@@ -118,7 +118,7 @@ def _by_pixel(values: Array, divisor: Array, out: Array | None = None) -> Array:
 
 @bare_kernel
 def rescale(values: Array, shift: Array, scale: Array, limit: float, out: Array) -> None:
-    """Give (x - shift) * scale, worked out in float64 and held within -limit to limit."""
+    """Compute (x - shift) * scale, worked out in float64 and held within -limit to limit."""
     for pixel in range(len(values)):
         for k in range(len(scale)):
             value = (values[pixel, k] - shift[k]) * scale[k]
@@ -162,7 +162,10 @@ def apply_step(
 
 @bare_kernel
 def _signed_log(values: Array, out: Array) -> None:
-    """NumPy's log1p is vectorized only for AVX-512. The quotient restores what 1 + x rounds off."""
+    """Compute log(1 + |x|), with the sign of x.
+
+    NumPy's log1p is vectorized only for AVX-512. The quotient restores what 1 + x rounds off.
+    """
     for pixel in range(len(values)):
         for k in range(values.shape[1]):
             size = abs(np.float64(values[pixel, k]))

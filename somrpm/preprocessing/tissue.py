@@ -12,7 +12,8 @@ from itertools import combinations
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm.preprocessing.statistics import group_sums, sample_size
+from somrpm.preprocessing.sampling import sample_size
+from somrpm.preprocessing.statistics import group_sums
 
 SAMPLED_ROWS, MOST_PIXELS = 64, 4096
 GROUPS, STEPS = 10, 6
@@ -56,7 +57,10 @@ def sample_rows(rows: Iterable[Array], count: int, bands: int) -> tuple[Array, A
 
 
 def fit_off_tissue(spectra: Array, on_outline: Array) -> OffTissue | None:
-    """`spectra` sample one image. Some of them lie on the outline of its acquired area."""
+    """Find the matrix around a section, or return None if there is none.
+
+    `spectra` sample one image. Some of them lie on the outline of its acquired area.
+    """
     lit = spectra.max(axis=1, initial=0) > 0
     spectra, on_outline = np.maximum(spectra[lit], 0), on_outline[lit]
     least = max(LEAST_PIXELS, LEAST_SHARE * len(spectra))
@@ -80,7 +84,10 @@ def fit_off_tissue(spectra: Array, on_outline: Array) -> OffTissue | None:
 
 
 def _is_off_tissue(sums: Array, sizes: Array, off: Array, surrounds: bool) -> bool:
-    """Tissue suppresses the matrix's ions too. Then the poorer side is off, or else the outer."""
+    """Tell whether the `off` groups are matrix: they lack ions that the others have.
+
+    Tissue suppresses the matrix's ions too. Then the poorer side is off, or else the outer.
+    """
     counts = np.array([[sizes[off].sum()], [sizes[~off].sum()]])
     means, squares = np.stack([sums[off].sum(axis=0), sums[~off].sum(axis=0)], axis=1) / counts
     errors = np.sqrt((np.maximum(squares - means**2, 0) / counts).sum(axis=0))

@@ -24,7 +24,7 @@ class Window(Struct, frozen=True):
     brightness_round: int  # the one whose brightness is shown, which may need less averaging
     limits: tuple[float, float]  # of chi-squared, through which a weight falls from 1 to 0
     least_variance: float  # as a share of the measured one, for texture does not average out
-    lone_tolerance: float  # a pixel that found no like neighbors is more often noise than rare
+    lone_tolerance: float  # a pixel that found no similar neighbors is more often noise than rare
     dark: float  # is added to a brightness that divides, as the shape of darker pixels is noise
     brightness_gain: float  # gives the logarithm of brightness its weight beside the shape
     own_noise: bool = False  # whether each pixel's noise is measured in its spectrum
@@ -54,7 +54,10 @@ LEAST_FREEDOM = 6
 def choose_window(
     noise: NoiseModel, signal: Signal, scores: Array, directions: int, config: DenoiseConfig
 ) -> Window:
-    """`scores` are a sample's along the common directions; `directions` counts the rare too."""
+    """Choose how far to average, and how similar the neighbors must be.
+
+    `scores` are a sample's along the common directions; `directions` counts the rare too.
+    """
     counts, tolerance = noise.kind == "counts", TOLERANCES[noise.kind]
     total, ignore = float(noise.mean @ noise.mean) or 1.0, config.brightness == "ignore"
     radius = config.radius

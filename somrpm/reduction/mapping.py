@@ -19,7 +19,8 @@ from somrpm.engine.memory import MemoryPlan, plan_memory, too_little
 from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
 from somrpm.preprocessing.masking import PixelCounts, log_invalid
-from somrpm.preprocessing.statistics import group_sums, sample_size
+from somrpm.preprocessing.sampling import sample_size
+from somrpm.preprocessing.statistics import group_sums
 from somrpm.reduction.classifier import Classifier, Extractor
 from somrpm.reduction.features import RADIUS, Projection, mirrored, smooth
 from somrpm.reduction.kernel_ridge import FIT_BYTES

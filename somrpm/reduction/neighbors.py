@@ -213,7 +213,10 @@ def _squares_to_pixels(point: Array, leaf: Array, start: int) -> Vector:
 
 @kernel_part
 def _squares_to_boxes(point: Array, boxes: Array) -> Vector:
-    """Summed in the same order as the distances to pixels, so they exceed none of those inside."""
+    """Return the squared distances to TILE boxes.
+
+    They are summed in the same order as those to pixels, so they exceed none of those inside.
+    """
     sums = splat(np.float32(0))
     for k in range(len(point)):
         value = splat(point[k])

@@ -15,7 +15,7 @@ from somrpm.io.peaks.spectra import is_profile
 from somrpm.io.writers.imzml import write_imzml
 from somrpm.preprocessing.bands import CONSTANT
 from somrpm.preprocessing.masking import log_invalid
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.sampling import thinned
 
 
 def check_masses(scene: Scene) -> None:

@@ -23,16 +23,16 @@ MOST_STEPS = 100
 MOST_HALVINGS = 60
 SUFFICIENT_GAIN = 1e-4  # of what the slope promises
 TOLERANCE = 1e-6
-TILE = 256  # pixels, whose sums are exact enough in float32
+TILE_PIXELS = 256  # pixels, whose sums are exact enough in float32
 VECTOR = 16  # rows that are a multiple of this long leave no slow remainder in a loop
 
 
 class Objective:
     def __init__(self, whitened: Array, between: Array, within: Array, weight: float) -> None:
         """`whitened` is (pixels, dimensions), and `within` includes the ridge."""
-        self.pixels, self.padding = len(whitened), -len(whitened) % TILE
+        self.pixels, self.padding = len(whitened), -len(whitened) % TILE_PIXELS
         padded = np.pad(whitened, ((0, self.padding), (0, -whitened.shape[1] % VECTOR)))
-        self.tiles = padded.reshape(-1, TILE, padded.shape[1])
+        self.tiles = padded.reshape(-1, TILE_PIXELS, padded.shape[1])
         self.turned = self.tiles.mT.copy()
         self.between, self.within, self.fisher_weight = between, within, weight
 

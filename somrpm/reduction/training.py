@@ -17,10 +17,10 @@ from somrpm.engine.reader import BlockReader
 from somrpm.engine.scene import Block, Scene
 from somrpm.errors import InputError
 from somrpm.preprocessing.masking import log_invalid
-from somrpm.preprocessing.noise import side_by_side, usable_rows
 from somrpm.preprocessing.novelty import Extent
+from somrpm.preprocessing.pairs import side_by_side, usable_rows
 from somrpm.preprocessing.preparation import Preparation
-from somrpm.preprocessing.statistics import Reservoir, ReservoirKeys, sample_size
+from somrpm.preprocessing.sampling import Reservoir, ReservoirKeys, sample_size
 from somrpm.reduction.classifier import (
     STORED_SECTIONS,
     Classifier,

@@ -12,7 +12,7 @@ from somrpm._runtime.jit import kernel_part, summing_kernel
 from somrpm._runtime.simd import vector_exp, vector_log
 from somrpm._typing import Array
 from somrpm.config.schema import RpmConfig
-from somrpm.preprocessing.statistics import SCORED_PAIRS, unit_ranks
+from somrpm.preprocessing.ranks import SCORED_PAIRS, unit_ranks
 from somrpm.rpm.distances import PairDistances, pair_distances
 from somrpm.som.grid import Grid
 
@@ -206,7 +206,7 @@ def orient(
     counts, wanted_sums = np.bincount(drawn).astype(float), np.bincount(drawn, wanted)
 
     def faithfulness(candidate: Array) -> float:
-        """Spearman's correlation."""
+        """Return Spearman's correlation between the distances on the torus and those wanted."""
         points = ring_points(candidate)
         steps = points.take(first, axis=0) - points.take(second, axis=0)
         # Positive floats sort as their bits do. With the index in the lowest, none needs argsort.

@@ -27,7 +27,7 @@ class Sums(Protocol):
 
 class Pixels(Protocol):
     def sums(self, weights: Array) -> Sums:
-        """What this returns holds until the next call."""
+        """Return each neuron's sum of pixels. What this returns holds until the next call."""
 
 
 def train_batch(

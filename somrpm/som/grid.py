@@ -151,14 +151,20 @@ class Neighborhood:
 
 
 def _by_axes(across: Array, down: Array, values: Array) -> Array:
-    """A Gaussian is a product of one along the rows and one along the columns."""
+    """Smooth with a Gaussian.
+
+    A Gaussian is a product of one along the rows and one along the columns.
+    """
     size = len(down)
     along = across @ values.reshape(size // len(across), len(across), size, -1)
     return (down @ along.reshape(down.shape[1], -1)).reshape(values.shape)
 
 
 def _by_near_rows(matrices: list[Array], steps: Array, values: Array) -> Array:
-    """A triangle reaches only the rows that are `steps` away, alike for rows of one parity."""
+    """Smooth with a triangle.
+
+    A triangle reaches only the rows that are `steps` away, alike for rows of one parity.
+    """
     size = len(matrices[0])
     rows = values.reshape(size, size, -1)
     out = np.empty_like(rows)

@@ -47,7 +47,7 @@ def _learn(spectra: Array, weights: Array, rates: Array) -> None:
     size, bands = rates.shape[1] // 2, weights.shape[1]
     winner_row = winner_col = 0
     for index in range(len(spectra) + 1):
-        learnt, measured = spectra[max(index - 1, 0)], spectra[min(index, len(spectra) - 1)]
+        learned, measured = spectra[max(index - 1, 0)], spectra[min(index, len(spectra) - 1)]
         around = rates[winner_row % 2, size - winner_row :, size - winner_col :]
         least = np.inf
         for row in range(size):
@@ -55,7 +55,7 @@ def _learn(spectra: Array, weights: Array, rates: Array) -> None:
                 rate = around[row, col] if index else 0.0
                 neuron, distance = weights[row * size + col], 0.0
                 for k in range(bands):
-                    value = neuron[k] + rate * (learnt[k] - neuron[k])
+                    value = neuron[k] + rate * (learned[k] - neuron[k])
                     neuron[k] = value
                     distance += (measured[k] - value) ** 2
                 if distance < least:

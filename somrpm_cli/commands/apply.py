@@ -56,9 +56,10 @@ def command(
     from somrpm.estimator import load
     from somrpm.reduction.classifier import holds_classifier, read_classifier
     from somrpm_cli.dry_run import plan_applying
-    from somrpm_cli.job import APPLYING_A_CLASSIFIER, APPLYING_A_SOM, Invocation, listed_cubes
+    from somrpm_cli.job import Invocation, listed_cubes
     from somrpm_cli.outputs.batches import folders_for, for_each_cube, summary_for
     from somrpm_cli.outputs.folder import provenance
+    from somrpm_cli.scopes import APPLYING_A_CLASSIFIER, APPLYING_A_SOM
 
     call, paths = Invocation(**shared), listed_cubes(cubes, list_file)
     stored: Model | Classifier

@@ -76,8 +76,9 @@ def command(
     from somrpm.reduction.scoring import score_map, score_splits, scored_classes
     from somrpm.reduction.training import read_training_set
     from somrpm_cli.dry_run import plan_reduction
-    from somrpm_cli.job import Invocation, reducing
+    from somrpm_cli.job import Invocation
     from somrpm_cli.outputs.classification import ClassFolder
+    from somrpm_cli.scopes import reducing
 
     call = Invocation.for_reduction(given)
     job = call.job()

@@ -60,12 +60,12 @@ def command(
     from somrpm._runtime.files import writing
     from somrpm.config.schema import Config
     from somrpm.engine.memory import too_little
+    from somrpm_cli.figures import plotting
+    from somrpm_cli.figures.methods import methods_text
+    from somrpm_cli.figures.paper_figure import main_spectra, render_figure
     from somrpm_cli.job import Invocation
     from somrpm_cli.outputs.folder import is_as_written
     from somrpm_cli.outputs.staging import OutputFile
-    from somrpm_cli.report import plotting
-    from somrpm_cli.report.methods import methods_text
-    from somrpm_cli.report.paper_figure import main_spectra, render_figure
     from somrpm_cli.result_folder import read_result
 
     memory = Invocation(None, (), **shared).job(Config()).resources.memory

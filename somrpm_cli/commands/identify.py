@@ -38,8 +38,9 @@ def command(
             references, found = naming.references, naming.identified
             listed = write_materials(folder, run, references, found, polygons)
             run.commit(folder, naming.metrics() | {"materials": listed})
+    count = len(listed) - 1  # the last is the unknown
     log.info(
-        "Wrote %s: %d material(s) on %d bands; %.1f%% of pixels are unknown (over %.2g degrees)",
-        output, len(listed) - 1, len(references.compared), 100 * listed[-1]["share"],
+        "Wrote %s: %d material%s on %d bands; %.1f%% of pixels are unknown (over %.2g degrees)",
+        output, count, "s" * (count != 1), len(references.compared), 100 * listed[-1]["share"],
         found.max_angle,
     )  # fmt: skip

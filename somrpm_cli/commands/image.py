@@ -46,7 +46,9 @@ def _slice(context: click.Context, option: click.Parameter, text: str | None) ->
     help="Sum a window of this whole width, such as 0.2 or 50ppm. Default: one peak or band.",
 )  # fmt: skip
 @click.option("--overlay", is_flag=True, help="Draw up to six in one picture, each in its colour.")
-@click.option("--normalise", "--normalize", is_flag=True, help="Divide by each pixel's total.")
+@click.option(
+    "--normalise", "--normalize", "normalize", is_flag=True, help="Divide by each pixel's total."
+)
 @click.option(
     "--slice", "z", callback=_slice, metavar="K",
     help="The slice of a volume, from 0. Default: the sum of all.",
@@ -60,7 +62,7 @@ def _slice(context: click.Context, option: click.Parameter, text: str | None) ->
 @options.dry_run
 def command(
     cube: Path, output: Path, names: tuple[str, ...], width: str | None, overlay: bool,
-    normalise: bool, z: int | None, limits: tuple[float, float] | None, dry_run: bool,
+    normalize: bool, z: int | None, limits: tuple[float, float] | None, dry_run: bool,
     **shared: Any,
 ) -> None:  # fmt: skip
     """Draw ions or bands, with a colour bar and a scale bar.
@@ -78,8 +80,9 @@ def command(
     from somrpm.engine.dataset import Backend
     from somrpm.io.writers import write_raster
     from somrpm_cli.dry_run import space_facts
-    from somrpm_cli.job import SOM, Invocation, Scope
+    from somrpm_cli.job import Invocation
     from somrpm_cli.outputs.staging import OutputFile
+    from somrpm_cli.scopes import SOM, Scope
 
     call = Invocation(**shared)
     # No map is trained, so none must count against the memory limit.
@@ -100,12 +103,12 @@ def command(
             return
         with OutputFile(output, [*scene.files, *job.settings_files]) as file:
             found = BandImages.find(dataset, names, width)
-            labels, values = [window.label for window in found.windows], found.read(normalise)
+            labels, values = [window.label for window in found.windows], found.read(normalize)
             if draws:
-                from somrpm_cli.report.band_figures import BandFigure
+                from somrpm_cli.figures.band_figures import BandFigure
 
                 masses = scene.cube.axis is not None and scene.cube.axis.unit == "m/z"
-                quantity = "share of the total" if normalise else "intensity" if masses else "value"
+                quantity = "share of the total" if normalize else "intensity" if masses else "value"
                 figure = BandFigure(
                     cube.name, labels, values, scene.location, quantity, masses, limits, z, overlay
                 )

@@ -49,7 +49,8 @@ def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **s
     """
     from somrpm.io.archive import is_archive
     from somrpm.io.readers import AS_STORED, has_stored_axis, open_cubes
-    from somrpm_cli.job import DESCRIBING_A_MODEL, Invocation
+    from somrpm_cli.job import Invocation
+    from somrpm_cli.scopes import DESCRIBING_A_MODEL
 
     call = Invocation(**shared)
     if is_archive(file):
@@ -69,7 +70,7 @@ def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **s
 
 def _describe_cube(cube: Cube) -> Facts:
     axis, place = cube.axis, cube.georeference
-    nanometres = None if axis is None else axis.nanometres
+    nanometers = None if axis is None else axis.nanometers
     return {
         "kind": "cube",
         "format": cube.format,
@@ -87,7 +88,7 @@ def _describe_cube(cube: Cube) -> Facts:
         "rpcs": cube.rpcs is not None,
         "lonlat": cube.read_lonlat is not None,
         "pixel_size_m": cube.pixel_size and [length for length in cube.pixel_size if length],
-        "wavelengths_nm": None if nanometres is None else nanometres.tolist(),
+        "wavelengths_nm": None if nanometers is None else nanometers.tolist(),
         "axis": axis and axis.values.tolist(),
         "axis_unit": axis and axis.unit,
         "axis_unit_assumed": axis and axis.assumed,

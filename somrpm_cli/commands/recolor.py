@@ -27,9 +27,10 @@ def command(model_path: Path, output: Path, dry_run: bool, **shared: Any) -> Non
     from somrpm.rpm.distances import check_metric
     from somrpm.training import color_som, lay_out_som
     from somrpm_cli.dry_run import space_facts
-    from somrpm_cli.job import RECOLORING, Invocation
+    from somrpm_cli.job import Invocation
     from somrpm_cli.outputs.scene import commit_model
     from somrpm_cli.outputs.staging import OutputFile
+    from somrpm_cli.scopes import RECOLORING
 
     call, model = Invocation(**shared), read_model(model_path)
     job = call.job(call.config_over(model.config, RECOLORING), model_path)

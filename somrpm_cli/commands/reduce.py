@@ -50,9 +50,10 @@ def command(
     from somrpm.reduction.methods import needs_labels
     from somrpm.reduction.training import read_training_set
     from somrpm_cli.dry_run import plan_reduction
-    from somrpm_cli.job import Invocation, Scope, reducing
+    from somrpm_cli.job import Invocation
     from somrpm_cli.outputs.features import checked_output, write_features
     from somrpm_cli.outputs.staging import OutputFile
+    from somrpm_cli.scopes import Scope, reducing
 
     call = Invocation.for_reduction(given | {"method": method and (method,)})
     job = call.job(None, labels)

@@ -21,7 +21,7 @@ def _words(text: str) -> list[str]:
 
 
 def _numbers(text: str) -> Numbers:
-    """Return none if any is not a fair number."""
+    """Return the numbers in a text, or none if any word is not a finite number in range."""
     try:
         numbers = list(map(float, _words(text)))
     except ValueError:

@@ -66,7 +66,8 @@ def command(
     Example:
       somrpm sweep scene.hdr -o trials --vary som.size=12,20 --vary "preprocess=[tic],[tic,sqrt]"
     """
-    from somrpm_cli.job import SCOPES, Invocation
+    from somrpm_cli.job import Invocation
+    from somrpm_cli.scopes import SCOPES
 
     call, variants = Invocation(**shared), []
     for values in product(*grid.values()):

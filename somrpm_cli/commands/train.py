@@ -23,7 +23,7 @@ def command(
     Example:
       somrpm train flights/*.hdr -o model.npz --memory 4G
     """
-    from somrpm._runtime.files import fingerprint
+    from somrpm._runtime.changes import fingerprint
     from somrpm.estimator import SOMRPM
     from somrpm.training import check_settings
     from somrpm_cli.dry_run import plan_training

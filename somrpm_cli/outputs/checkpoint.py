@@ -11,7 +11,7 @@ from typing import Self
 import msgspec
 
 from somrpm import __version__
-from somrpm._runtime.files import fingerprint
+from somrpm._runtime.changes import fingerprint
 from somrpm.config.schema import Config
 from somrpm.errors import InputError, ResourceError
 from somrpm.io.archive import open_archive, write_archive

@@ -69,7 +69,7 @@ class ClassFolder(OutputFolder):
         self._write_layers(classes, mapped, end)
         self._write_tables(classifier, mapped, end)
         if self._job.config.output.png:
-            from somrpm_cli.report.sheets import class_picture
+            from somrpm_cli.figures.sheets import class_picture
 
             title = f"{self._scene.cube.path.name}: {classifier.method}"
             self.write(f"classes{end}.png", class_picture(title, mapped.classes, classes))

@@ -39,7 +39,7 @@ def write_classes(
     folder: OutputFolder, run: FinishedRun, classes: Classes, naming: Naming | None, polygons: bool
 ) -> tuple[list[Facts], Facts]:
     """Return each class's row of classes.csv, and what else the metrics say."""
-    from somrpm_cli.report.spectra_figures import class_plot
+    from somrpm_cli.figures.spectra_figures import class_plot
 
     value_of = np.zeros(NO_NEURON + 1, np.uint8)  # by neuron; 0 is no data
     value_of[: len(classes.of_neuron)] = classes.of_neuron + 1

@@ -15,8 +15,8 @@ from somrpm.io.writers.tables import csv_text, write_csv
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import MARKED, NO_NEURON
 from somrpm_cli.console import Facts
+from somrpm_cli.figures.comparison_figures import SAMPLES_A_PAGE, change_map, montage
 from somrpm_cli.outputs.folder import OutputFolder
-from somrpm_cli.report.comparison_figures import SAMPLES_A_PAGE, change_map, montage
 
 log = logging.getLogger(__name__)
 

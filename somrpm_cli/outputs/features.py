@@ -33,7 +33,7 @@ def write_features(
     names = [f"{method} {index + 1}" for index in range(rows.features)]
     _write_cube(file.stage(), rows, scene, names)
     if training.config.output.png:
-        from somrpm_cli.report.sheets import component_sheet
+        from somrpm_cli.figures.sheets import component_sheet
 
         title = f"{scene.cube.path.name}: {method}"
         picture = component_sheet(title, rows.preview(), extractor.projection.components)

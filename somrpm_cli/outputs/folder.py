@@ -13,12 +13,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from somrpm._runtime.files import fingerprint, writing
+from somrpm._runtime.changes import fingerprint
+from somrpm._runtime.files import writing
 from somrpm._runtime.progress import seconds_by_stage
 from somrpm.cube import Location
 from somrpm.io.writers import write_lonlat
 from somrpm.preprocessing.bands import BandChoice
-from somrpm_cli.outputs.staging import Staging, check_not_in_use, patiently, with_sidecars
+from somrpm_cli.outputs.staging import Staging, check_not_in_use, with_retries, with_sidecars
 from somrpm_cli.signals import uninterrupted
 
 METRICS, MODEL = "metrics.json", "model.npz"
@@ -107,7 +108,7 @@ class OutputFolder(Staging):
             (self._staging / MANIFEST).write_text(json.dumps(kept + ours))
             with uninterrupted():
                 # For the next run, if we are killed now.
-                patiently(both_runs.replace, self.path / MANIFEST)
+                with_retries(both_runs.replace, self.path / MANIFEST)
                 for name in names:
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 self._remove(METRICS)

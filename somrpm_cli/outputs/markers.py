@@ -67,7 +67,7 @@ def write_marker_figures(
     scene, bands = groups.dataset.scene, groups.reader.preparation.bands
     if not sheet and scene.shape[0] == 1:
         return
-    from somrpm_cli.report.marker_figures import Group, depth_plot, marker_sheet
+    from somrpm_cli.figures.marker_figures import Group, depth_plot, marker_sheet
 
     maps, names = groups.maps(found.markers), groups.normalization.names
     quantity = "share of total" if names[-1:] == ["tic"] else ", ".join(names) or "as measured"

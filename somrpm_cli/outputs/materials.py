@@ -14,11 +14,11 @@ from somrpm.io.writers.polygons import write_polygons
 from somrpm.io.writers.tables import csv_text
 from somrpm.scene_map import MainView
 from somrpm_cli.console import Facts
+from somrpm_cli.figures.material_figures import match_plots, material_map
 from somrpm_cli.finished_run import FinishedRun
 from somrpm_cli.naming import match_columns
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.regions import spectrum_table
-from somrpm_cli.report.material_figures import match_plots, material_map
 
 POLYGONS = "materials.gpkg"
 UNKNOWN_COLOR = np.full(3, 128, np.uint8)

@@ -11,8 +11,8 @@ from somrpm.engine.scene import Block, Scene
 from somrpm.io.writers.tables import write_csv
 from somrpm.preprocessing.isotopes import isotope_groups
 from somrpm_cli.console import Facts
+from somrpm_cli.figures.peak_figure import peak_figure
 from somrpm_cli.outputs.folder import OutputFolder
-from somrpm_cli.report.peak_figure import peak_figure
 
 TABLE, FIGURE = "peaks.csv", "figures/peaks.png"
 COLUMNS = ("band", "mz", "width", "mean", "max", "isotope_group", "isotope")

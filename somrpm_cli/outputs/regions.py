@@ -19,12 +19,12 @@ from somrpm.io.writers.tables import csv_text
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import MARKED, Where, strips
 from somrpm_cli.console import Facts
+from somrpm_cli.figures.images import Overlay
+from somrpm_cli.figures.run_figures import REGION_COLOR, REST_COLOR
 from somrpm_cli.finished_run import FinishedRun
 from somrpm_cli.naming import Naming, match_columns
 from somrpm_cli.outputs.folder import OutputFolder
 from somrpm_cli.outputs.markers import marker_files, marker_table, write_marker_figures
-from somrpm_cli.report.figures import REGION_COLOR, REST_COLOR
-from somrpm_cli.report.images import Overlay
 from somrpm_cli.selection import REGION_MASK, Selection
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def _write_overlay(
 def _write_region_spectra(
     folder: OutputFolder, run: FinishedRun, mask: Array, other: Array | None, naming: Naming | None
 ) -> tuple[Match | None, Facts]:
-    from somrpm_cli.report.spectra_figures import region_plot
+    from somrpm_cli.figures.spectra_figures import region_plot
 
     def groups_at(where: Where) -> Array:
         outside = 1 if other is None else np.where(other[where], 1, 2)

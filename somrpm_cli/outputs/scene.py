@@ -25,11 +25,11 @@ from somrpm.mapping import MappedScene
 from somrpm.model import Model, write_model
 from somrpm.scene_map import NO_NEURON, SceneMap
 from somrpm_cli.console import Facts
+from somrpm_cli.figures.run_figures import draw_figures, figure_names
 from somrpm_cli.job import Job
 from somrpm_cli.outputs.folder import LONLAT, MODEL, OutputFolder, band_metrics, provenance
 from somrpm_cli.outputs.peaks import peak_metrics, peak_names, write_peaks
 from somrpm_cli.outputs.staging import OutputFile, with_sidecars
-from somrpm_cli.report.figures import draw_figures, figure_names
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ FOREIGN_SIDECARS = (".aux.xml", ".ovr", ".msk", ".hdr")
 PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1) if sys.platform == "win32" else ()  # in seconds
 
 
-def patiently(change: Callable[..., object], *arguments: object) -> None:
+def with_retries(change: Callable[..., object], *arguments: object) -> None:
     """Rename or delete a file. Windows refuses that while a virus scanner reads it."""
     for pause in PAUSES:
         with suppress(PermissionError):
@@ -44,7 +44,7 @@ def check_not_in_use(file: Path) -> None:
             f"cannot replace {file}: it is read-only. Clear that mark, or choose another output."
         )
     try:
-        patiently(file.rename, file)
+        with_retries(file.rename, file)
     except PermissionError as error:
         raise ResourceError(
             f"cannot replace {file}: another program has it open, or you may not change it. "
@@ -106,7 +106,7 @@ class Staging:
             self._staging.mkdir()
             with (self._staging / "probe").open("wb") as probe:
                 probe.write(b"\0")
-            patiently((self._staging / "probe").unlink)
+            with_retries((self._staging / "probe").unlink)
             self._on_exit = stack.pop_all()
         return self
 
@@ -206,11 +206,11 @@ class Staging:
         return names
 
     def _move(self, name: str) -> None:
-        patiently((self._staging / name).replace, self._folder / name)
+        with_retries((self._staging / name).replace, self._folder / name)
 
     def _remove(self, name: str) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            patiently((self._folder / name).unlink)
+            with_retries((self._folder / name).unlink)
 
     def _warn_of_sidecars(self, name: str) -> None:
         """Warn of files that describe an earlier raster of this name.

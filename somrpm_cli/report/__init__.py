@@ -1,1 +1,1 @@
-"""Figures and the HTML page, as bytes."""
+"""The HTML reports of `run` and `classify`: their data, templates and scripts."""

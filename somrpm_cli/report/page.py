@@ -15,7 +15,8 @@ from somrpm.config.text import render_config
 from somrpm.model import Model
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import SceneMap
-from somrpm_cli.report.neuron_maps import ALIKE_DELTA_E, distance_scale, far_pixels, look_alikes
+from somrpm_cli.figures.neuron_maps import ALIKE_DELTA_E, distance_scale, far_pixels, look_alikes
+from somrpm_cli.figures.place import place_data
 from somrpm_cli.report.page_data import (
     all_palettes,
     count_data,
@@ -25,7 +26,6 @@ from somrpm_cli.report.page_data import (
     preview_data,
     spectra_data,
 )
-from somrpm_cli.report.place import place_data
 from somrpm_cli.report.templates import script, template
 from somrpm_cli.shells import quoted
 

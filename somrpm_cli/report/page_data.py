@@ -9,16 +9,21 @@ import numpy as np
 
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
-from somrpm.analysis import materials
+from somrpm.analysis import region_growing
 from somrpm.color import Palette
 from somrpm.color.palette import FROM_RING, RING_PALETTES, fit_palette
 from somrpm.config.schema import PaletteName
-from somrpm.model import Model, evidence
+from somrpm.model import Model, neuron_statistics
 from somrpm.previews import preview_steps
 from somrpm.rpm.layout import ring_points
 from somrpm.scene_map import MARKED, SceneMap, stripe_width, strips
+from somrpm_cli.figures.neuron_maps import (
+    band_variances,
+    for_last_model,
+    informative_bands,
+    u_matrix,
+)
 from somrpm_cli.report.marker_data import marker_data
-from somrpm_cli.report.neuron_maps import band_variances, for_last_model, telling_bands, u_matrix
 
 PIECE_BYTES = 1 << 20
 
@@ -219,7 +224,7 @@ def all_palettes(model: Model) -> list[Palette]:
             ]
         elif (name, None) not in stored and som.grid.neurons <= MOST_NEURONS_TO_FIT:
             wanted.append((name, model.layouts[0]))
-    known = evidence(model.preparation, som)
+    known = neuron_statistics(model.preparation, som)
     more = (fit_palette(name, som.means, som.hits, on, model.config, known) for name, on in wanted)
     return [*model.palettes, *more]
 
@@ -244,14 +249,14 @@ def _curves(model: Model) -> list[dict[str, Any]]:
 
 
 def _material_rule(model: Model) -> dict[str, Any]:
-    points, usual = materials.neighborhoods(model)
+    points, usual = region_growing.neighborhoods(model)
     return {
         "points": pack(points.astype(np.float32)),
         "usual": pack(usual),
-        "reach": materials.STEPS,
-        "enrichment": materials.ENRICHMENT,
-        "majority": materials.MAJORITY,
-        "leastKept": materials.LEAST_KEPT,
+        "reach": region_growing.STEPS,
+        "enrichment": region_growing.ENRICHMENT,
+        "majority": region_growing.MAJORITY,
+        "leastKept": region_growing.LEAST_KEPT,
     }
 
 
@@ -266,7 +271,7 @@ def model_data(model: Model) -> dict[str, Any]:
         "uMatrix": pack(u_matrix(model)),
         "planes": [
             {"title": bands.label(bands.used[band]), "values": pack(model.som.planes[:, band])}
-            for band in telling_bands(model, COMPONENT_PLANES)
+            for band in informative_bands(model, COMPONENT_PLANES)
         ],
         "curves": _curves(model),
     }

@@ -9,11 +9,11 @@ from scipy.spatial.distance import pdist, squareform
 
 from somrpm._runtime.jit import bare_kernel, method_of_first
 from somrpm._runtime.simd import TILE
-from somrpm.color import Evidence
+from somrpm.color import NeuronStatistics
 from somrpm.color.fitting import MOST_FITTED_NEURONS
 from somrpm.color.lbfgs import minimize
 from somrpm.color.palette import fit_palette, fit_palettes
-from somrpm.color.solid import AUDIENCES
+from somrpm.color.solid import TARGETS
 from somrpm.color.stress import Stress, brightness
 from somrpm.config.schema import ColorConfig, Config, RpmConfig
 from somrpm.rpm.layout import Layout
@@ -68,7 +68,7 @@ def test_ring_colors_follow_their_formulas():
 def test_the_main_palette_comes_first(name, expected):
     layouts = tuple(layout_of(np.zeros((4, 2)), rigidity) for rigidity in (1, 0))
     palettes = fit_palettes(
-        cloud(4), np.ones(4), layouts, Config(color=ColorConfig(name)), Evidence()
+        cloud(4), np.ones(4), layouts, Config(color=ColorConfig(name)), NeuronStatistics()
     )
     assert [(palette.name, palette.rigidity) for palette in palettes] == expected
 
@@ -86,7 +86,7 @@ def evaluated(stress, angles, gradient):
 def test_stress_and_its_gradient_equal_the_oracle(name, neurons):
     random = np.random.default_rng(0)
     wanted, weight, least = random.random((3, neurons * (neurons - 1) // 2)) * [[90], [1], [60]]
-    audience = AUDIENCES[name]
+    target = TARGETS[name]
     visions = [None] if name == "solid" else [*oracle.DICHROMATS, None]
 
     def expected(angles):
@@ -95,10 +95,10 @@ def test_stress_and_its_gradient_equal_the_oracle(name, neurons):
         deltas = np.array([pdist(oracle.lab_of(255 * srgb, vision)) for vision in visions])
         costs = weight * (deltas - wanted) ** 2 + 2 * np.maximum(least - deltas, 0) ** 2
         lightness = np.array([oracle.lab_of(255 * srgb, vision)[:, 0] for vision in visions])
-        return audience.shares @ (costs.sum(1) + (lightness - lightness.clip(35, 82)) ** 2 @ glare)
+        return target.shares @ (costs.sum(1) + (lightness - lightness.clip(35, 82)) ** 2 @ glare)
 
     terms, glare = map(squareform, (wanted, weight, least)), random.random(neurons)
-    stress = Stress.of(*terms, 2, audience.views, audience.shares, glare)
+    stress = Stress.of(*terms, 2, target.views, target.shares, glare)
     angles = random.uniform(-8, 8, 3 * neurons)
     point, gradient = np.zeros((2, 3, len(stress.glare)), np.float32)
     point[:, :neurons] = angles.reshape(3, -1)

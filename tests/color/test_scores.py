@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from somrpm.color.scores import Scores, score_picture
-from somrpm.preprocessing.statistics import rank_correlation, unit_ranks
+from somrpm.preprocessing.ranks import rank_correlation, unit_ranks
 
 
 @pytest.mark.parametrize("levels", [3, 10**9])

@@ -13,8 +13,8 @@ import tifffile
 
 import somrpm as library
 from somrpm._runtime import changes
-from somrpm._runtime.files import fingerprint
-from somrpm.io.readers import sources
+from somrpm._runtime.changes import fingerprint
+from somrpm.io.readers import lazy_cube, sources
 from somrpm_cli.outputs import folder as output_folder
 from somrpm_cli.outputs.batches import folders_for
 from somrpm_cli.outputs.checkpoint import CheckpointFile
@@ -76,7 +76,7 @@ def as_tiff(folder, values):
 
 @pytest.fixture(autouse=True)
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(sources, "SMALL_FILES", 0)
+    monkeypatch.setattr(lazy_cube, "SMALL_FILES", 0)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def store(tmp_path):
     "change", [overwritten, os.unlink, lambda path: path.rename(path.with_name("7b"))]
 )
 def test_a_folder_stands_for_its_files_but_not_for_our_outputs(store, change):
-    cube = sources.watched(replace(library.open_cube(cubes.materials()), files=(store,)))
+    cube = lazy_cube.watched(replace(library.open_cube(cubes.materials()), files=(store,)))
     before = fingerprint([store])
     (store / "out").mkdir()
     for name in (".somrpm.json", "bmu.tif"):

@@ -13,8 +13,8 @@ from rasterio.crs import CRS
 
 from somrpm.analysis.band_images import display_range, projections
 from somrpm.cube import Georeference, Location, PixelSize
-from somrpm_cli.report.place import pixel_spacing
-from somrpm_cli.report.plotting import reduced
+from somrpm_cli.figures.place import pixel_spacing
+from somrpm_cli.figures.plotting import reduced
 
 CUBE = cubes.materials(12, 15, 8)
 WAVELENGTHS = [400, 410, 420, 430, 440, 900, 910, 920]

@@ -19,9 +19,9 @@ from somrpm import ResourceError
 from somrpm._runtime import offline, scratch
 from somrpm.io.readers import shapes
 from somrpm_cli import shells
+from somrpm_cli.figures import plotting
 from somrpm_cli.outputs import staging
 from somrpm_cli.outputs.folder import OutputFolder
-from somrpm_cli.report import plotting
 
 NOT_EVERYWHERE = [
     "os.posix_fallocate", "os.posix_fadvise", "os.pread", "os.preadv", "os.pwrite", "os.pwritev",
@@ -137,7 +137,7 @@ def test_a_brief_refusal_is_waited_out(monkeypatch):
         if refusals:
             raise refusals.pop()
 
-    staging.patiently(change)
+    staging.with_retries(change)
     assert not refusals
 
 

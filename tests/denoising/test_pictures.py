@@ -168,8 +168,8 @@ def test_bad_values_cost_no_legibility(fault, clean):
     cube, truth = known.indian_pines()
     spoilt = fitted(spoil(cube, fault))[0]
     assert known.recalls(spoilt, truth).mean() > known.recalls(clean, truth).mean() - 0.05
-    colors, labelled = known.lab(spoilt), (truth[:, 70] == truth[:, 71]) & (truth[:, 70] > 0)
-    assert np.median(apart(colors[labelled, 70], colors[labelled, 71])) < 10
+    colors, labeled = known.lab(spoilt), (truth[:, 70] == truth[:, 71]) & (truth[:, 70] > 0)
+    assert np.median(apart(colors[labeled, 70], colors[labeled, 71])) < 10
 
 
 def forest(through_air):

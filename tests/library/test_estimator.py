@@ -22,7 +22,7 @@ from somrpm.config.schema import SomConfig
 from somrpm_cli.main import cli
 
 SMALL = {"size": 6, "epochs": 8}
-NANOMETRES = np.linspace(400, 1000, 24)
+NANOMETERS = np.linspace(400, 1000, 24)
 
 
 @pytest.fixture(scope="module")
@@ -114,18 +114,18 @@ def test_every_kind_of_cube_gives_the_same_model_and_picture(model, cube, tmp_pa
 
 def test_wavelengths_and_a_mask_act_as_they_do_from_files(run, tmp_path, cube, pipeline):
     mask, config = np.tri(30, 40, dtype=bool), pipeline | {"bands.exclude_ranges": [(500, 600)]}
-    header = cubes.saved_envi(tmp_path, cube, wavelength=NANOMETRES)
+    header = cubes.saved_envi(tmp_path, cube, wavelength=NANOMETERS)
     folder = run(header, config | {"input.keep_mask": cubes.saved(tmp_path, mask, "mask.npy")})
     estimator = SOMRPM(**SMALL, config=config)
     labeled = xr.DataArray(
-        cube, {"band": ("band", NANOMETRES / 1000, {"units": "um"})}, ["y", "x", "band"]
+        cube, {"band": ("band", NANOMETERS / 1000, {"units": "um"})}, ["y", "x", "band"]
     )
     for picture in (
-        estimator.fit_transform(cube, wavelengths=NANOMETRES, mask=mask),
-        estimator.fit_transform(np.moveaxis(cube, 2, 0), wavelengths=list(NANOMETRES), mask=mask),
+        estimator.fit_transform(cube, wavelengths=NANOMETERS, mask=mask),
+        estimator.fit_transform(np.moveaxis(cube, 2, 0), wavelengths=list(NANOMETERS), mask=mask),
         estimator.fit_transform(open_cube(header, mask=mask)),
         estimator.fit_transform(labeled, mask=xr.DataArray(mask.T, dims=["x", "y"])),
-        estimator.transform(cube[..., ::-1], wavelengths=NANOMETRES[::-1], mask=mask),
+        estimator.transform(cube[..., ::-1], wavelengths=NANOMETERS[::-1], mask=mask),
     ):
         np.testing.assert_array_equal(picture, picture_in(folder))
 

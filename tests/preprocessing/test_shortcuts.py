@@ -11,11 +11,11 @@ from somrpm.cleaning import choose_bands
 from somrpm.config.schema import Config
 from somrpm.engine.dataset import Backend, Dataset
 from somrpm.engine.scene import open_scenes
-from somrpm.preprocessing import statistics
+from somrpm.preprocessing import sampling
 from somrpm.preprocessing.gaps import GapFiller
 from somrpm.preprocessing.noise_model import NoiseModel
 from somrpm.preprocessing.rare import OpticalOutliers
-from somrpm.preprocessing.statistics import Reservoir
+from somrpm.preprocessing.sampling import Reservoir
 
 
 def lit(place=np.s_[:0], value=0):
@@ -48,7 +48,7 @@ def test_one_pass_is_enough_to_check_a_usual_cube(monkeypatch, cube, pixels, ban
 
 @pytest.mark.parametrize("border", [0, 15, 25])
 def test_expecting_most_pixels_to_be_valid_changes_no_sample(monkeypatch, border):
-    monkeypatch.setattr(statistics, "SAMPLE_PIXELS", (40, 40))
+    monkeypatch.setattr(sampling, "SAMPLE_PIXELS", (40, 40))
     config, cube = Config(), lit(np.s_[:, :border], np.nan)
     backend = Backend(Resources(threads=1, memory=1 << 31))
     with backend.dataset(open_scenes([cube], config.input), config) as dataset:

@@ -54,7 +54,7 @@ def test_wavelengths_are_assumed_aloud(caplog, values, factor):
 def test_other_numbers_are_kept_without_a_unit(caplog, values):
     axis = axis_of(values)
     np.testing.assert_array_equal(axis.values, values)
-    assert (axis.unit, axis.nanometres) == ("", None)
+    assert (axis.unit, axis.nanometers) == ("", None)
     assert "input.unit" in caplog.text
 
 

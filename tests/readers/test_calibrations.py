@@ -87,7 +87,7 @@ def test_ome_gives_the_chosen_image_its_size_and_wavelengths(tmp_path):
             file.write(cube.transpose(2, 0, 1), metadata=notes)
     assert open_cube(path).pixel_size[:2] == pytest.approx((250e-9, 500e-9))
     assert open_cube(path, variable="stack1").pixel_size.x == pytest.approx(9e-9)
-    np.testing.assert_allclose(open_cube(path).axis.nanometres, NM)
+    np.testing.assert_allclose(open_cube(path).axis.nanometers, NM)
 
 
 @pytest.mark.parametrize(("dots", "unit"), [(300, "inch"), (72 / 2.54, "centimeter")])

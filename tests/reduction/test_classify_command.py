@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import rasterio
 import reduction_oracle as oracle
-from labelled_scenes import (
+from labeled_scenes import (
     IDS,
     NAMES,
     PLACE,

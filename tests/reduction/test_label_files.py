@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import rasterio
 import scipy.io
-from labelled_scenes import IDS, NAMES, fields, metrics_of, read_raster, write_shapes, write_tiff
+from labeled_scenes import IDS, NAMES, fields, metrics_of, read_raster, write_shapes, write_tiff
 from rasterio.transform import Affine
 
 from somrpm.io.readers.planes import read_legend

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import rasterio
 import reduction_oracle as oracle
-from labelled_scenes import PLACE, fields, metrics_of, read_raster, write_tiff
+from labeled_scenes import PLACE, fields, metrics_of, read_raster, write_tiff
 from PIL import Image
 
 from somrpm.engine import scene

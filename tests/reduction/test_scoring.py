@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyogrio
 import pytest
-from labelled_scenes import IDS, fields, metrics_of, read_raster, write_shapes, write_tiff
+from labeled_scenes import IDS, fields, metrics_of, read_raster, write_shapes, write_tiff
 from sklearn.kernel_ridge import KernelRidge as Oracle
 from sklearn.metrics import roc_auc_score
 
@@ -194,6 +194,6 @@ def test_kernel_ridge_equals_scikit_learns():
     oracle = Oracle(kernel_ridge.RIDGE, kernel="rbf", gamma=1)
     oracle.fit(features @ fitted.metric, members[:, None] == [0, 1, 3], sizes.mean() / sizes)
     scores = oracle.predict(queries @ fitted.metric)
-    winners, leads = fitted.with_confidence(queries)
+    winners, margins = fitted.with_confidence(queries)
     np.testing.assert_array_equal(winners, np.array([0, 1, 3])[scores.argmax(axis=1)])
-    assert leads == pytest.approx(np.diff(np.sort(scores))[:, -1].clip(0, 1), abs=0.01)
+    assert margins == pytest.approx(np.diff(np.sort(scores))[:, -1].clip(0, 1), abs=0.01)

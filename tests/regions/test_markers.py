@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from somrpm.analysis.markers import find_markers
-from somrpm.analysis.materials import STEPS, Neighborhoods, material
+from somrpm.analysis.region_growing import STEPS, Neighborhoods, material
 from somrpm.cube import SpectralAxis
 from somrpm.preprocessing.isotopes import isotope_groups
 

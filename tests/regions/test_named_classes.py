@@ -11,7 +11,7 @@ import spectral
 import tifffile
 
 from somrpm.io.readers.shapes import read_shapes
-from somrpm_cli.report.chart import Figure
+from somrpm_cli.figures.chart import Figure
 
 WAVELENGTHS = 400 + 20.0 * np.arange(20)
 SPECTRA = np.random.default_rng(0).uniform(200, 1000, (5, 20))

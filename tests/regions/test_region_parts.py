@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from somrpm.analysis.regions import most_used, shape_of
 from somrpm.color import Palette
-from somrpm_cli.report.images import Overlay
+from somrpm_cli.figures.images import Overlay
 
 HALVES = st.integers(-8, 30).map(lambda number: number / 2)
 CORNERS = st.lists(st.tuples(HALVES, HALVES), min_size=3, max_size=7)

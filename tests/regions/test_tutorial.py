@@ -32,6 +32,6 @@ def test_tutorial(somrpm, tmp_path, monkeypatch):
 
     woods = cubes.raster("out/woods/mask.tif") == 1
     np.testing.assert_array_equal(cubes.raster("out/second/similarity.tif")[3] == 0, woods)
-    labelled_woods = cubes.raster(ROOT / "sample_data" / "indian_pines_labels.tif") == 14
-    assert woods[labelled_woods].mean() > 0.9
+    labeled_woods = cubes.raster(ROOT / "sample_data" / "indian_pines_labels.tif") == 14
+    assert woods[labeled_woods].mean() > 0.9
     assert woods.mean() < 0.4

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from somrpm.color import Evidence
+from somrpm.color import NeuronStatistics
 from somrpm.color.palette import fit_palettes
 from somrpm.config.schema import ColorConfig, Config, RpmConfig, SomConfig
 from somrpm.cube import Location, SpectralAxis
@@ -47,7 +47,7 @@ def make_model(size=6, bands=12, *, hexagonal=True, rigidities=(0.0,), unit="nm"
     )
     axis = SpectralAxis(400.0 + 10 * np.arange(bands + 1), unit) if unit else None
     choice = BandChoice(("", "constant", *[""] * (bands - 1)), axis, names)
-    palettes = fit_palettes(weights, hits, layouts, config, Evidence())
+    palettes = fit_palettes(weights, hits, layouts, config, NeuronStatistics())
     return Model(config, BandsOnly(choice), som, layouts, palettes)
 
 

@@ -10,7 +10,7 @@ import pytest
 from somrpm.reduction.classifier import PixelClass
 from somrpm_cli.report import classification
 
-DEPTH, LABELLED_SLICE = 5, 3
+DEPTH, LABELED_SLICE = 5, 3
 MAP = ".maps figure:nth-child(2) canvas"
 
 
@@ -24,7 +24,7 @@ def classified(somrpm, tmp_path_factory):
     spectra = 50 + 5 * random.normal(size=(4, 8))
     spectra[3] = spectra[2] + 0.8
     cube = spectra[truth] + random.normal(size=(*truth.shape, 8))
-    labels = cubes.saved(folder, truth * (z == LABELLED_SLICE), "labels.npy")
+    labels = cubes.saved(folder, truth * (z == LABELED_SLICE), "labels.npy")
     path = cubes.saved(folder, cube.astype(np.float32), "cube.npy")
     result = somrpm("classify", path, "--labels", labels, "-o", folder / "out", "--method=pca")
     assert result.exit_code == 0, result.output
@@ -43,10 +43,10 @@ def test_any_slice_and_class_by_keyboard_and_touch(open_report, classified):
         found = (report.canvas(MAP)[..., :3] == first_color).all(axis=2)
         np.testing.assert_array_equal(found, truth[..., z] == 1)
 
-    shows_slice(LABELLED_SLICE)
+    shows_slice(LABELED_SLICE)
     assert report.canvas(".maps canvas")[..., 3].all()
     page.press("#slice", "ArrowRight")
-    shows_slice(LABELLED_SLICE + 1)
+    shows_slice(LABELED_SLICE + 1)
     assert not report.canvas(".maps canvas").any()
     report.tap(".legend button")
     page.wait_for_selector(".legend [aria-pressed=true]")

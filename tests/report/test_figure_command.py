@@ -14,9 +14,9 @@ from rasterio.crs import CRS
 from rasterio.transform import Affine
 
 from somrpm.cube import ControlPoints, Georeference, Location
-from somrpm_cli.report import map_frame, plotting
-from somrpm_cli.report.methods import REFERENCES
-from somrpm_cli.report.paper_figure import main_spectra
+from somrpm_cli.figures import map_frame, plotting
+from somrpm_cli.figures.methods import REFERENCES
+from somrpm_cli.figures.paper_figure import main_spectra
 from somrpm_cli.result_folder import read_result
 
 NAMES = ["=SUM(A1) $x^2$ <b>&", "_under score"]

@@ -8,10 +8,10 @@ from PIL import Image
 from report.handmade import make_model, make_scene, write_report
 
 from somrpm.preprocessing.bands import BandChoice
-from somrpm_cli.report import neuron_maps as hidden
-from somrpm_cli.report.chart import Box, Figure, Panel, span_of, ticks
-from somrpm_cli.report.figures import draw_figures
-from somrpm_cli.report.neuron_maps import telling_bands, u_matrix
+from somrpm_cli.figures import neuron_maps as hidden
+from somrpm_cli.figures.chart import Box, Figure, Panel, span_of, ticks
+from somrpm_cli.figures.neuron_maps import informative_bands, u_matrix
+from somrpm_cli.figures.run_figures import draw_figures
 from somrpm_cli.report.page import dropped_bands
 
 
@@ -27,12 +27,12 @@ def test_u_matrix_against_all_pairs(size, hexagonal):
         )
 
 
-def test_telling_bands_skip_copies_of_one_plane():
+def test_informative_bands_skip_copies_of_one_plane():
     model = make_model()
     weights = model.som.weights
     weights[:] = np.outer(weights[:, 0], np.arange(12))
     weights[:, 3] = np.arange(36) % 2
-    assert telling_bands(model, 6) == [11, 3]
+    assert informative_bands(model, 6) == [11, 3]
 
 
 def test_look_alikes_against_all_pairs():

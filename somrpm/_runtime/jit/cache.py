@@ -35,7 +35,10 @@ def _folders() -> list[Path]:
 
 @cache
 def _source_digest() -> bytes:
-    """Kernels use code and constants from the whole package, so any change outdates them all."""
+    """Return a digest of the library's source, and of the compiler's versions.
+
+    Kernels use code and constants from the whole package, so any change outdates them all.
+    """
     sources = [machine.NUMBA_FOLDER / "_version.py", *sorted(PACKAGE.rglob("*.py"))]
     digest = xxh3_128(f"{llvmlite.__version__} {np.__version__}".encode())
     for source in sources:

@@ -77,7 +77,10 @@ class _Unoptimized(JITCodeLibrary):  # type: ignore[misc]
 
 
 def _with_callees(library: Any) -> Iterator[Any]:
-    """Callers come first, since the linker leaves out what nothing has called yet."""
+    """Yield a library and all that it calls.
+
+    Callers come first, since the linker leaves out what nothing has called yet.
+    """
     yield library
     if isinstance(library, _Unoptimized):
         for callee in dict.fromkeys(library._linking_libraries):

@@ -31,7 +31,7 @@ def shortcuts() -> Iterator[None]:
     known: dict[tuple[Any, ...], Any] = {}
 
     def remembered_call_type(function: Any, context: Any, given: Any, keywords: Any) -> Any:
-        """numba searches all versions of an operator several times for each use."""
+        """Cache operators' types: numba searches all their versions several times for each use."""
         if keywords or getattr(function.typing_key, "__module__", None) != "_operator":
             return call_type(function, context, given, keywords)
         if (key := (id(function), *given)) not in known:

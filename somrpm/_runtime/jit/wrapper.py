@@ -76,7 +76,7 @@ class Wrapper:
         return self.python.to_native_value(kind, value).value
 
     def _unbox_array(self, value: Any, kind: Any) -> Any:
-        """The caller keeps the array alive, so it needs no reference count."""
+        """Return numba's form of an array. It has no reference count, as the caller keeps it."""
         context, builder = self.context, self.builder
         self._require_class(value, DTYPE)
         self._require(self._field(value, NDIM), _INT(kind.ndim))

@@ -24,10 +24,11 @@ from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers.arrays import is_labeled, read_array, spatial_dimensions
 from somrpm.io.readers.envi import read_envi
 from somrpm.io.readers.formats import format_of, header_beside, is_text
+from somrpm.io.readers.lazy_cube import by_lines, watched
 from somrpm.io.readers.mass_bins import MASS_BIN_SETTINGS, asks_for_bins
 from somrpm.io.readers.planes import bands_as_slices
 from somrpm.io.readers.request import Request, finished
-from somrpm.io.readers.sources import by_lines, in_memory, watched
+from somrpm.io.readers.sources import in_memory
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,9 @@ from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.readers.formats import signature, zipped
+from somrpm.io.readers.lazy_cube import make_cube, only_bands
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import Source, in_memory, make_cube, mapped, only_bands, streamed
+from somrpm.io.readers.sources import Source, in_memory, mapped, streamed
 
 HEADER = struct.Struct("<6xHHH")
 IMAGE_HEADER = 16  # an id, then the center, lower and upper mass

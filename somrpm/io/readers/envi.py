@@ -18,17 +18,9 @@ from somrpm.errors import InputError
 from somrpm.io.readers.envi_header import Header, read_header, stated_axis
 from somrpm.io.readers.envi_place import place_in
 from somrpm.io.readers.formats import data_beside, header_beside, is_gzip, signature
+from somrpm.io.readers.lazy_cube import flagged_bad, make_cube
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import (
-    Region,
-    Shape,
-    Source,
-    Stream,
-    flagged_bad,
-    make_cube,
-    mapped,
-    streamed,
-)
+from somrpm.io.readers.sources import Region, Shape, Source, Stream, mapped, streamed
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,9 @@ from somrpm.errors import InputError
 from somrpm.io.readers.envi import header_of, sidecar_of
 from somrpm.io.readers.envi_header import Header
 from somrpm.io.readers.formats import format_of, raster_of
+from somrpm.io.readers.lazy_cube import by_lines, make_cube
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import Region, Source, by_lines, in_memory, make_cube
+from somrpm.io.readers.sources import Region, Source, in_memory
 
 
 def from_colors(cube: Cube) -> Cube:

@@ -15,7 +15,8 @@ from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
 from somrpm.io.readers.axis import ANY_UNIT, counts_bands, labeled_axis, unit_in
 from somrpm.io.readers.envi_header import parse_header, stated_axis
-from somrpm.io.readers.sources import in_memory, make_cube
+from somrpm.io.readers.lazy_cube import make_cube
+from somrpm.io.readers.sources import in_memory
 
 NUMBER = re.compile(rf"([-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan)\s*({ANY_UNIT})?", re.IGNORECASE)
 AXIS_LABEL = re.compile(

@@ -47,7 +47,10 @@ def kernel(name: str) -> Any:
 
 
 def launch(name: str, threads: int, *arguments: Any) -> None:
-    """None goes as a null pointer, and a Python integer as `int`. Other scalars are NumPy's."""
+    """Start a kernel on this many threads.
+
+    None goes as a null pointer, and a Python integer as `int`. Other scalars are NumPy's.
+    """
     typed = tuple(
         np.intp(0) if each is None else np.int32(each) if isinstance(each, int) else each
         for each in arguments

@@ -37,7 +37,7 @@ class Store:
         return self._room[: self.count]
 
     def add(self, pixels: Array) -> None:
-        """Many threads may add at once: the order of the pixels changes no sum."""
+        """Store pixels. Many threads may add at once: the order of the pixels changes no sum."""
         with self._lock:
             fitting = len(target := self._room[self.count : self.count + len(pixels)])
             self.count += fitting

@@ -33,7 +33,10 @@ class BmuSearch:
         )
 
     def find(self, pixels: Array) -> Bmus:
-        """`pixels` are float32, in the coordinates of the weights. This is safe for threads."""
+        """Return each pixel's BMU.
+
+        `pixels` are float32, in the coordinates of the weights. This is safe for threads.
+        """
         return self._find(pixels)
 
 

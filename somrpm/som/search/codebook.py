@@ -177,7 +177,10 @@ def _bounded(
     weights: Array, neurons: Array, lengths: Array, product: Product, projections: Array,
     terms: int, unit: float = 0.0, missed: Array | float = 0.0,
 ) -> Codebook:  # fmt: skip
-    """`unit` and `missed`, which is |d|, are for a product in integers."""
+    """Return a codebook with its error bounds.
+
+    `unit` and `missed`, which is |d|, are for a product in integers.
+    """
     (count, dimensions), projection = projections.shape, 2 * rounding(terms) / SHARE
     codebook = Codebook(
         weights,
@@ -198,7 +201,10 @@ def _bounded(
 
 @summing_kernel
 def _set_bias_and_errors(codebook: Codebook, product_rounding: float, projection: float) -> None:
-    """On entry, `product_errors` holds the part of p that is due to a product in integers."""
+    """Fill in each neuron's bias and error bounds.
+
+    On entry, `product_errors` holds the part of p that is due to a product in integers.
+    """
     dimensions, underflow = codebook.projections.shape[1], 1e-10 * codebook.weights.shape[1]
     for j in range(len(codebook.lengths)):
         length, explained, absolute = codebook.lengths[j], 0.0, 0.0

@@ -105,7 +105,7 @@ class DenseRows(NamedTuple):
             prefetch(self.values, pixel * bands + k)
 
     def rule_out(self, pixel: int, slots: Array, codebook: Codebook) -> int:
-        """Nothing is cheaper here than the deciding distance, so all candidates stay."""
+        """Keep all candidates: for dense pixels, no test is cheaper than the deciding distance."""
         return len(slots)
 
     def unpack(self, pixel: int, buffer: Array) -> None:

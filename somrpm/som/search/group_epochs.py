@@ -47,7 +47,7 @@ def sort_alike(sets: Array) -> None:
         sort_alike(sets[:, half:])
 
 
-class Shard:
+class GroupShard:
     """A copy of some pixels in groups of similar ones, and what the search remembers of them."""
 
     def __init__(self, pixels: Array, neurons: int, allocate: Allocate) -> None:
@@ -70,7 +70,7 @@ class GroupEpochs:
     def __init__(
         self, pixels: Sequence[Array], scales: Array, neurons: int, allocate: Allocate
     ) -> None:
-        self._shards = shards = [Shard(part, neurons, allocate) for part in pixels]
+        self._shards = shards = [GroupShard(part, neurons, allocate) for part in pixels]
         lengths, bands = [len(part) for part in pixels], len(scales)
         longest = min(max(sum(lengths) // thread_count(), LEAST_SORTED), MOST_SORTED) // GROUP
         parts = [(s, part) for s in shards for part in even_parts(len(s.groups), longest)]

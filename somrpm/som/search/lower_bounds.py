@@ -41,7 +41,10 @@ class Drift(NamedTuple):
 
     @staticmethod
     def between(before: Codebook | None, now: Codebook) -> Drift:
-        """With no `before`, or one with other panels or unbounded scores, all are infinite."""
+        """Return how far each neuron and each panel has moved.
+
+        With no `before`, or one with other panels or unbounded scores, all are infinite.
+        """
         (panels, _, width), (count, bands) = now.product.panels.shape, now.weights.shape
         moves = np.full(count + 1, np.inf, np.float32)
         if before and before.neurons is now.neurons and before.errors.max() < np.inf:

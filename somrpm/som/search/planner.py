@@ -60,7 +60,10 @@ class Strategy:
         return PANEL if self.subspace else self.storage.panel_width()
 
     def codebook(self, weights: Array, neurons: Array | None = None) -> Codebook:
-        """`neurons` is the order in which they fill the panels."""
+        """Prepare the weights for this strategy.
+
+        `neurons` is the order in which they fill the panels.
+        """
         neurons = np.arange(len(weights)) if neurons is None else neurons
         if self.subspace is None:
             frame = Frame.around(weights, centered=self.storage is DenseRows)
@@ -87,7 +90,10 @@ class Workload(NamedTuple):
 
 
 def _projected_cost(neurons: float, dimensions: int) -> float:
-    """A product in integers takes two dimensions at a time, and its sums must then be converted."""
+    """Estimate the cost of scoring a pixel in a subspace.
+
+    A product in integers takes two dimensions at a time, and its sums must then be converted.
+    """
     each = dimensions if dimensions < INTEGER_DIMENSIONS else dimensions / 2 + 4
     return neurons * each + 16 * dimensions
 
@@ -112,7 +118,10 @@ class Planner:
         return self._values * (outputs + 16)
 
     def plan(self, weights: Array, work: Workload, earlier: Array | None = None) -> Strategy:
-        """A subspace is tried on the `earlier` epoch's weights, which shows how it will age."""
+        """Return the strategy that is likely to be fastest.
+
+        A subspace is tried on the `earlier` epoch's weights, which shows how it will age.
+        """
         best = Strategy(self.storage, work.terms)
         largest = min(*weights.shape, work.max_dimensions)
         if self._forced is not None:

@@ -123,7 +123,10 @@ class SparseRows(NamedTuple):
         return load(square, 0)
 
     def fetch(self, pixel: int) -> None:
-        """The count of prefetches is fixed, so that no branch waits for `starts` to arrive."""
+        """Prefetch a pixel.
+
+        The count of prefetches is fixed, so that no branch waits for `starts` to arrive.
+        """
         start, last = self.starts[pixel], self.starts[pixel + 1] - 1
         for step in range(FETCHED_LINES):
             prefetch(self.values, min(start + step * (CACHE_LINE // 4), last))

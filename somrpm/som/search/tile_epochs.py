@@ -41,7 +41,7 @@ def projection_bytes(pixel_bytes: float, pixels: int, bands: int) -> int:
     return int(min(room, 2 * pixels * min(bands, DIMENSIONS[-1])))
 
 
-class Shard:
+class TileShard:
     """Stored pixels, and what the search remembers of them. Other arrays follow `order`."""
 
     def __init__(self, rows: Rows, neurons: int, dimensions: int, allocate: Allocate) -> None:
@@ -72,7 +72,7 @@ class TileEpochs:
         self.count, bands = sum(part.pixels for part in rows), len(scales)
         room = projection_bytes(sum(part.nbytes for part in rows), self.count, bands)
         dimensions = room // (2 * self.count)
-        self._shards = [Shard(part, neurons, dimensions, allocate) for part in rows]
+        self._shards = [TileShard(part, neurons, dimensions, allocate) for part in rows]
         lengths = [part.pixels for part in rows]
         self._ranges = list(shrinking_ranges(lengths, TILE, *pixels_per_call(neurons, bands)))
         self._threads = min(thread_count(), len(self._ranges))

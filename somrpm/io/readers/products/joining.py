@@ -10,7 +10,8 @@ from somrpm._runtime.scratch import Scratch
 from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import InputError
-from somrpm.io.readers.sources import PIECE_BYTES, Region, Source, by_lines, copied
+from somrpm.io.readers.lazy_cube import by_lines
+from somrpm.io.readers.sources import PIECE_BYTES, Region, Source, copied
 
 Read = Callable[[int, int], Array]
 

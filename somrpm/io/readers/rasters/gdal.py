@@ -29,10 +29,11 @@ from somrpm.io.readers.gdal_files import (
     open_raster,
     using_gdal,
 )
+from somrpm.io.readers.lazy_cube import flagged_bad, make_cube, only_bands
 from somrpm.io.readers.lengths import meters
 from somrpm.io.readers.planes import from_colors
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import Region, Source, flagged_bad, make_cube, only_bands, spooled
+from somrpm.io.readers.sources import Region, Source, spooled
 
 log = logging.getLogger(__name__)
 

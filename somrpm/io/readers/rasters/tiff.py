@@ -19,18 +19,11 @@ from somrpm.cube import Cube
 from somrpm.errors import InputError
 from somrpm.io.readers.envi import sidecar_of, with_sidecar
 from somrpm.io.readers.gdal_files import contents_of, files_of
+from somrpm.io.readers.lazy_cube import make_cube
 from somrpm.io.readers.rasters.gdal import described, open_tiff, place_of
 from somrpm.io.readers.rasters.microscopy import calibrated
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import (
-    Region,
-    Shape,
-    Source,
-    dense_strides,
-    make_cube,
-    mapped,
-    spooled,
-)
+from somrpm.io.readers.sources import Region, Shape, Source, dense_strides, mapped, spooled
 from somrpm.io.readers.variables.band_axis import likelier_band_axis, likenesses
 from somrpm.io.readers.variables.selection import Variable, read_variables
 

@@ -15,17 +15,9 @@ from somrpm._typing import Array
 from somrpm.cube import Cube, SpectralAxis
 from somrpm.errors import ConfigError, InputError
 from somrpm.io.readers.axis import NO_UNIT, counts_bands, labeled_axis
+from somrpm.io.readers.lazy_cube import flagged_bad, make_cube
 from somrpm.io.readers.request import Request
-from somrpm.io.readers.sources import (
-    Region,
-    Shape,
-    Source,
-    flagged_bad,
-    folded,
-    in_memory,
-    line_major,
-    make_cube,
-)
+from somrpm.io.readers.sources import Region, Shape, Source, folded, in_memory, line_major
 from somrpm.io.readers.variables.band_axis import likelier_band_axis
 from somrpm.io.readers.variables.dimensions import AXIS_NAME, Attributes, is_settled, named_axes
 from somrpm.io.readers.variables.fold_order import is_folded_wrongly

@@ -76,7 +76,7 @@ function grownOnRing(neurons, distance) {
   return ALL_NEURONS.filter((neuron) => neurons.some((seed) => near(neuron, seed)));
 }
 
-/** As `material` of materials.py: the neurons whose neighborhood is commoner in the drawing. */
+/** As `material` of region_growing.py: the neurons whose neighborhood is commoner in the drawing. */
 function materialOf(drawn) {
   const { points, usual, reach, enrichment, majority, leastKept } = map.materials;
   const dimensions = points.length / NEURONS;

@@ -6,7 +6,7 @@ Pixels are never resampled, so a rotated grid stays as it is and its coordinate 
 import math
 from dataclasses import replace
 
-from somrpm_cli.report import plotting  # isort: split
+from somrpm_cli.figures import plotting  # isort: split
 
 # It sets matplotlib up, so it comes first.
 import numpy as np
@@ -19,7 +19,7 @@ from rasterio.warp import transform
 
 from somrpm._typing import Array
 from somrpm.cube import Georeference, Location
-from somrpm_cli.report.place import on_globe_of, pixel_spacing
+from somrpm_cli.figures.place import on_globe_of, pixel_spacing
 
 MOST_MISFIT = 0.01  # of the picture's longer side, between control points and a plain grid
 MOST_TURN = 15  # degrees: near a pole, north differs by more between the corners

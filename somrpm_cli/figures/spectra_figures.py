@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 # It sets matplotlib up, so it comes first.
-from somrpm_cli.report import plotting  # isort: split
+from somrpm_cli.figures import plotting  # isort: split
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,8 +14,8 @@ from matplotlib.patheffects import withStroke
 from somrpm._typing import Array
 from somrpm.analysis.markers import profile_steps
 from somrpm.preprocessing.bands import BandChoice
-from somrpm_cli.report.figures import REGION_COLOR, REST_COLOR
-from somrpm_cli.report.images import one_line
+from somrpm_cli.figures.images import one_line
+from somrpm_cli.figures.run_figures import REGION_COLOR, REST_COLOR
 
 FEW_BANDS = 16  # each of so few gets a dot
 PALE = 0.72  # a lighter color gets a dark rim, to show on white

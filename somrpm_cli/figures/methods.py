@@ -10,7 +10,7 @@ from somrpm.config.schema import Config
 from somrpm.config.text import render_value, settings, value_of
 from somrpm.preprocessing.denoiser import Choices
 from somrpm.reduction.scoring import scores_by_split
-from somrpm_cli.report.images import one_line
+from somrpm_cli.figures.images import one_line
 from somrpm_cli.result_folder import Entry, Result, Views
 
 # As in CITATION.cff, by how the text cites them.

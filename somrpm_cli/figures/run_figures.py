@@ -1,4 +1,4 @@
-"""The pictures in figures/."""
+"""The pictures that `run` writes to its folder figures/."""
 
 from itertools import cycle
 
@@ -8,8 +8,8 @@ from somrpm._typing import Array
 from somrpm.model import Model
 from somrpm.scene_map import SceneMap
 from somrpm.som.grid import Grid
-from somrpm_cli.report.chart import LINE, Box, Figure, Panel, Span, span_of, ticks
-from somrpm_cli.report.neuron_maps import for_last_model, u_matrix
+from somrpm_cli.figures.chart import LINE, Box, Figure, Panel, Span, span_of, ticks
+from somrpm_cli.figures.neuron_maps import for_last_model, u_matrix
 
 MODEL_FIGURES = ("color_som", "u_matrix", "som_errors", "rpm_energy")
 LEFT, TOP, BELOW = 90, 40, 56  # margins of a panel

@@ -12,8 +12,8 @@ from somrpm.cube import Location
 from somrpm.preprocessing.bands import BandChoice
 from somrpm.scene_map import MainView
 from somrpm_cli.console import Facts
-from somrpm_cli.report import plotting
-from somrpm_cli.report.images import one_line
+from somrpm_cli.figures import plotting
+from somrpm_cli.figures.images import one_line
 
 LEGEND_ROWS, MOST_SHOWN = 30, 60
 PANEL_COLUMNS, PANEL_MM = 4, (56, 38)

@@ -1,6 +1,6 @@
 """From the pixels that a user drew to the neurons of their whole material.
 
-report/assets/regions.js follows the same rule. Whole numbers make both give the same neurons.
+The report's regions.js follows the same rule. Whole numbers make both give the same neurons.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.model import Model
-from somrpm.preprocessing.statistics import thinned
+from somrpm.preprocessing.sampling import thinned
 
 REACH = 0.3  # in features, or else in spreads of the neurons
 STEPS = 256  # to one reach

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 # It sets matplotlib up, so it comes first.
-from somrpm_cli.report import plotting  # isort: split
+from somrpm_cli.figures import plotting  # isort: split
 
 import numpy as np
 from matplotlib import colormaps
@@ -19,11 +19,11 @@ from somrpm.analysis.markers import Marker
 from somrpm.analysis.spectra import MAPPED_MARKERS, GroupMaps
 from somrpm.cube import Location
 from somrpm.preprocessing.bands import BandChoice
-from somrpm_cli.report.chart import LINE, OVERSAMPLING, TEXT, TITLE, Box, Figure, Panel, span_of
-from somrpm_cli.report.images import font, one_line, png_bytes
-from somrpm_cli.report.place import pixel_spacing
-from somrpm_cli.report.plotting import axes_at
-from somrpm_cli.report.spectra_figures import FEW_BANDS, SpectrumPlotter
+from somrpm_cli.figures.chart import LINE, OVERSAMPLING, TEXT, TITLE, Box, Figure, Panel, span_of
+from somrpm_cli.figures.images import font, one_line, png_bytes
+from somrpm_cli.figures.place import pixel_spacing
+from somrpm_cli.figures.plotting import axes_at
+from somrpm_cli.figures.spectra_figures import FEW_BANDS, SpectrumPlotter
 
 LABELED = 5
 REST = "#8a8a8a"

@@ -9,8 +9,8 @@ from somrpm._typing import Array
 from somrpm.analysis.change import THRESHOLD, Image
 from somrpm.cube import Location
 from somrpm.scene_map import NO_NEURON, MainView
-from somrpm_cli.report.images import one_line
-from somrpm_cli.report.plotting import (
+from somrpm_cli.figures.images import one_line
+from somrpm_cli.figures.plotting import (
     color_bar,
     figure_bytes,
     new_figure,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 # It sets matplotlib up, so it comes first.
-from somrpm_cli.report import plotting  # isort: split
+from somrpm_cli.figures import plotting  # isort: split
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,8 +17,8 @@ from matplotlib.ticker import MaxNLocator
 from somrpm._typing import Array
 from somrpm.analysis.band_images import display_range, projections
 from somrpm.cube import Location
-from somrpm_cli.report.images import one_line
-from somrpm_cli.report.place import pixel_spacing
+from somrpm_cli.figures.images import one_line
+from somrpm_cli.figures.place import pixel_spacing
 
 # In millimeters.
 SQUARE_SIDE, SHEET_SIDE, LONGEST, NARROWEST = 100, 150, 1.7, 30  # LONGEST is times the side

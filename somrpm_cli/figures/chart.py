@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 from somrpm._typing import Array
-from somrpm_cli.report.images import font, one_line, png_bytes
+from somrpm_cli.figures.images import font, one_line, png_bytes
 
 OVERSAMPLING = 2  # Pillow smooths no edges, so we draw larger and shrink
 TITLE, TEXT, SMALL = 17, 15, 13  # font sizes

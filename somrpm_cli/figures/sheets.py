@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageOps
 from somrpm._typing import Array
 from somrpm.reduction.classifier import PixelClass, color_table
 from somrpm.scene_map import MainView
-from somrpm_cli.report.images import font, one_line, png_bytes
+from somrpm_cli.figures.images import font, one_line, png_bytes
 
 FONT_SIZE, GAP, LINE, LETTERS = 14, 14, 20, 60
 MOST_COLUMNS, MOST_ROWS = 8, 9  # of a contact sheet; beyond those rows, several stand side by side

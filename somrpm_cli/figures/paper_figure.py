@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from somrpm_cli.report import map_frame, plotting  # isort: split
+from somrpm_cli.figures import map_frame, plotting  # isort: split
 
 # It sets matplotlib up, so it comes first.
 import numpy as np
@@ -18,10 +18,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from somrpm.som.grid import Grid
-from somrpm_cli.report.figures import neuron_outlines
-from somrpm_cli.report.images import one_line
-from somrpm_cli.report.place import pixel_spacing
-from somrpm_cli.report.spectra_figures import SpectrumPlotter
+from somrpm_cli.figures.images import one_line
+from somrpm_cli.figures.place import pixel_spacing
+from somrpm_cli.figures.run_figures import neuron_outlines
+from somrpm_cli.figures.spectra_figures import SpectrumPlotter
 from somrpm_cli.result_folder import Entry, Result, Views, spread
 
 STYLE: dict[Any, Any] = {"font.size": 7, "axes.linewidth": 0.5, "axes.labelpad": 2} | {

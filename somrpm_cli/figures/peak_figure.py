@@ -3,8 +3,8 @@
 import numpy as np
 
 from somrpm._typing import Array
-from somrpm_cli.report.chart import Box, Figure, Panel, span_of
-from somrpm_cli.report.figures import FAINT, REGION_COLOR, REST_COLOR
+from somrpm_cli.figures.chart import Box, Figure, Panel, span_of
+from somrpm_cli.figures.run_figures import FAINT, REGION_COLOR, REST_COLOR
 
 CLOSE_UP = 8  # band widths on either side
 COLUMNS = 1200  # of a curve, beyond which only its extremes are drawn

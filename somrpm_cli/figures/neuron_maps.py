@@ -11,7 +11,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.color import Palette
 from somrpm.model import Model
-from somrpm.preprocessing.statistics import telling_columns
+from somrpm.preprocessing.statistics import informative_columns
 from somrpm.previews import CANDIDATE_BANDS
 from somrpm.scene_map import SceneMap, strips
 
@@ -60,13 +60,13 @@ def _variances(rows: Array, hits: Array) -> Array:
     return shares @ (rows - shares @ rows) ** 2
 
 
-def telling_bands(model: Model, count: int) -> list[int]:
+def informative_bands(model: Model, count: int) -> list[int]:
     """Pick the most informative used bands, with neurons weighted by their hits."""
     shares = model.som.hits / model.som.hits.sum()
     candidates = np.argsort(-band_variances(model), kind="stable")[:CANDIDATE_BANDS]
     planes = model.som.planes[:, candidates]
     centered = (planes - shares @ planes) * np.sqrt(shares)[:, None]
-    return candidates[telling_columns(centered, count)].tolist()
+    return candidates[informative_columns(centered, count)].tolist()
 
 
 ALIKE_DELTA_E = 10

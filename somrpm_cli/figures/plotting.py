@@ -43,8 +43,8 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ig
 
 from somrpm._typing import Array
 from somrpm.cube import Location, SpectralAxis
-from somrpm_cli.report.images import one_line
-from somrpm_cli.report.place import pixel_spacing
+from somrpm_cli.figures.images import one_line
+from somrpm_cli.figures.place import pixel_spacing
 
 MM_PER_INCH, DPI = 25.4, 300
 MM_PER_POINT = MM_PER_INCH / 72

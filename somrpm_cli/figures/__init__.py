@@ -1,0 +1,1 @@
+"""Figures, as bytes: those drawn with Pillow (`chart`), and with matplotlib (`plotting`)."""
