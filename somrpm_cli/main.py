@@ -69,6 +69,8 @@ for module in (
     run, train, apply, recolor, roi, cluster, identify, compare, image, figure, sweep, reduce,
     classify, info, config,
 ):  # fmt: skip
+    # Without this, Click cuts each summary off at the terminal's edge.
+    module.command.short_help = module.command.get_short_help_str(limit=200)
     cli.add_command(module.command)
 
 

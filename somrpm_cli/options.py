@@ -32,6 +32,13 @@ def _bytes(context: click.Context, option: click.Parameter, text: str | None) ->
         raise click.BadParameter(str(error)) from None
 
 
+def _one_config(context: click.Context, option: click.Parameter, names: list[str]) -> str | None:
+    """Click would keep the last and drop the others without a word."""
+    if len(set(names)) > 1:
+        raise click.BadParameter("give it once. Put all settings into one file, or add --set.")
+    return names[0] if names else None
+
+
 def complete_key(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
     from somrpm.config.text import settings
 
@@ -56,13 +63,15 @@ def output[F: Callable[..., Any]](metavar: str, meaning: str) -> Callable[[F], F
 
 messages = together(
     click.option("-q", "--quiet", is_flag=True, help="Say nothing but warnings and errors."),
-    click.option("-v", "--verbose", is_flag=True, help="Say more."),
+    click.option("-v", "--verbose", is_flag=True, help="Log more detail."),
 )
 settings = together(
     click.option(
         "-c",
         "--config",
         "config_name",
+        multiple=True,
+        callback=_one_config,
         shell_complete=_complete_config,
         metavar="FILE|PRESET",
         help="A YAML file, or one of: default, airborne, maldi, tofsims, raman, quick, published.",
@@ -73,7 +82,7 @@ settings = together(
         multiple=True,
         shell_complete=complete_key,
         metavar="KEY=VALUE",
-        help="Change one setting, such as som.size=20. Repeatable; wins over the file.",
+        help="Change one of the settings that `somrpm config` lists. Repeatable; wins over -c.",
     ),
     messages,
 )
@@ -82,18 +91,21 @@ limits = together(
         "--threads",
         type=click.IntRange(1, 4096),
         metavar="N",
-        help="Default: what the job was given.",
+        help="Default: all CPUs that the job may use.",
     ),
     click.option(
         "--memory",
         callback=_bytes,
         metavar="SIZE",
-        help="A limit, such as 4G. Default: what the job was given.",
+        help="A limit, such as 4G. Default: all memory that the job may use.",
     ),
 )
 hardware = together(
     click.option(
-        "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where to search."
+        "--device",
+        type=click.Choice(["cpu", "cuda"]),
+        default="cpu",
+        help="Where to train and map.",
     ),
     click.option(
         "--scheduler", metavar="ADDRESS", help="A Dask scheduler's address or scheduler file."
@@ -149,7 +161,7 @@ def library[F: Callable[..., Any]](required: bool = False) -> Callable[[F], F]:
 finished_run = together(
     click.argument("run_dir", type=PATH),
     click.option("--cube", type=PATH, metavar="FILE", help="The run's cube, if it was moved."),
-    click.option("--model", type=PATH, metavar="FILE", help="Its model, likewise."),
+    click.option("--model", type=PATH, metavar="FILE", help="Its model, if that was moved."),
     settings,
     limits,
     dry_run,
@@ -157,7 +169,7 @@ finished_run = together(
 
 METHODS = click.Choice(METHOD_NAMES, case_sensitive=False)
 feature_options = together(
-    click.option("--features", type=int, metavar="N", help="How many to make. Default: 10."),
+    click.option("--features", type=int, metavar="N", help="How many features. Default: 10."),
     click.option(
         "--smooth",
         is_flag=True,

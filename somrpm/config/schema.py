@@ -72,7 +72,7 @@ Rigidity = Annotated[float, Meta(ge=-1, le=10)]
 class InputConfig(Section, frozen=True):
     """How to read one cube. Of these, `apply` inherits only drop_off_tissue from the model."""
 
-    variable: Annotated[str | None, about("which array of a .mat, .npz or HDF5 file")] = None
+    variable: Annotated[str | None, about("which array of the file is the cube")] = None
     axes: Annotated[
         str | None, about("order of a bare array, such as byx; else yxb, or yxzb for 4-D")
     ] = None
@@ -80,15 +80,15 @@ class InputConfig(Section, frozen=True):
         tuple[Count, Count] | None, about("[rows, cols], to fold a 2-D table of spectra")
     ] = None
     order: Annotated[
-        Literal["C", "F"] | None, about("of that folding: F for a MATLAB file, else C")
+        Literal["C", "F"] | None, about("order of folding; null is F for MATLAB, else C")
     ] = None
     wavelengths: Annotated[
         str | None,
         about("a variable or a text file with the spectral axis", extra={"path": "if it exists"}),
     ] = None
-    unit: Annotated[str | None, about("of that axis, such as nm, um, 1/cm or m/z")] = None
+    unit: Annotated[str | None, about("spectral unit, such as nm, um, 1/cm or m/z")] = None
     nodata: Annotated[
-        float | bool | None, about("overrides the file's; false keeps every finite value")
+        float | bool | None, about("no-data value; false keeps every finite value")
     ] = None
     keep_mask: Annotated[
         FilePath | None, about("use only the pixels in these shapes, or where this raster is not 0")
@@ -97,18 +97,18 @@ class InputConfig(Section, frozen=True):
         tuple[Code, ...], about("keep only where keep_mask has one of these values: [4, 5, 6]")
     ] = ()
     keep_bits: Annotated[
-        tuple[Bit, ...], about("or has one of these bits set, counted from 0")
+        tuple[Bit, ...], about("keep where keep_mask has one of these bits, from 0")
     ] = ()
     drop_mask: Annotated[
         FilePath | None,
-        about("use all but those pixels; {stem}_cloud.tif gives each cube its own"),
+        about("leave out what this mask marks; {stem}_cloud.tif gives each cube its own"),
     ] = None
     drop_values: Annotated[
         tuple[Code, ...],
         about("drop where drop_mask has no data or one of these values: [3, 8, 9]"),
     ] = ()
     drop_bits: Annotated[
-        tuple[Bit, ...], about("or has one of these bits set, counted from 0")
+        tuple[Bit, ...], about("drop where drop_mask has one of these bits, from 0")
     ] = ()
     drop_off_tissue: Annotated[
         bool, about("find the matrix around a tissue section, and leave it out; a model keeps this")
@@ -123,7 +123,7 @@ class InputConfig(Section, frozen=True):
     mass_bin_width: Annotated[
         float, about("processed imzML: use fixed bins of this width, not peaks", ge=1e-6, le=1e5)
     ] = 20.0
-    mass_bin_unit: Annotated[Literal["ppm", "Da"], about("unit of that width")] = "ppm"
+    mass_bin_unit: Annotated[Literal["ppm", "Da"], about("unit of mass_bin_width")] = "ppm"
     mass_bins: Annotated[
         int, about("how many of the strongest mass bins to keep", ge=1, le=1_000_000)
     ] = 2000
@@ -133,10 +133,10 @@ class PeaksConfig(Section, frozen=True):
     """How the raw mass spectra of imzML become bands. `apply` uses the model's peaks."""
 
     pick: Annotated[bool, about("false reads the stored points, or fixed mass bins")] = True
-    kind: Annotated[Literal["auto", "profile", "centroid"], about("of the spectra")] = "auto"
+    kind: Annotated[Literal["auto", "profile", "centroid"], about("kind of spectra")] = "auto"
     baseline: Annotated[
         bool | Annotated[float, Meta(ge=0, le=1e5)],
-        about("subtract it from profiles; a number is the stretch of m/z over which it is even"),
+        about("subtract a baseline; a number is the stretch of m/z over which it is even"),
     ] = True
     align: Annotated[
         bool | Annotated[float, Meta(ge=0, le=1e4)],
@@ -157,11 +157,11 @@ class BandsConfig(Section, frozen=True):
     """Which bands to leave out, and how `apply` matches a cube to the model."""
 
     exclude: Annotated[
-        tuple[int | str, ...], about("numbers from 1, as ENVI and GDAL count: [104-108, 220]")
+        tuple[int | str, ...], about("bands to drop, counted from 1: [104-108, 220]")
     ] = ()
     exclude_ranges: Annotated[
         tuple[tuple[float, float], ...],
-        about("on the spectral axis (nm for wavelengths): [[1340, 1450]]"),
+        about("ranges to drop (nm for wavelengths): [[1340, 1450]]"),
     ] = ()
     drop_noisy: Annotated[
         bool, about("drop bands of low signal to noise; a rare ion's image looks like noise too")
@@ -186,7 +186,7 @@ class SavgolConfig(Section, frozen=True):
     """The `savgol` step. It never reaches across a gap left by dropped bands."""
 
     window: Annotated[int, about("bands in the window; odd", ge=3, le=1001)] = 7
-    order: Annotated[int, about("of the polynomial", ge=0, le=10)] = 2
+    order: Annotated[int, about("order of the polynomial", ge=0, le=10)] = 2
     derivative: Annotated[int, about("0 smooths; 1 or 2 differentiate, per band", ge=0, le=10)] = 0
 
     def __post_init__(self) -> None:
@@ -200,12 +200,10 @@ class BaselineConfig(Section, frozen=True):
 
     width: Annotated[
         Annotated[float, Meta(gt=0, le=1e12)] | None,
-        about(
-            "of the widest peak to keep, at its foot, in axis units; null is a tenth of the bands"
-        ),
+        about("foot of the widest peak to keep, in axis units; null is a tenth of the bands"),
     ] = None
     peaks: Annotated[
-        Literal["auto", "up", "down"], about("which way they point: down in transmittance")
+        Literal["auto", "up", "down"], about("way that peaks point: down in transmittance")
     ] = "auto"
 
 
@@ -215,21 +213,21 @@ NoiseKind = Literal["counts", "optical", "multiplicative"]
 class DenoiseConfig(Section, frozen=True):
     """The `auto` and `denoise` steps. Each choice left at auto is worked out from the cube."""
 
-    noise: Annotated[Literal["auto"] | NoiseKind, about("its kind")] = "auto"
+    noise: Annotated[Literal["auto"] | NoiseKind, about("kind of noise")] = "auto"
     directions: Annotated[
         Literal["auto"] | Annotated[int, Meta(ge=1, le=32)],
         about("how many spectral directions to keep, besides those of rare materials"),
     ] = "auto"
     radius: Annotated[
         Literal["auto"] | Annotated[int, Meta(ge=0, le=12)],
-        about("in pixels, within which like neighbours are averaged; 0 averages nothing"),
+        about("pixels within which like neighbours are averaged; 0 averages nothing"),
     ] = "auto"
     brightness: Annotated[
         Literal["auto", "ignore"] | Annotated[float, Meta(ge=0, le=100)],
-        about("its weight beside the spectrum's shape; ignore is for shade and flight lines"),
+        about("weight of brightness beside shape; ignore is for shade and flight lines"),
     ] = "auto"
     water_vapor: Annotated[
-        Literal["auto", "ignore", "keep"], about("whether those bands count towards the colours")
+        Literal["auto", "ignore", "keep"], about("whether water-vapour bands affect the colours")
     ] = "auto"
 
 
@@ -243,7 +241,7 @@ class SomConfig(Section, frozen=True):
         int, about("neurons a side; even on a hexagonal grid", ge=2, le=MAX_SOM_SIZE)
     ] = 20
     epochs: Annotated[int, about("passes over the pixels", ge=1, le=1_000_000)] = 100
-    topology: Annotated[Literal["hexagonal", "square"], about("of the toroidal grid")] = "hexagonal"
+    topology: Annotated[Literal["hexagonal", "square"], about("the toroidal grid")] = "hexagonal"
     training: Annotated[
         Literal["batch", "online"], about("online is sequential, and far slower")
     ] = "batch"
@@ -261,7 +259,7 @@ class SomConfig(Section, frozen=True):
     lr_min: Annotated[float, about("last learning rate; online only", ge=0, le=1)] = 0.01
     lr_decay: Annotated[Decay, about("from the first rate to the last")] = "cosine"
     shuffle: Annotated[bool, about("visit pixels in a new order each epoch; online only")] = True
-    init: Annotated[Literal["pca", "random"], about("the start")] = "pca"
+    init: Annotated[Literal["pca", "random"], about("the starting weights")] = "pca"
     init_weights: Annotated[
         FilePath | None,
         about("a start of your own: .npy, neurons x used bands (or features), as preprocessed"),
@@ -289,7 +287,7 @@ class RpmConfig(Section, frozen=True):
         Rigidity | Annotated[tuple[Rigidity, ...], Meta(min_length=1, max_length=32)],
         about("-0.5 to 1 work well; a list gives a palette each, the main one first"),
     ] = 0.0
-    metric: Annotated[str, about("between neurons: any of scipy's pdist")] = "euclidean"
+    metric: Annotated[str, about("distance between neurons, as in scipy's pdist")] = "euclidean"
     flat_stage: Annotated[bool, about("relax on a flat torus first")] = True
     flat_rate: Annotated[float, about("step size of the flat stage", gt=0, le=10)] = 0.5
     flat_patience: Annotated[Count, about("iterations with no new lowest energy that end it")] = 10
@@ -298,7 +296,7 @@ class RpmConfig(Section, frozen=True):
     rate_decay: Annotated[float, about("factor on the step size at each iteration", gt=0, le=1)] = (
         0.9999
     )
-    max_iterations: Annotated[int, about("of each stage", ge=1, le=1_000_000)] = 60
+    max_iterations: Annotated[int, about("most steps of each stage", ge=1, le=1_000_000)] = 60
     rotations: Annotated[
         int,
         about(
@@ -323,7 +321,7 @@ class ColorConfig(Section, frozen=True):
     ] = "mended"
     exponent: Annotated[
         Annotated[float, Meta(gt=0, le=4)] | None,
-        about("on distances: below 1 favours fine ones; null is 0.6 for mended, else 1"),
+        about("power of distances: below 1 favours fine ones; null is 0.6 for mended, else 1"),
     ] = None
     shading: Annotated[bool, about("vary the colour within a neuron")] = False
 
@@ -331,7 +329,7 @@ class ColorConfig(Section, frozen=True):
 class OutputConfig(Section, frozen=True):
     """What to write, besides metrics.json. A model does not store these."""
 
-    format: Annotated[Literal["geotiff", "envi"], about("of the rasters")] = "geotiff"
+    format: Annotated[Literal["geotiff", "envi"], about("format of the rasters")] = "geotiff"
     png: Annotated[bool, about("similarity.png, and one for each further rigidity")] = True
     similarity: Annotated[bool, about("the picture as a raster")] = True
     bmu: Annotated[bool, about("each pixel's neuron")] = True
@@ -349,7 +347,7 @@ class ReductionConfig(Section, frozen=True):
         tuple[MethodName, ...],
         about("classify compares them; the first is the main one", min_length=1),
     ] = ("svm-dica",)
-    features: Annotated[int, about("how many to make", ge=1, le=1000)] = 10
+    features: Annotated[int, about("how many features to make", ge=1, le=1000)] = 10
     smooth: Annotated[bool, about("pass the features through an edge-keeping 9 x 9 filter")] = False
     label_field: Annotated[
         str | None, about("the shapes' field with the class, or the array in a .mat, .npz or HDF5")
@@ -387,7 +385,7 @@ class ReductionConfig(Section, frozen=True):
     svm_cost: Annotated[float, about("C of the SVMs, up to 1,000 pixels", gt=0, le=1000)] = 0.03
     svm_features: Annotated[int, about("at most this many come from the SVMs", ge=1, le=1000)] = 8
     fisher_weight: Annotated[
-        float, about("of class separation beside negentropy, in DICA", ge=0, le=1e9)
+        float, about("weight of class separation beside negentropy, in DICA", ge=0, le=1e9)
     ] = 10.0
     metric_exponent: Annotated[
         float, about("a feature is scaled by its Fisher ratio to this power", ge=0, le=1)
@@ -403,7 +401,7 @@ DENOISING_STEPS = ("auto", "denoise")
 
 
 class Config(Section, frozen=True):
-    seed: Annotated[int, about("of every random choice", ge=0, le=2**63 - 1)] = 0
+    seed: Annotated[int, about("seed of every random choice", ge=0, le=2**63 - 1)] = 0
     input: InputConfig = InputConfig()
     peaks: PeaksConfig = PeaksConfig()
     bands: BandsConfig = BandsConfig()

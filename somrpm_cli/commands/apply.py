@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Colour cubes with a stored model.
 
-    Equal spectra get equal colours in all of them. MODEL may also be a classifier from
+    Colours mean the same in all of them. MODEL may also be a classifier from
     `somrpm classify`: the cubes then get class maps.
 
     \b

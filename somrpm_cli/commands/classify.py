@@ -125,7 +125,7 @@ def _print_scores(metrics: dict[str, Any]) -> None:
             cells = [_cell(score[name], score.get(f"{name}_std")) for name in SCORES]
             show(f"{kind:<13}{method:<10}{''.join(cells)}".rstrip())
     if "random" in splits or "folds" in splits:
-        log.info("Close labels flatter: only a score on blocks predicts accuracy on new ground.")
+        log.info("Only the score on blocks predicts accuracy on new ground; others are too high.")
 
 
 def _cell(mean: float | None, spread: float | None) -> str:

@@ -30,9 +30,7 @@ log = logging.getLogger(__name__)
     "--groups", "groups_file", type=options.PATH, metavar="FILE",
     help="A CSV table of `sample` (a run folder's name) and `group`.",
 )  # fmt: skip
-@click.option(
-    "--reference", metavar="GROUP", help="The group under the others. Default: the table's first."
-)
+@click.option("--reference", metavar="GROUP", help="The control group. Default: the table's first.")
 @click.option(
     "--change/--no-change", default=None,
     help="Whether the runs show the same ground. Default: if they overlap on a map, or look alike.",

@@ -19,7 +19,7 @@ def command(cube: Path, output: Path, dry_run: bool, **shared: Any) -> None:
 
     \b
     Example:
-      somrpm run scene.hdr -o result -c airborne --set som.size=20
+      somrpm run scene.hdr -o result -c airborne --set som.size=24
     """
     from somrpm.estimator import SOMRPM
     from somrpm.training import check_settings

@@ -179,3 +179,9 @@ def test_settings_built_in_python_may_be_lists_paths_and_numpy_values():
     built = SomConfig(size=np.int64(8), init_weights=Path("w.npy")), RpmConfig(np.array([0.0, 1]))
     assert built == (SomConfig(size=8, init_weights="w.npy"), RpmConfig((0.0, 1.0)))
     assert hash(Config(preprocess=["tic"])) == hash(Config(preprocess=("tic",)))
+
+
+def test_a_second_configuration_is_refused_and_not_dropped(somrpm):
+    result = somrpm("config", "-c", "published", "-c", "tofsims")
+    assert result.exit_code == 2
+    assert "give it once" in result.stderr
