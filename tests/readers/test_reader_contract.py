@@ -1,6 +1,7 @@
 """What every reader promises, checked on every format."""
 
 import random
+import sys
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -28,8 +29,12 @@ def pieces(request, monkeypatch):
         monkeypatch.setattr(sources, "TURNED_COLS", 7)
 
 
-def open_files(folder):
-    return [file.path for file in psutil.Process().open_files() if str(folder) in file.path]
+def assert_all_closed(folder):
+    if sys.platform == "win32":  # psutil's search can hang, but an open file cannot be renamed
+        for file in list(folder.iterdir()):
+            file.rename(folder / "renamed").rename(file)
+    else:
+        assert not [file for file in psutil.Process().open_files() if str(folder) in file.path]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -50,7 +55,7 @@ def test_any_lines_come_out_right_on_any_thread(name, opened, pieces, tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(check, [*spans, (0, cube.lines), (cube.lines - 1, cube.lines + 5), (3, 3)]))
-    assert not open_files(tmp_path)
+    assert_all_closed(tmp_path)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
