@@ -19,6 +19,7 @@ QUICK_PAIRS = "+avx2" in FEATURES  # `multiply_add_pairs` is then as quick as `m
 TILE = 2 * LANES  # float32 values in a vector: two registers, so that two chains are in flight
 GROUP = 64  # float32 values in a long vector: as many as a mask has bits
 WIDE = 16  # float64 values in a wide vector: the same everywhere, as it fixes an order of summing
+QUAD = 4  # float64 values that are gathered at once
 
 Vector = Any  # exists only inside kernels
 
@@ -28,6 +29,7 @@ _SINGLES = ir.VectorType(ir.FloatType(), TILE)
 _REGISTER = ir.VectorType(ir.FloatType(), LANES)
 _LONG = ir.VectorType(ir.FloatType(), GROUP)
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDE)
+_QUAD = ir.VectorType(ir.DoubleType(), QUAD)
 
 
 def _vector_at(builder: Any, data: Any, index: Any, width: int) -> Any:
@@ -104,7 +106,8 @@ def splat_long(builder: Any, value: Any) -> Any:
 
 @operation(None, None, None, None)
 def multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
-    return _call(builder, f"llvm.fmuladd.v{first.type.count}f32", first.type, first, second, addend)
+    name = f"llvm.fmuladd.v{first.type.count}{first.type.element.intrinsic_name}"
+    return _call(builder, name, first.type, first, second, addend)
 
 
 # For a product in integers, each float32 lane only lends its bits: to two int16, or to their sum.
@@ -191,10 +194,18 @@ def _store_transposed(
     builder: Any, source: Any, starts: list[Any], target: Any, to: Any, stride: Any
 ) -> None:
     rows = [builder.load(_vector_at(builder, source, start, LANES), align=4) for start in starts]
-    half = LANES // 2
-    zips = [[side + i // 2 + i % 2 * LANES for i in range(LANES)] for side in (0, half)]
-    for _ in range(half.bit_length()):
-        rows = [_shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zips]
+    # Shuffles are quickest within blocks of four lanes. So first put those blocks in place ...
+    for step in (size for size in (8, 4) if size < LANES):
+        low = [lane + bool(lane & step) * (LANES - step) for lane in range(LANES)]
+        rows = [
+            _shuffle(builder, rows[i & ~step], rows[i | step], [lane + (i & step) for lane in low])
+            for i in range(LANES)
+        ]
+    # ... and then transpose each, by zipping its rows twice.
+    zips = [[(i & ~3) + side + i % 4 // 2 + i % 2 * LANES for i in range(LANES)] for side in (0, 2)]
+    firsts = [i for i in range(LANES) if i % 4 < 2]
+    for _ in range(2):
+        rows = [_shuffle(builder, rows[i], rows[i + 2], z) for i in firsts for z in zips]
     for start, vector in zip(_strided(builder, to, stride), rows, strict=True):
         builder.store(vector, _vector_at(builder, target, start, LANES), align=4)
 
@@ -243,6 +254,28 @@ def load_wide(builder: Any, data: Any, index: Any) -> Any:
     return vector if vector.type == _DOUBLES else builder.fpext(vector, _DOUBLES)
 
 
+@operation(_QUAD, _DOUBLE)
+def splat_quad(builder: Any, value: Any) -> Any:
+    return _splat(builder, value, _QUAD)
+
+
+@operation(_QUAD, None, _INT64)
+def load_quad(builder: Any, data: Any, index: Any) -> Any:
+    """Load QUAD float32 values as float64."""
+    return builder.fpext(builder.load(_vector_at(builder, data, index, QUAD), align=4), _QUAD)
+
+
+@operation(_QUAD, None, None, _INT64)
+def gather_quad(builder: Any, data: Any, places: Any, index: Any) -> Any:
+    """Load the float64 values at QUAD of the unsigned `places`, from `index` on."""
+    vector = _QUAD(None)
+    for lane in range(QUAD):
+        place = builder.load(builder.gep(places, [builder.add(index, _INT64(lane))]))
+        value = builder.load(builder.gep(data, [builder.zext(place, _INT64)]))
+        vector = builder.insert_element(vector, value, _INT32(lane))
+    return vector
+
+
 def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while (half := vector.type.count // 2) > 0:
         low, high = (list(range(start, start + half)) for start in (0, half))
@@ -250,7 +283,7 @@ def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     return builder.extract_element(vector, _INT32(0))
 
 
-@operation(_DOUBLE, _DOUBLES)
+@operation(_DOUBLE, None)
 def total(builder: Any, vector: Any) -> Any:
     return _fold(builder, vector, builder.fadd)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from somrpm._runtime.jit import bare_kernel, kernel_part
 from somrpm._typing import Array
-from somrpm.som.search.storage import Rows, fetch, transfer
+from somrpm.som.search.storage import Rows, fetch, locate, transfer
 
 
 def scales_for(pixels: int, peaks: Array) -> Array:
@@ -83,6 +83,8 @@ def move_changed(
     for index in range(np.uint64(start), np.uint64(min(stop, len(assigned)))):
         changed[count] = index
         count += np.uint64(assigned[index] != bmu[index])
+    for index in range(count):
+        locate(rows, order[changed[index]])
     for step in range(-LOOK_AHEAD, np.int64(count)):
         if step + LOOK_AHEAD < count:
             fetch(rows, order[changed[step + LOOK_AHEAD]])

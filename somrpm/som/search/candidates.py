@@ -26,13 +26,15 @@ from somrpm._runtime.simd import (
 )
 from somrpm._typing import Array
 from somrpm.som.search.codebook import PAIRS_KEPT, SAFETY, Codebook
-from somrpm.som.search.storage import Rows, fetch, rule_out, unpack
+from somrpm.som.search.storage import Rows, fetch, locate, rule_out, unpack
 from somrpm.som.search.tiles import Workspace
+
+FETCHED_AHEAD = 16  # places in the queue, which hold about four pixels
 
 
 @kernel_part
 def _slots(panel: int, codebook: Codebook) -> range:
-    width = codebook.product.panels.shape[2]
+    width = codebook.product.width
     return range(
         np.uint64(panel * width), np.uint64(min((panel + 1) * width, len(codebook.errors)))
     )
@@ -190,13 +192,10 @@ def squared_distance(first: Array, second: Array) -> float:
 
 
 @kernel_part
-def enqueue(
-    rows: Rows, order: Array, first: int, lanes: int, candidates: Array, queue: Array, queued: int
-) -> int:
+def enqueue(first: int, lanes: int, candidates: Array, queue: Array, queued: int) -> int:
     """Queue some lanes' pixels, each with its candidates. Return the queue's new length."""
     while lanes:
         lane, end = lowest_lane(lanes), np.uint64(queued + 2)
-        fetch(rows, order[first + lane])
         for entry in range(len(candidates)):
             queue[end] = candidates[entry, 0]
             end += np.uint64(candidates[entry, 1] >> lane & 1)
@@ -210,8 +209,15 @@ def refine(
     rows: Rows, order: Array, queued: int, codebook: Codebook, out: Bmus, work: Workspace
 ) -> int:
     """Decide the queued pixels by their float64 distances, and return how many those were."""
-    place, distances, detailed = 0, 0, len(out.second) > 0
+    place = 0
     while place < queued:
+        locate(rows, order[work.queue[place]])
+        place += 2 + work.queue[place + 1]
+    place, ahead, distances, detailed = 0, 0, 0, len(out.second) > 0
+    while place < queued:
+        while ahead < min(place + FETCHED_AHEAD, queued):
+            fetch(rows, order[work.queue[ahead]])
+            ahead += 2 + work.queue[ahead + 1]
         pixel, count = work.queue[place], work.queue[place + 1]
         slots = work.queue[place + 2 : place + 2 + count]
         place, distances = place + 2 + count, distances + count

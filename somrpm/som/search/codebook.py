@@ -78,19 +78,21 @@ class Frame(NamedTuple):
     def place(self, points: Array, listed: Array | None = None) -> tuple[Array, Array]:
         """Return the listed float64 points, or all, in this frame, and their squared lengths."""
         listed = np.arange(len(points)) if listed is None else listed
-        return _move_into(points, listed, self.center, self.scale)
+        moved, lengths = np.empty((len(listed), points.shape[1])), np.empty(len(listed))
+        _move_into(points, listed, self.center, self.scale, moved, lengths)
+        return moved, lengths
 
 
 @summing_kernel
-def _move_into(points: Array, listed: Array, center: Array, scale: float) -> tuple[Array, Array]:
-    moved, lengths = np.empty((len(listed), points.shape[1])), np.empty(len(listed))
+def _move_into(
+    points: Array, listed: Array, center: Array, scale: float, moved: Array, lengths: Array
+) -> None:
     for j in range(len(listed)):
         point, length = points[listed[j]], 0.0
         for k in range(len(point)):
             moved[j, k] = (point[k] - center[k]) * scale
             length += moved[j, k] ** 2
         lengths[j] = length
-    return moved, lengths
 
 
 class Product(NamedTuple):
@@ -100,10 +102,13 @@ class Product(NamedTuple):
     panels: Array
     bias: Array
     outputs: int
+    width: int  # outputs in a panel; sparse rows keep several panels in each entry of `panels`
+    panel_count: int
 
     @staticmethod
-    def unbiased(frame: Frame, panels: Array, outputs: int) -> Product:
-        return Product(frame, panels, np.zeros(padded(outputs, PANEL) + TILE, np.float32), outputs)
+    def unbiased(frame: Frame, panels: Array, outputs: int, width: int = PANEL) -> Product:
+        bias = np.zeros(padded(outputs, PANEL) + TILE, np.float32)
+        return Product(frame, panels, bias, outputs, width, -(-outputs // width))
 
 
 NO_PRODUCT = Product.unbiased(
@@ -128,11 +133,11 @@ class Codebook(NamedTuple):
 
 
 def full_codebook(
-    weights: Array, neurons: Array, frame: Frame, terms: int, panels: Callable[..., Array]
+    weights: Array, neurons: Array, frame: Frame, terms: int, product_of: Callable[..., Product]
 ) -> Codebook:
-    """Score whole spectra, in sums of at most `terms`, laid out by the storage's `panels`."""
+    """Score whole spectra, in sums of at most `terms`, laid out by the storage's `product`."""
     moved, lengths = frame.place(weights, neurons)
-    product = Product.unbiased(frame, panels(moved, -2.0, frame.scale), len(neurons))
+    product = product_of(frame, moved, -2.0)
     return _bounded(weights, neurons, lengths, product, np.empty((len(neurons), 0)), terms)
 
 

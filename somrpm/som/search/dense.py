@@ -17,7 +17,7 @@ from somrpm._runtime.simd import (
     transpose_listed,
 )
 from somrpm._typing import Array
-from somrpm.som.search.codebook import Codebook, Product
+from somrpm.som.search.codebook import Codebook, Frame, Product
 from somrpm.som.search.tiles import CACHE_LINE, PANEL, Workspace, as_panels, multiply_tile
 
 # Adding this to a whole number under 2^51 leaves that number in the sum's low bits. Before AVX-512,
@@ -46,8 +46,8 @@ class DenseRows(NamedTuple):
         return PANEL
 
     @staticmethod
-    def panels(matrix: Array, factor: float, scale: float) -> Array:
-        return as_panels(matrix, PANEL, factor)
+    def product(frame: Frame, matrix: Array, factor: float) -> Product:
+        return Product.unbiased(frame, as_panels(matrix, PANEL, factor), len(matrix))
 
     @property
     def pixels(self) -> int:
@@ -98,6 +98,9 @@ class DenseRows(NamedTuple):
             lengths = multiply_add(moved, moved, lengths)
         multiply_tile(tile, product.panels, product.bias, wanted, work.scores, multiply_add)
         return lengths
+
+    def locate(self, pixel: int) -> None:
+        prefetch(self.values, pixel * self.values.shape[1])
 
     def fetch(self, pixel: int) -> None:
         bands = self.values.shape[1]

@@ -70,7 +70,7 @@ def find_bmus(
                 project(rows, order, first, projector, projections, work)
             bmu = out.bmu[first : first + TILE]
             count = panels_due(
-                lower_bounds, first // TILE, bmu, len(codebook.product.panels), work.panels
+                lower_bounds, first // TILE, bmu, codebook.product.panel_count, work.panels
             )
             due, panels = work.panels[:count], panels + count * len(bmu)
 
@@ -95,8 +95,8 @@ def find_bmus(
                 bmu[lane] = np.int32(work.lanes[lane])
 
             ambiguous &= (1 << len(bmu)) - 1
-            queued = enqueue(rows, order, first, ambiguous, candidates, work.queue, queued)
-            # Wait for a full queue: by then the first spectra have arrived from memory.
+            queued = enqueue(first, ambiguous, candidates, work.queue, queued)
+            # In a long queue, most spectra can be fetched while others are refined.
             if queued >= QUEUE_LENGTH or first + TILE >= stop:
                 distances += refine(rows, order, queued, codebook, out, work)
                 queued = 0

@@ -42,14 +42,15 @@ class Drift(NamedTuple):
     @staticmethod
     def between(before: Codebook | None, now: Codebook) -> Drift:
         """With no `before`, or one with other panels or unbounded scores, all are infinite."""
-        (panels, _, width), (count, bands) = now.product.panels.shape, now.weights.shape
+        count, bands = now.weights.shape
         moves = np.full(count + 1, np.inf, np.float32)
         if before and before.neurons is now.neurons and before.errors.max() < np.inf:
             for_each(
                 lambda part: _measure(before.weights[part], now.weights[part], moves[part]),
                 even_parts(count, max(PART_VALUES // bands, 1)),
             )
-        return Drift(moves, np.maximum.reduceat(moves[now.neurons], np.arange(panels) * width))
+        starts = np.arange(0, count, now.product.width)
+        return Drift(moves, np.maximum.reduceat(moves[now.neurons], starts))
 
 
 @summing_kernel

@@ -64,7 +64,7 @@ class Strategy:
         neurons = np.arange(len(weights)) if neurons is None else neurons
         if self.subspace is None:
             frame = Frame.around(weights, centered=self.storage is DenseRows)
-            return full_codebook(weights, neurons, frame, self.terms, self.storage.panels)
+            return full_codebook(weights, neurons, frame, self.terms, self.storage.product)
         frame, basis = self.subspace
         return projected_codebook(weights, neurons, frame, self.terms + STORAGE_TERMS, basis)
 
@@ -72,7 +72,7 @@ class Strategy:
         if self.subspace is None:
             return NO_PRODUCT
         frame, basis = self.subspace
-        return Product.unbiased(frame, self.storage.panels(basis, 1.0, frame.scale), len(basis))
+        return self.storage.product(frame, basis, 1.0)
 
 
 class Workload(NamedTuple):

@@ -57,7 +57,7 @@ def project(
     rows: Rows, order: Array, first: int, onto: Product, projections: Projections, work: Workspace
 ) -> None:
     """Fill in the projections of the tile of pixels from order[first] on."""
-    every = work.panels[: len(onto.panels)]
+    every = work.panels[: onto.panel_count]
     for panel in range(len(every)):
         every[panel] = panel
     lengths = multiply(rows, order, first, onto, every, work)
@@ -75,6 +75,7 @@ def multiply_projections(
     stored, dimensions = projections.components[first // TILE], codebook.projections.shape[1]
     for place in range(2 * stored.size, 2 * stored.size + dimensions * TILE, CACHE_LINE // 2):
         prefetch(stored, place)
+    prefetch(projections.lengths, first + 4 * TILE)
     lengths, explained = load(projections.lengths, first), splat(0.0)
     step = _step(lengths)
     for k in range(dimensions):
@@ -84,7 +85,7 @@ def multiply_projections(
     if codebook.unit:
         _multiply_integers(stored, step * splat(codebook.unit), codebook, wanted, work)
     else:
-        _, panels, bias, _ = codebook.product
+        panels, bias = codebook.product.panels, codebook.product.bias
         multiply_tile(work.tile, panels, bias, wanted, work.scores, multiply_add)
     return lengths, lengths - explained
 
@@ -94,7 +95,7 @@ def _multiply_integers(
     stored: Array, unit: Vector, codebook: Codebook, wanted: Array, work: Workspace
 ) -> None:
     """Multiply two components at a time. No sum overflows, as no vector is longer than 2^15."""
-    (_, panels, zeros, neurons), last = codebook.product, codebook.projections.shape[1] - 1
+    (_, panels, zeros, neurons, _, _), last = codebook.product, codebook.projections.shape[1] - 1
     for k in range(0, last + 1, 2):
         store(work.tile, k // 2 * TILE, load_pairs(stored, k * TILE, min(k + 1, last) * TILE))
     multiply_tile(work.tile, panels, zeros, wanted, work.scores, multiply_add_pairs)

@@ -8,26 +8,32 @@ import numpy as np
 from somrpm._runtime.jit import bare_kernel, kernel_part, method_of_first
 from somrpm._runtime.simd import (
     LANES,
+    QUAD,
     TILE,
     Vector,
     count_lanes,
+    gather_quad,
     lanes_not_above,
     load,
+    load_quad,
     load_short,
     lowest_lane,
     multiply_add,
     prefetch,
     splat,
+    splat_quad,
     splat_short,
     store,
+    total,
     transpose,
 )
 from somrpm._typing import Array
-from somrpm.som.search.codebook import Codebook, Product
+from somrpm.som.search.codebook import Codebook, Frame, Product
 from somrpm.som.search.tiles import CACHE_LINE, Workspace, as_panels
 
 MAX_BANDS = 1 << 16
-GROUP = 4  # each pixel's entries are padded with zeros to whole groups, for an unrolled loop
+GROUP = QUAD  # each pixel's entries are padded with zeros to whole groups, for unrolled loops
+LINE = CACHE_LINE // 4  # float32 values
 LOOK_AHEAD = 8  # pixels
 FETCHED_LINES = 8
 LISTED_AT_ONCE = TILE // 4  # non-zeros: one round is nearly always enough
@@ -70,8 +76,10 @@ class SparseRows(NamedTuple):
         return LANES
 
     @staticmethod
-    def panels(matrix: Array, factor: float, scale: float) -> Array:
-        return as_panels(matrix, LANES, factor * scale)
+    def product(frame: Frame, matrix: Array, factor: float) -> Product:
+        """Panels lie side by side, so that a non-zero uses all of each cache line it loads."""
+        panels = as_panels(matrix, LINE if len(matrix) > LANES else LANES, factor * frame.scale)
+        return Product.unbiased(frame, panels, len(matrix), LANES)
 
     @property
     def pixels(self) -> int:
@@ -109,6 +117,7 @@ class SparseRows(NamedTuple):
             panels = wanted[done : done + PANELS_AT_ONCE]
             for lane in range(TILE):
                 if not done:
+                    prefetch(self.starts, order[min(first + lane + 2 * LOOK_AHEAD, last)])
                     _fetch(self, order[min(first + lane + LOOK_AHEAD, last)])
                 pixel = order[min(first + lane, last)]
                 _multiply_pixel(self, pixel, product, panels, square, lane * stride)
@@ -122,11 +131,16 @@ class SparseRows(NamedTuple):
             ) ** 2
         return load(square, 0)
 
+    def locate(self, pixel: int) -> None:
+        prefetch(self.values, self.starts[pixel])
+        prefetch(self.columns, self.starts[pixel])
+        prefetch(self.norms, pixel)
+
     def fetch(self, pixel: int) -> None:
         """The count of prefetches is fixed, so that no branch waits for `starts` to arrive."""
         start, last = self.starts[pixel], self.starts[pixel + 1] - 1
         for step in range(FETCHED_LINES):
-            prefetch(self.values, min(start + step * (CACHE_LINE // 4), last))
+            prefetch(self.values, min(start + step * LINE, last))
         for step in range(FETCHED_LINES // 2):
             prefetch(self.columns, min(start + step * (CACHE_LINE // 2), last))
         prefetch(self.norms, pixel)
@@ -175,18 +189,18 @@ def _multiply_pixel(
     rows: SparseRows, pixel: int, product: Product, panels: Array, out: Array, place: int
 ) -> None:
     """Write one pixel's outputs in up to four panels, side by side from `place` on."""
-    count, size = len(panels), rows.bands * LANES
+    count = len(panels)
     p, q, r, s = panels[0], panels[min(1, count - 1)], panels[min(2, count - 1)], panels[count - 1]
     a, b = load_short(product.bias, p * LANES), load_short(product.bias, q * LANES)
     c, d = load_short(product.bias, r * LANES), load_short(product.bias, s * LANES)
     for entry in range(rows.starts[pixel], rows.starts[pixel + 1], GROUP):
-        a = a + _multiply_group(rows, entry, product.panels, p * size)
+        a = a + _multiply_group(rows, entry, product.panels, p)
         if count > 1:
-            b = b + _multiply_group(rows, entry, product.panels, q * size)
+            b = b + _multiply_group(rows, entry, product.panels, q)
             if count > 2:
-                c = c + _multiply_group(rows, entry, product.panels, r * size)
+                c = c + _multiply_group(rows, entry, product.panels, r)
                 if count > 3:
-                    d = d + _multiply_group(rows, entry, product.panels, s * size)
+                    d = d + _multiply_group(rows, entry, product.panels, s)
     store(out, place, a)
     store(out, place + LANES, b)
     store(out, place + 2 * LANES, c)
@@ -196,12 +210,13 @@ def _multiply_pixel(
 @kernel_part
 def _multiply_group(rows: SparseRows, first: int, factors: Array, panel: int) -> Vector:
     entry = np.uint64(first)  # unsigned: numba tests no sign then
-    sums = load_short(factors, panel + rows.columns[entry] * LANES) * splat_short(
-        rows.values[entry]
-    )
+    line, place, stride = panel * LANES // LINE, panel * LANES % LINE, factors.shape[2]
+    start = line * LINE * rows.bands + place
+    loaded = load_short(factors, start + rows.columns[entry] * stride)
+    sums = loaded * splat_short(rows.values[entry])
     for step in range(1, GROUP):
         entry = np.uint64(first + step)
-        loaded = load_short(factors, panel + rows.columns[entry] * LANES)
+        loaded = load_short(factors, start + rows.columns[entry] * stride)
         sums = multiply_add(loaded, splat_short(rows.values[entry]), sums)
     return sums
 
@@ -209,15 +224,12 @@ def _multiply_group(rows: SparseRows, first: int, factors: Array, panel: int) ->
 @kernel_part
 def _dots(rows: SparseRows, pixel: int, one: Array, other: Array) -> tuple[float, float]:
     """Multiply a pixel by two neurons, which share the loads of each entry."""
-    total = other_total = 0.0
-    for first in range(rows.starts[pixel], rows.starts[pixel + 1], GROUP):
-        group = other_group = -0.0
-        for step in range(GROUP):
-            entry = np.uint64(first + step)
-            group += rows.values[entry] * one[rows.columns[entry]]
-            other_group += rows.values[entry] * other[rows.columns[entry]]
-        total, other_total = total + group, other_total + other_group
-    return total, other_total
+    sums = other_sums = splat_quad(0.0)
+    for entry in range(rows.starts[pixel], rows.starts[pixel + 1], GROUP):
+        values = load_quad(rows.values, entry)
+        sums = multiply_add(values, gather_quad(one, rows.columns, entry), sums)
+        other_sums = multiply_add(values, gather_quad(other, rows.columns, entry), other_sums)
+    return total(sums), total(other_sums)
 
 
 @bare_kernel

@@ -11,6 +11,9 @@ Rows = DenseRows | SparseRows
 Storage = type[DenseRows] | type[SparseRows]
 
 multiply = method_of_first("multiply")
+# Even a prefetch waits until its page has been looked up. `locate` touches only a pixel's start, so
+# that in a short loop of these calls many such waits overlap.
+locate = method_of_first("locate")
 fetch = method_of_first("fetch")
 rule_out = method_of_first("rule_out")
 unpack = method_of_first("unpack")

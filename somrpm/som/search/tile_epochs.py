@@ -108,7 +108,7 @@ class TileEpochs:
 
         counts = chain.from_iterable(run_on_threads(search, self._threads))
         panels, _, distances = (sum(each) / self.count for each in zip(*counts, strict=True))
-        self._work = self._work._replace(share=panels / len(codebook.product.panels))
+        self._work = self._work._replace(share=panels / codebook.product.panel_count)
         self._excess += max(distances - self._strategy.distances, 0)
         self._previous, self._epoch = codebook, self._epoch + 1
         return self._totals
@@ -138,7 +138,7 @@ class TileEpochs:
     def _neuron_order(self, weights: Array, sorting: bool) -> Array:
         """Keep the order between sorts, since a new one voids all lower bounds."""
         previous, width = self._previous, self._strategy.panel_width
-        if previous and not sorting and previous.product.panels.shape[2] == width:
+        if previous and not sorting and previous.product.width == width:
             return previous.neurons
         early = self._epoch < FIRST_SORT
         return np.arange(len(weights)) if early else order_neurons(weights, width)

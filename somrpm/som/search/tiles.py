@@ -39,8 +39,8 @@ def as_panels(matrix: Array, width: int, factor: float) -> Array:
     """Regroup factor * matrix, (outputs, inputs), as float32 (panels, inputs, width)."""
     outputs, inputs = matrix.shape
     shape = -(-outputs // width), inputs, width
-    # Only panels of LANES are read as vectors, and aligning takes longer than filling small ones.
-    panels = aligned(*shape) if width == LANES else np.zeros(shape, np.float32)
+    # Only sparse rows read panels as vectors, and aligning takes longer than filling small ones.
+    panels = np.zeros(shape, np.float32) if width == PANEL else aligned(*shape)
     _fill_panels(matrix, factor, panels)
     return panels
 
@@ -92,7 +92,7 @@ def pixels_per_call(neurons: int, bands: int) -> tuple[float, float]:
     return LEAST_WORK / (neurons + 64), MOST_PRODUCTS / neurons / bands
 
 
-QUEUE_LENGTH = 128
+QUEUE_LENGTH = 512
 CHUNK = 1024  # pixels that are searched between two updates of the sums
 
 
