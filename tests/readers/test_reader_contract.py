@@ -128,6 +128,7 @@ def test_a_file_that_shrinks_after_opening_is_refused(opened):
         cube.read(0, 5)
 
 
+@pytest.mark.posix
 def test_hundreds_of_cubes_hold_no_descriptors(tmp_path):
     paths = [write_files(tmp_path, SAMPLES[name][0]) for name in ("envi_bil", "npz_fortran")]
     before = psutil.Process().num_fds()

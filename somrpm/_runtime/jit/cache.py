@@ -5,18 +5,18 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numpy as np
-from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from somrpm._runtime.jit import machine
 from somrpm._runtime.jit.signature import Options, TupleKind
 
 PACKAGE = Path(__file__).parents[2]
-CHECKSUM_BYTES = 16
+CHECKSUM_BYTES = 32
 LONGEST_WAIT = 20  # seconds, for a job that may have been suspended while it compiled
 
 
@@ -40,7 +40,7 @@ def _source_digest() -> bytes:
     Kernels use code and constants from the whole package, so any change outdates them all.
     """
     sources = [machine.NUMBA_FOLDER / "_version.py", *sorted(PACKAGE.rglob("*.py"))]
-    digest = xxh3_128(f"{llvmlite.__version__} {np.__version__}".encode())
+    digest = sha256(f"{llvmlite.__version__} {np.__version__}".encode())
     for source in sources:
         digest.update(source.read_bytes())
     return digest.digest()
@@ -61,7 +61,7 @@ class Slot:
             options, signature, machine.TRIPLE, machine.CPU, machine.FEATURES, settings, PACKAGE,
             sys.version_info[:2], object.__basicsize__,
         )  # fmt: skip
-        digest = xxh3_128_hexdigest(ascii(variant).encode())[:16]
+        digest = sha256(ascii(variant).encode()).hexdigest()[:16]
         self.name = f"{function.__module__}.{function.__name__}.{digest}"
         # The function's own code counts too, as it may lie outside the package.
         code = function.__code__
@@ -69,7 +69,7 @@ class Slot:
         self._paths = [folder / f"{self.name}.kernel" for folder in _folders()]
 
     def _checksum(self, code: bytes) -> bytes:
-        return xxh3_128(_source_digest() + self._identity + code).digest()
+        return sha256(_source_digest() + self._identity + code).digest()
 
     def read(self) -> bytes | None:
         """Return the code, unless it is missing, outdated or damaged."""
