@@ -141,12 +141,10 @@ def planned_names(config: Config, depth: int) -> list[str]:
 def write_outputs(
     folder: OutputFolder, model: Model, scene: SceneMap, output: OutputConfig, metrics: Facts
 ) -> None:
-    if output.report:
+    if output.report:  # it takes as long as the other outputs together
         from somrpm_cli.report.page import render_report
-        from somrpm_cli.report.page_data import all_palettes
 
-        # They take as long as the other outputs together, and are kept for the report.
-        palettes = submit(all_palettes, model)
+        page = submit(render_report, model, scene, metrics, folder.path.absolute().as_posix())
     if output.png:
         _write_pictures(folder, model, scene)
     _write_rasters(folder, model, scene, output)
@@ -158,9 +156,7 @@ def write_outputs(
         for name, data in draw_figures(model, scene).items():
             folder.write(name, data)
     if output.report:
-        palettes.result()
-        page = render_report(model, scene, metrics, folder.path.absolute().as_posix())
-        folder.write("report.html", page)
+        folder.write("report.html", page.result())
 
 
 def _rgba(scene: SceneMap, palette: Palette, shade: bool, z: int, start: int, stop: int) -> Array:
