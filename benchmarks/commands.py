@@ -21,7 +21,7 @@ fastersom.SOM(16, 16, 100, 3.2, 0.8, "sample", random_state=0, device="cpu").fit
 BARE_APPLY = """
 import numpy, sys, PIL.Image
 cube, model = numpy.load(sys.argv[1], "r"), numpy.load(sys.argv[2])
-weights = model["spectra"].T.astype("float32")
+weights = model["spectra" if "spectra" in model else "weights"].T.astype("float32")
 for row in range(0, len(cube), 4):
     numpy.array(cube[row : row + 4], "float32").reshape(-1, cube.shape[2]) @ weights
 PIL.Image.fromarray(numpy.load(sys.argv[3])).save(sys.argv[4])
@@ -64,9 +64,9 @@ def filled_column(options):
     return in_turns(options.repeats, *(partial(somrpm, "run", cube, "-o", OUT) for cube in cubes))
 
 
-def large_apply(options):
+def large_apply(preset, options):
     cube, model, picture = large_scene(options.gigabytes), WORK / "model.npz", WORK / "picture.npy"
-    somrpm("train", large_scene(min(options.gigabytes, 0.25)), "-o", model)
+    somrpm("train", large_scene(min(options.gigabytes, 0.25)), "-o", model, *preset)
     apply = partial(somrpm, "apply", model, cube, "-o", OUT, *only("png"))
     apply()
     np.save(picture, np.asarray(Image.open(OUT / "similarity.png")))
@@ -75,13 +75,14 @@ def large_apply(options):
 
 
 def yardsticks(options):
-    apply = f"`apply` on {options.gigabytes:g} GB, PNG only"
+    apply, bare = f"`apply` on {options.gigabytes:g} GB, PNG only", "the bare product and a PNG"
     rows = [
         (first_run, "The first `run`, compiling", "a warm one", Target("at most", 5)),
         (help_text, "`--help`", "`import click`", Target("at most", 2)),
         (sample_run, "`run` on the sample", "fastersom's import and fit", Target("at least", 1)),
         (filled_column, "`run` with a column of -9999", "one without", Target("at most", 1.5)),
-        (large_apply, apply, "reading, the bare product and a PNG", Target("at least", 1.5)),
+        (partial(large_apply, PUBLISHED), f"{apply}, published", bare, Target("at least", 1.5)),
+        (partial(large_apply, ()), f"{apply}, default", bare, Target("at least", 1.5)),
     ]
     print_header("Work", "Seconds", "Against", "Seconds", "Ratio", "Target")
     for measure, work, against, target in rows:

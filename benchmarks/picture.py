@@ -9,7 +9,7 @@ from processes import OUT, PEER_PICTURE, SOMRPM, in_turns, timed, timed_peer
 from scenes import known_scene
 
 PCA, UMAP = Target("at most", 1.5), Target("at least", 40)
-UMAP_CUTOFF = 100  # times somrpm's time, after which UMAP is stopped
+UMAP_CUTOFF = 50  # times somrpm's time, after which UMAP is stopped
 
 
 def contenders(method, options):
