@@ -1,7 +1,6 @@
 """What every reader promises, checked on every format."""
 
 import random
-import sys
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
