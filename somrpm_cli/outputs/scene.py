@@ -141,10 +141,12 @@ def planned_names(config: Config, depth: int) -> list[str]:
 def write_outputs(
     folder: OutputFolder, model: Model, scene: SceneMap, output: OutputConfig, metrics: Facts
 ) -> None:
-    if output.report:  # it takes as long as the other outputs together
+    if output.report:
         from somrpm_cli.report.page import render_report
+        from somrpm_cli.report.page_data import all_palettes
 
-        page = submit(render_report, model, scene, metrics, folder.path.absolute().as_posix())
+        # They take as long as the other outputs together, and are kept for the report.
+        palettes = submit(all_palettes, model)
     if output.png:
         _write_pictures(folder, model, scene)
     _write_rasters(folder, model, scene, output)
@@ -156,7 +158,9 @@ def write_outputs(
         for name, data in draw_figures(model, scene).items():
             folder.write(name, data)
     if output.report:
-        folder.write("report.html", page.result())
+        palettes.result()
+        page = render_report(model, scene, metrics, folder.path.absolute().as_posix())
+        folder.write("report.html", page)
 
 
 def _rgba(scene: SceneMap, palette: Palette, shade: bool, z: int, start: int, stop: int) -> Array:
