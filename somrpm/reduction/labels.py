@@ -42,7 +42,7 @@ class Labels:
 
 
 def has_fields(path: Path) -> bool:
-    """Tell whether a label file is of a kind in which a property or an array can be named."""
+    """Tell whether a label file is of a kind in which a field or an array can be named."""
     return holds_shapes(path) or format_of(path) in ("npz", "matlab", "hdf5")
 
 
@@ -55,7 +55,7 @@ def read_labels(
     Shapes that only name their class take its id from `known`.
     """
     if field is not None and not has_fields(path):
-        raise ConfigError(f"{path} has no properties or named arrays, so it takes no label field.")
+        raise ConfigError(f"{path} has no fields or named arrays, so it takes no label field.")
     cube, class_of = scene.cube, None
     if holds_shapes(path):
         shapes = read_shapes(path)
@@ -166,7 +166,7 @@ def _field(shapes: Shapes, wanted: str | None) -> str:
 
     fields = list(shapes.fields)
     if not fields:
-        raise InputError(f"the shapes in {shapes.path} have no properties. Give each a 'class'.")
+        raise InputError(f"the shapes in {shapes.path} have no fields. Give each a 'class'.")
     if wanted in fields or (wanted is None and len(fields) == 1):
         return wanted or fields[0]
     for name in USUAL_FIELDS if wanted is None else [plain(wanted)]:
@@ -174,7 +174,7 @@ def _field(shapes: Shapes, wanted: str | None) -> str:
         if len(found) == 1:
             return found[0]
     raise InputError(
-        f"{shapes.path} has no single property named '{wanted or 'class'}'. Say which holds the "
+        f"{shapes.path} has no single field named '{wanted or 'class'}'. Say which holds the "
         f"class, with `label_field`: {', '.join(fields)}."
     )
 
@@ -192,7 +192,7 @@ def _id(path: Path, field: str, text: str) -> int:
     if not (float(text).is_integer() and 0 <= float(text) <= LARGEST_ID):
         raise InputError(
             f"{path}: {field} is {text:.60}, but classes must be names, or whole numbers from 1. "
-            "Correct it, or choose another property with `label_field`."
+            "Correct it, or choose another field with `label_field`."
         )
     return int(float(text))
 

@@ -71,7 +71,8 @@ def test_named_test_shapes_take_the_training_ids(classify, tmp_path):
     train = write_shapes(tmp_path / "a.geojson", LABELS, lambda v: {"n": 1, "crop": NAMES[v]})
     rest = (TRUTH - LABELS) * (TRUTH > 5)
     test = write_shapes(tmp_path / "b.geojson", rest, lambda v: {"crop": f"{NAMES[v].upper()} "})
-    assert "--label-field: n, crop" in classify(train).stderr
+    refusal = classify(train).stderr
+    assert "no single field named 'class'" in refusal and "--label-field: n, crop" in refusal
     assert classify(train, "--label-field=crop", "--test-labels", test).exit_code == 0
     metrics = metrics_of(tmp_path / "out")
     assert [each["name"] for each in metrics["classes"]] == list(NAMES.values())
