@@ -57,7 +57,7 @@ def command(file: Path, as_json: bool, stats: bool, pixel: list[int] | None, **s
         call.warn_of_unused(DESCRIBING_A_MODEL)
         if stats or pixel:
             log.warning("--stats and --pixel need a cube, and %s is a model", file)
-        facts = _describe_archive(file)
+        facts = _describe_archive(file, as_json)
     else:
         config = call.config()
         own_axis = has_stored_axis(file, config.input)
@@ -138,7 +138,7 @@ def _statistics(job: Job, cube: Cube, stats: bool, pixel: list[int] | None) -> F
     return facts
 
 
-def _describe_archive(file: Path) -> Facts:
+def _describe_archive(file: Path, as_json: bool) -> Facts:
     import msgspec
 
     from somrpm.model import MODEL_SECTIONS, read_model
@@ -156,7 +156,7 @@ def _describe_archive(file: Path) -> Facts:
             "smooth": classifier.extractor.bandwidth is not None,
             "classes": [each.id for each in classifier.classes],
             "class_names": {each.id: each.name for each in classifier.classes if each.name},
-            **_describe_preparation(classifier.preparation),
+            **_describe_preparation(classifier.preparation, as_json),
             "training_pixels": len(classifier.features),
             "config": sections(classifier.config, STORED_SECTIONS),
         }
@@ -165,7 +165,7 @@ def _describe_archive(file: Path) -> Facts:
         "kind": "model",
         "size": model.som.grid.size,
         "topology": model.config.som.topology,
-        **_describe_preparation(model.preparation),
+        **_describe_preparation(model.preparation, as_json),
         "training_pixels": int(model.som.hits.sum()),
         "quantization_error": model.som.quantization_error,
         "topographic_error": model.som.topographic_error,
@@ -175,13 +175,14 @@ def _describe_archive(file: Path) -> Facts:
     }
 
 
-def _describe_preparation(preparation: Preparation) -> Facts:
+def _describe_preparation(preparation: Preparation, as_json: bool) -> Facts:
     axis = preparation.bands.used_axis
+    choices = preparation.denoiser and preparation.denoiser.choices
     return {
         **preparation.bands.summary(),
         "axis": axis and axis.values.tolist(),
         "axis_unit": axis and axis.unit,
         "preprocess": list(preparation.step_names),
-        "denoise": preparation.denoiser and preparation.denoiser.choices.summary(),
+        "denoise": choices and (choices.summary() if as_json else choices.sentence()),
         "needs": [f"input.{name}" for name in preparation.calibrations],
     }

@@ -37,6 +37,7 @@ def test_the_choices_are_told_in_the_log_the_metrics_the_report_and_the_model(jo
     sentence = f"Counting noise; {chosen['directions']} directions of signal"
     assert sentence in log and sentence in (folder / "report.html").read_text()
     assert json.loads(somrpm("info", folder / "model.npz", "--json").stdout)["denoise"] == chosen
+    assert sentence in somrpm("info", folder / "model.npz").stdout
 
 
 def test_each_choice_can_be_overridden(job):
