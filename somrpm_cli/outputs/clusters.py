@@ -84,8 +84,8 @@ def write_classes(
         folder.stage("spectra.sli"), means[present], [titles[i] for i in present], bands.used_axis
     )
     folder.write("markers.csv", marker_table(bands, found, range(1, len(names) + 1)))
-    named_colors = {name: each["color"] for name, each in zip(names, listed, strict=True)}
-    write_marker_figures(folder, groups, found, named_colors, titles, sheet=True)
+    named_colors = {title: each["color"] for title, each in zip(titles, listed, strict=True)}
+    write_marker_figures(folder, groups, found, named_colors, sheet=True)
     return listed, facts
 
 

@@ -57,13 +57,9 @@ def marker_table(bands: BandChoice, found: Comparison, classes: Sequence[int | s
 
 
 def write_marker_figures(
-    folder: OutputFolder, groups: Groups, found: Comparison, colors: dict[str, str],
-    titles: Sequence[str], sheet: bool,
-) -> None:  # fmt: skip
-    """Write the sheet of markers if asked, and a volume's profiles.
-
-    `colors` go by the groups' names in the table, and `titles` name them in the figures.
-    """
+    folder: OutputFolder, groups: Groups, found: Comparison, colors: dict[str, str], sheet: bool
+) -> None:
+    """Write the sheet of markers if asked, and a volume's profiles. `colors` go by group title."""
     scene, bands = groups.dataset.scene, groups.reader.preparation.bands
     if not sheet and scene.shape[0] == 1:
         return
@@ -74,7 +70,7 @@ def write_marker_figures(
     sizes = maps.above.pixels.sum(axis=(0, 1)).astype(int).tolist()
     shown = [
         Group(at, name, color, sizes[at], found.mean[at], found.rest_mean[at], found.markers[at])
-        for at, (name, color) in enumerate(zip(titles, colors.values(), strict=True))
+        for at, (name, color) in enumerate(colors.items())
         if sizes[at]
     ]
     pages = list(batched(shown, GROUPS_A_PAGE, strict=False))

@@ -143,8 +143,8 @@ def _write_region_spectra(
         f"{others}: {rest.count:,} pixels": (rest_mean, rest_spread),
     }
     folder.write("spectra.png", region_plot(bands, curves, auc, ranked[:NAMED_BANDS]))
-    colors = {"region": REGION_COLOR, others: REST_COLOR}
-    write_marker_figures(folder, groups, found, colors, [title, others], sheet=False)
+    colors = {title: REGION_COLOR, others: REST_COLOR}
+    write_marker_figures(folder, groups, found, colors, sheet=False)
     parting = [
         {"band": band + 1, "label": bands.label(band), "separation": apart[at], "auc": auc[at]}
         for at, band in zip(ranked[:NAMED_BANDS], bands.used[ranked], strict=False)
