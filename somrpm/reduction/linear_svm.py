@@ -1,7 +1,7 @@
 """A linear SVM for two classes, by sequential minimal optimization (Fan, Chen and Lin, 2005).
 
-It solves the problem of scikit-learn's `SVC(kernel="linear")`. Importing and fitting that took a
-third of `classify` on Indian Pines.
+It solves the problem of scikit-learn's `SVC(kernel="linear")`. Importing and fitting that would
+take a third of `classify` on Indian Pines.
 """
 
 import numpy as np

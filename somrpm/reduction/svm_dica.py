@@ -23,7 +23,7 @@ MOST_STEPS = 100
 MOST_HALVINGS = 60
 SUFFICIENT_GAIN = 1e-4  # of what the slope promises
 TOLERANCE = 1e-6
-TILE_PIXELS = 256  # pixels, whose sums are exact enough in float32
+TILE_PIXELS = 256  # so few can be summed in float32
 VECTOR = 16  # rows that are a multiple of this long leave no slow remainder in a loop
 
 

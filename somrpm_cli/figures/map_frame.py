@@ -6,9 +6,9 @@ Pixels are never resampled, so a rotated grid stays as it is and its coordinate 
 import math
 from dataclasses import replace
 
+# It sets matplotlib up, so it comes first.
 from somrpm_cli.figures import plotting  # isort: split
 
-# It sets matplotlib up, so it comes first.
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator

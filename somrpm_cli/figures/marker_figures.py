@@ -1,6 +1,6 @@
 """The figures of markers: each class with its spectrum and images, and depth profiles.
 
-The sheet is drawn with `chart.py`. With matplotlib, its sixty panels took most of `cluster`.
+The sheet is drawn with `chart.py`. With matplotlib, its many panels would take most of `cluster`.
 """
 
 from collections.abc import Sequence
@@ -144,7 +144,7 @@ def _spectrum(row: Figure, bands: BandChoice, group: Group, quantity: str) -> No
             panel.curve(places.repeat(3), np.outer(values, [0, 1, 0]).ravel(), color, 1)
             continue
         for run in np.split(np.arange(len(places)), bands.runs[1:-1]):
-            shown = run[_outline(panel.places(places[run], 0)[:, 0], values[run])]
+            shown = run[_visible(panel.places(places[run], 0)[:, 0], values[run])]
             panel.curve(places[shown], values[shown], color)
         if len(places) < FEW_BANDS:
             row.dots(panel.places(places, values)[np.isfinite(values)], color, 3)
@@ -164,7 +164,7 @@ def _spectrum(row: Figure, bands: BandChoice, group: Group, quantity: str) -> No
         row.text(x, TOP - 17, label, "mm", bold=marker is group.markers[0])
 
 
-def _outline(x: Array, values: Array) -> Array:
+def _visible(x: Array, values: Array) -> Array:
     """Return the points of a curve that show: the lowest and highest in each column of dots."""
     columns = np.cumsum(np.diff((OVERSAMPLING * x).round(), prepend=np.nan) != 0)
     order, lasts = np.lexsort((values, columns)), np.flatnonzero(np.diff(columns, append=0))

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+# They set matplotlib up, so they come first.
 from somrpm_cli.figures import map_frame, plotting  # isort: split
 
-# It sets matplotlib up, so it comes first.
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.axes import Axes
