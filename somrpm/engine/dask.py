@@ -146,7 +146,7 @@ class WorkerPool:
         while len(ready := self.workers()) < len(self._workers) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
         threads = sum(worker.threads for worker in ready)
-        log.info("Dask workers: %d, with %d threads in all", len(ready), threads)
+        log.info("Dask workers: %d; threads in all: %d", len(ready), threads)
 
     def workers(self) -> list[Worker]:
         """Return the workers that are ready, waiting a while if there is none."""
