@@ -76,9 +76,9 @@ def train_peer(pixels, size, epochs):
 
 
 def check(pixels, weights, held):
-    best = BmuSearch(weights, Planner(pixels), len(pixels)).find(pixels).bmu
+    bmu = BmuSearch(weights, Planner(pixels), len(pixels)).find(pixels).bmu
     hits = held.totals(weights).get()[:-1, -1]
-    np.testing.assert_array_equal(hits, np.bincount(best, minlength=len(weights)))
+    np.testing.assert_array_equal(hits, np.bincount(bmu, minlength=len(weights)))
 
 
 def seconds(run):
@@ -100,8 +100,8 @@ def gpu(options):
         return
     import cupy
 
-    card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-    print_header(f"Scene, on {card}", "Map", "Epochs", "somrpm (s)", "fastersom (s)", "Lead")
+    device = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    print_header(f"Scene, on {device}", "Map", "Epochs", "somrpm (s)", "fastersom (s)", "Lead")
     leads = []
     for name, pixels, size, epochs in cases():
         check(pixels, *train(pixels, size, epochs))

@@ -47,7 +47,8 @@ def timed(*command, watched=False, limit=None, **variables):
             process.kill()
             process.wait()
         seconds = time.perf_counter() - started
-        out.seek(0), log.seek(0)
+        out.seek(0)
+        log.seek(0)
         if process.returncode:
             raise RuntimeError(f"{command} exited with {process.returncode}:\n{log.read()}")
         return Finished(seconds, peak / 1e6, out.read())

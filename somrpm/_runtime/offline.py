@@ -40,7 +40,6 @@ def _file_with_symbols(binding: Binding) -> str | None:
     """Return the file that has the symbols of this binding's GDAL.
 
     An extension module gives the symbols of the GDAL that it is linked to, but not on Windows.
-
     There, a wheel keeps its GDAL in a folder of its own, and conda has one for all packages.
     """
     extension = import_module(EXTENSIONS[binding])

@@ -101,10 +101,9 @@ def render_config(config: Config) -> str:
 
 Changes = dict[str, Any]  # by dotted key
 
-_INSTALLED_PRESETS = Path(__file__).with_name("presets")  # a wheel has them here, and a clone not
-PRESETS = (
-    _INSTALLED_PRESETS if _INSTALLED_PRESETS.is_dir() else Path(__file__).parents[2] / "configs"
-)
+PRESETS = Path(__file__).with_name("presets")
+if not PRESETS.is_dir():  # this is a clone, since setup.py copies them only into a wheel
+    PRESETS = Path(__file__).parents[2] / "configs"
 MAX_VALUES = 100_000
 
 

@@ -21,6 +21,7 @@ ROUNDS = 12
 
 
 def _shifts(picking: Picking, mz: Array, heights: Array, bounds: Array) -> Array:
+    """Return each spectrum's relative shift onto the reference, or NaN if none stands out."""
     shifts = np.full(len(bounds) - 1, np.nan)
     if picking.reference.size:
         tolerance, reach = picking.tolerance, picking.reach

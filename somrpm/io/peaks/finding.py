@@ -84,7 +84,7 @@ class _Grid:
 
 
 def _aligned(run: Run, scales: Array, chosen: Array, profile: bool) -> list[Spectrum]:
-    """Copy the chosen profiles, or all centroids as if they were those of one spectrum."""
+    """Return the chosen profiles, aligned. Centroids all come, pooled into one spectrum."""
     if profile:
         return [(mz * scales[at], y.copy()) for at in chosen for mz, y in [run.spectrum(at)]]
     mz, real = np.resize(run.mz, len(run.y)) * np.repeat(scales, np.diff(run.bounds)), run.y > 0

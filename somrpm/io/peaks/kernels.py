@@ -21,14 +21,14 @@ VOTES = 4  # bins of the histogram of shifts, for each tolerance
 
 @summing_kernel
 def subtract_baseline(
-    masses: Array, values: Array, starts: Array, bounds: Array, block: int, means: Array
+    masses: Array, values: Array, starts: Array, bounds: Array, block: int, sums: Array
 ) -> None:
-    """Subtract a line through the level of each stretch, which has a block for each of `means`.
+    """Subtract a line through the level of each stretch, which has a block for each of `sums`.
 
     That level is the mean of the blocks within noise of the lowest: a plain minimum would lie
     under the noise. A stretch with gaps was thresholded already, and has none.
     """
-    length = block * len(means)
+    length = block * len(sums)
     for spectrum in range(len(starts)):
         mz, y = masses[starts[spectrum] :], values[bounds[spectrum] : bounds[spectrum + 1]]
         count, done, before = len(y) // length, 0, float32(0)
@@ -36,13 +36,13 @@ def subtract_baseline(
             first, level = stretch * length, before
             if stretch < count:
                 lowest, least, step = first, float32(np.inf), np.inf
-                for number in range(len(means)):
+                for number in range(len(sums)):
                     at, total = first + number * block, float32(0)
                     for k in range(LEAST_BLOCK):  # a loop of fixed length is unrolled
                         total += y[uint64(at + k)]
                     for k in range(at + LEAST_BLOCK, at + block):
                         total += y[uint64(k)]
-                    means[number] = total
+                    sums[number] = total
                     if total < least:
                         lowest, least = at, total
                 for k in range(first, first + length - 1, length // 4):
@@ -51,9 +51,9 @@ def subtract_baseline(
                 for k in range(lowest, lowest + block - 1):
                     noise += abs(y[uint64(k + 1)] - y[uint64(k)])
                 limit = least + noise * float32(4 * math.sqrt(block) / (block - 1))
-                for number in range(len(means)):
-                    level += means[number] if means[number] <= limit else float32(0)
-                    quiet += float32(means[number] <= limit)
+                for number in range(len(sums)):
+                    level += sums[number] if sums[number] <= limit else float32(0)
+                    quiet += float32(sums[number] <= limit)
                 gaps = mz[first + length - 1] - mz[first] > 1.5 * length * step
                 level = float32(0) if gaps else level / (quiet * float32(block))
                 before = before if stretch else level

@@ -65,11 +65,11 @@ MOST_INFLATION = 1100  # more than zlib can reach
 NUMBERS = 10  # of a spectrum: position, each array's offset, length and size, default length
 
 PIECE_BYTES = 1 << 20
-FEW_SPECTRA = 16  # which are parsed sooner than a template is made
+FEW_SPECTRA = 16  # parsing this many is quicker than making a template
 SPECTRUM_END = b"</spectrum>"
 # An attribute with a digit in its value, unless it names a term or a group.
 VARYING = re.compile(rb'(\s(?!(?:accession|name|ref|unitAccession)=)\w+=")[^"\d]*\d[^"]*(?=")')
-MARKER = 1 << 60  # and those after it: numbers that no file has
+MARKER = 1 << 60  # the first of the numbers that mark a template's attributes; no file has them
 
 Terms = dict[str, dict[str, str]]  # the attributes of each cvParam, by accession
 
@@ -256,7 +256,7 @@ def _collected(file: BinaryIO) -> _Collector:
             if between := parse(spectrum):
                 collector.finish()
                 parsed += 1
-                if parsed >= FEW_SPECTRA and parsed.bit_count() == 1:  # ever more seldom
+                if parsed >= FEW_SPECTRA and parsed.bit_count() == 1:  # at each power of two
                     template = _Template.of(spectrum, collector.groups)
         text = text[at:]
         if len(text) > PIECE_BYTES:  # the file writes the end of a spectrum in another way

@@ -94,7 +94,7 @@ def read_shapes(path: Path) -> Shapes:
 
 def _stage(source: Path, staged: Path) -> None:
     if sys.platform == "win32":  # where only an administrator may make a link
-        check_length(source, 0)
+        check_length(source, 0)  # so that a missing file is not blamed on TMPDIR
         shutil.copyfile(source, staged)
     else:
         staged.symlink_to(source.absolute())

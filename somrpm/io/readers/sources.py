@@ -27,6 +27,7 @@ PIECE_BYTES = 1 << 24
 SMALL_VALUES = 1 << 23
 STREAM_BYTES = 1 << 20
 GAP_BYTES = 1 << 13  # a gap up to this is read along, which is faster than another call
+TURNED_COLS = 512  # transposed at a time, so that their cache lines are used up
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _read_runs(file: io.FileIO, first: int, step: int, runs: Array) -> None:
 def read_into(target: memoryview, file: io.FileIO, offset: int) -> None:
     """Fill `target` from this offset.
 
-    Where the system allows, this is one call and not two, as each hands over the GIL.
+    `preadv` spares a call to `seek`, and each call hands over the GIL.
     """
     while True:
         if hasattr(os, "preadv"):
@@ -271,9 +272,6 @@ def streamed(
                 filled += len(data)
 
     return spooled(path, scratch, shape, dtype, shape, decode)
-
-
-TURNED_COLS = 512  # copied at a time, so that their cache lines are used up
 
 
 def folded(table: Source, rows: int, cols: int, order: str) -> Source:
