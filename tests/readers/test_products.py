@@ -306,8 +306,9 @@ def test_the_commands_take_a_folder_and_refuse_its_band_files(tmp_path, somrpm, 
     assert somrpm("cluster", folder, "-k", 2, "-o", tmp_path / "classes").exit_code == 3
 
 
-def test_many_band_files_are_stacked_in_order_of_number(tmp_path):
-    numbers, values = range(90, 108), counts(18)
+@pytest.mark.parametrize("numbers", [range(90, 108), range(450, 2250, 100)])
+def test_many_band_files_are_stacked_in_order_of_number(tmp_path, numbers):
+    values = counts(18)
     for at, number in enumerate(numbers):
         files.raster(tmp_path / f"scene_B{number:03}.tif", values[..., at : at + 1])
     assert_array_equal(physical(open_cube(tmp_path)), values)

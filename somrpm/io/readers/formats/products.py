@@ -179,7 +179,7 @@ def container_of(path: Path) -> Container | None:
 METADATA_SUFFIXES = (".txt", ".xml", ".json")
 METADATA_START = 1 << 14
 BAND_FILE = (
-    r"(?P<head>(?:.*[^a-z\d])?)b(?:and)?_?0?(?P<band>8a|\d{1,3})(?:_vcid_\d)?(?:_(?P<meters>\d0)m)?"
+    r"(?P<head>(?:.*[^a-z\d])?)b(?:and)?_?0?(?P<band>8a|\d{1,4})(?:_vcid_\d)?(?:_(?P<meters>\d0)m)?"
     r"(?P<tail>(?:[^a-z\d].*)?)\.(?:tiff?|jp2)"
 )
 DETECTOR_FILE = (
