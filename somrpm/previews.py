@@ -85,7 +85,7 @@ class Previewer:
         """Return the previews of the rows from `top`, whose valid pixels are `values`."""
         kept, rows = _thinned(valid, top, self.image_step)
         images = np.full((*kept.shape, len(self.bands)), np.nan, np.float32)
-        images[kept] = values[:, self.bands][rows].clip(-LARGEST, LARGEST)
+        images[kept] = values[rows].take(self.bands, axis=1).clip(-LARGEST, LARGEST)
         if not self.averaged:
             return Previews(self.bands, images, None)
         kept, rows = _thinned(valid, top, self.neuron_step)

@@ -161,8 +161,13 @@ def lengths(points: Array) -> Array:
 
 def compressed(points: Array, radius: float) -> Array:
     """Return the points with their lengths beyond `radius` shortened logarithmically."""
-    far = np.maximum(lengths(points) / radius, 1)[:, None]
-    return points * ((1 + np.log(far)) / far).astype(points.dtype)
+    factors = lengths(points) / radius
+    far = np.flatnonzero(factors > 1)
+    if not len(far):
+        return points
+    beyond, factors = factors[far], np.ones(len(points), points.dtype)
+    factors[far] = (1 + np.log(beyond)) / beyond
+    return points * factors[:, None]
 
 
 def chance_variance(pixels: int, bands: int) -> float:

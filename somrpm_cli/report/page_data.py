@@ -2,9 +2,9 @@
 
 import base64
 import json
-import zlib
 from typing import Any, get_args
 
+import deflate
 import numpy as np
 
 from somrpm._runtime.threads import map_in_order
@@ -31,7 +31,7 @@ Packed = dict[str, Any]
 
 
 def _encode(piece: Array) -> str:
-    return base64.b64encode(zlib.compress(piece.data, 1)).decode()
+    return base64.b64encode(deflate.zlib_compress(piece.data, 1)).decode()
 
 
 def pack(array: Array) -> Packed:
@@ -70,16 +70,17 @@ def _percentiles(values: Array, levels: list[float]) -> list[float]:
     finite = values[np.isfinite(values)]
     if not finite.size:
         return [0.0] * len(levels)
-    return np.percentile(finite[:: 1 + finite.size // 100_000].astype(float), levels).tolist()
+    few = np.sort(finite[:: 1 + finite.size // 100_000])  # far quicker than `np.percentile`
+    return np.interp(np.multiply(levels, (len(few) - 1) / 100), np.arange(len(few)), few).tolist()
 
 
 def _stretched(band: Array, clipped: float) -> tuple[Array, float, float]:
     """Return bytes, and the values of 0 and 255. Beyond each lie `clipped` percent of all."""
-    band = band.astype(np.float64)
+    band = np.ascontiguousarray(band)
     low, high = _percentiles(band, [clipped, 100 - clipped])
     if low == high and np.isfinite(band).any():  # as in the image of a rare ion
         low, high = float(np.nanmin(band)), float(np.nanmax(band))
-    band -= low
+    band = np.subtract(band, low, dtype=float)
     band *= 255 / (high - low or 1)
     codes = np.fmin(np.fmax(band, 0, out=band), 255, out=band)  # NaN gives 0
     return np.rint(codes, out=codes).astype(np.uint8), low, high

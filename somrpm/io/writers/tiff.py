@@ -1,7 +1,6 @@
 """Tiled GeoTIFFs with overviews, and stacks that ImageJ opens."""
 
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import deflate
 import numpy as np
 import tifffile
 
@@ -24,10 +24,7 @@ GDAL_NODATA = 42113
 
 
 def _deflate(pixels: Array) -> bytes:
-    # Measured floats hold no repeats, and looking for some takes three quarters of the time.
-    strategy = zlib.Z_RLE if pixels.dtype.kind == "f" else zlib.Z_DEFAULT_STRATEGY
-    deflater = zlib.compressobj(1, strategy=strategy)
-    return deflater.compress(np.ascontiguousarray(pixels).data) + deflater.flush()
+    return bytes(deflate.zlib_compress(np.ascontiguousarray(pixels).data, 1))
 
 
 def _page_options(raster: Raster) -> dict[str, Any]:
