@@ -51,7 +51,7 @@ def run(cube, settings):
 
 def preprocessed(cube, settings, preparation):
     (scene,) = open_scenes([cube], changed(Config(), changes_in_options(settings)).input)
-    whole = Block(0, 0, 0, slice(0, scene.shape[1]))
+    whole = Block(0, 0, 0, slice(0, scene.shape[1]), scene.shape[1])
     found, _ = BlockReader(preparation, BandMatch(preparation.bands.used)).read(scene, whole)
     return preparation.pixels(preparation.without_neighbors(found.values))
 

@@ -232,8 +232,7 @@ def _inspect_pass(
     # A pass that is repeated without constant or noisy bands draws the same pixels.
     size = sample_size(len(choice.keeping(CONSTANT).keeping(NOISY).used))
     sample, pairs = Reservoir(size, seed, expected), Reservoir(size // 2, seed, expected)
-    denoising = training and set(dataset.config.preprocess) & set(DENOISING_STEPS)
-    pair_keys = pairs.reservoir_keys if denoising else None
+    pair_keys = pairs.reservoir_keys if training and dataset.config.denoises else None
     look = partial(_inspect_block, rules, training, sample.reservoir_keys, pair_keys)
     for block, part in dataset.map(look, "Checking"):
         by_scene[block.scene].add(part.counts)

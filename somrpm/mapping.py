@@ -1,7 +1,7 @@
 """The last pass over a cube: each pixel's BMU, the per-pixel results, and what they add up to."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -259,10 +259,7 @@ class Mapper:
 
     def _own_bmus(self, values: Array, judged: Array, rows: Array | slice) -> Array:
         """Return the neurons of some of a block's pixels, with no neighbor averaged in."""
-        preparation = self.reader.preparation
-        if preparation.removes_background:  # those steps are slow, and `judged` is their result
-            preparation, values = replace(preparation, earlier_steps=()), judged
-        return self.search.find(preparation.pixels(preparation.without_neighbors(values[rows]))).bmu
+        return self.search.find(self.reader.preparation.own_pixels(values[rows], judged[rows])).bmu
 
     def _map_block(
         self, renderer: BlockRenderer | None, scene: Scene, block: Block

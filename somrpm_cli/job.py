@@ -17,7 +17,7 @@ from somrpm import __version__
 from somrpm._runtime.files import read_text
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.progress import stage, start_stopwatch
-from somrpm.config.schema import DENOISING_STEPS, Config, ReductionConfig
+from somrpm.config.schema import Config, ReductionConfig
 from somrpm.config.text import (
     Changes,
     changed,
@@ -105,7 +105,7 @@ class Invocation:
     def config(self) -> Config:
         config = self.config_with(())
         self.warn_of_unused(SCOPES[_command_name()])
-        if _command_name() != "info" and set(config.preprocess).isdisjoint(DENOISING_STEPS):
+        if _command_name() != "info" and not config.denoises:
             self.warn_of_unused(Scope(("denoise.",)))
         return config
 

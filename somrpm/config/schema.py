@@ -418,6 +418,10 @@ class Config(Section, frozen=True):
     output: OutputConfig = OutputConfig()
     reduction: ReductionConfig = ReductionConfig()
 
+    @property
+    def denoises(self) -> bool:
+        return any(name in DENOISING_STEPS for name in self.preprocess)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if sum(name in DENOISING_STEPS for name in self.preprocess) > 1:

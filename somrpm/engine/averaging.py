@@ -37,6 +37,7 @@ class _Key(NamedTuple):
     scene: int
     z: int
     start: int
+    step: int  # see `Block`
     round: int  # 0 is the measured channels
 
 
@@ -57,7 +58,7 @@ class Averager:
 
     def block(self, scene: Scene, block: Block) -> AveragedBlock:
         window = self._smoother.window
-        key = _Key(block.scene, block.z, block.rows.start, len(window.radii))
+        key = _Key(block.scene, block.z, block.rows.start, block.step, len(window.radii))
         if key in self._kept:
             return self._kept[key]
         rounds = [key, key._replace(round=window.brightness_round)]
@@ -80,7 +81,7 @@ class Averager:
     def _results(self, scene: Scene, keys: Sequence[_Key]) -> list[Any]:
         """Compute what no other thread has begun, and only then wait for the rest."""
         futures = []
-        most = held_results(self._smoother.window.radii, scene.block_rows, sibling_count())
+        most = held_results(self._smoother.window.radii, keys[0].step, sibling_count())
         for key in keys:
             with self._lock:
                 future = self._recent.setdefault(key, new := Future[Any]())
@@ -97,7 +98,7 @@ class Averager:
         return [future.result() for future in futures]
 
     def _measure(self, scene: Scene, key: _Key) -> _Measured:
-        rows = slice(key.start, min(key.start + scene.block_rows, scene.shape[1]))
+        rows = slice(key.start, min(key.start + key.step, scene.shape[1]))
         valid, values, spikes = self._read(scene, key.z, rows)
         channels = self._smoother.channels(values)
         planes = np.vstack([channels.T, self._smoother.variance(channels[:, -1], values)])
@@ -110,7 +111,7 @@ class Averager:
 
     def _round(self, scene: Scene, key: _Key) -> Estimate:
         radius = self._smoother.window.radii[key.round - 1]
-        step, rows = scene.block_rows, scene.shape[1]
+        step, rows = key.step, scene.shape[1]
         top, bottom = key.start - radius, min(key.start + step, rows) + radius
         starts = range(max(top, 0) // step * step, min(bottom, rows), step)
 

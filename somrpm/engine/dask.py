@@ -239,7 +239,7 @@ def scheduler_lost(address: str) -> ResourceError:
     return ResourceError(f"the Dask scheduler at {address} was lost. Start it, and run this again.")
 
 
-RESULT_BYTES = 8 * BLOCK_VALUES  # of a block at most: as it arrives, and unpickled
+RESULT_BYTES = 16 * BLOCK_VALUES  # of a block at most: as it arrives, and unpickled
 FIRST_WINDOW = 16  # blocks
 BLOCKS_A_THREAD = 8  # in a task
 MOST_LOSSES = 3  # of workers in one epoch: the work may be what kills them

@@ -50,7 +50,7 @@ class Dataset:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        return blocks_of(self.scenes)
+        return blocks_of(self.scenes, self.config)
 
     def map[R](self, function: BlockFunction[R], doing: str) -> Iterator[tuple[Block, R]]:
         """Yield each block with its result, in order. `function` and its results must pickle."""

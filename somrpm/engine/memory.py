@@ -11,7 +11,7 @@ from somrpm._runtime.address_space import bytes_that_fit
 from somrpm._runtime.limits import Resources
 from somrpm._runtime.scratch import HUGE_PAGE, Scratch
 from somrpm._typing import Array
-from somrpm.config.schema import DENOISING_STEPS, Config
+from somrpm.config.schema import Config
 from somrpm.engine.averaging import held_results
 from somrpm.engine.scene import Scene
 from somrpm.errors import MemoryLimitError
@@ -56,20 +56,21 @@ def plan_memory(
     shared += 8 * neurons**2  # the distances between neurons
     if config.som.training == "online":
         shared += 4 * sum(scene.pixels for scene in scenes)  # the shuffled order
-    per_thread = 2 * weights + max(map(_block_bytes, scenes))
+    per_thread = 2 * weights + max(_block_bytes(scene, config) for scene in scenes)
     averaged = 0
-    if set(config.preprocess) & set(DENOISING_STEPS):
+    if config.denoises:
         pixel = 4 * (min(bands, SEARCHED) + MOST_RARE + 4)
         averaged = pixel * sum(scene.pixels for scene in scenes)
         held, working = np.max(
             [_averaging_pixels(each, config) for each in scenes], axis=0
         ).tolist()
-        shared += pixel * held + DENOISING_SAMPLES * sample
+        # Those samples are gone before the averaging begins, so one thread can have their room.
+        shared += max(pixel * held, DENOISING_SAMPLES * sample - pixel * working)
         per_thread += pixel * working
     least = shared + per_thread
     if resources.memory < least:
         raise too_little(resources.memory, least, f"{neurons} neurons and {bands} bands")
-    per_thread += COPIES_IN_LINE * 4 * max(map(_block_values, scenes))
+    per_thread += COPIES_IN_LINE * 4 * max(_block_values(scene, config) for scene in scenes)
     threads = min(resources.threads, max((resources.memory - shared) // per_thread, 1))
     working = shared + threads * per_thread if threads > 1 else least
     kept = min(averaged, (resources.memory - working) // 3)
@@ -80,7 +81,7 @@ def plan_memory(
 def _averaging_pixels(scene: Scene, config: Config) -> tuple[int, int]:
     """Return how many pixels' channels are held for their neighbors, and by each thread."""
     radius = WIDE_RADIUS if config.denoise.radius == "auto" else config.denoise.radius
-    radii, (_, rows, cols), step = radii_up_to(radius), scene.shape, scene.block_rows
+    radii, (_, rows, cols), step = radii_up_to(radius), scene.shape, scene.block_rows(config)
     shared, more = (held_results(radii, step, threads) * step for threads in (0, 1))
     window = (step + 2 * radius) * (cols + 2 * radius)
     return min(shared, (len(radii) + 1) * scene.shape[0] * rows) * cols, (
@@ -100,12 +101,12 @@ def too_little(memory: int, least: int, job: str) -> MemoryLimitError:
     )
 
 
-def _block_values(scene: Scene) -> int:
-    return scene.block_rows * scene.config.bin * scene.cube.cols * scene.cube.bands
+def _block_values(scene: Scene, config: Config) -> int:
+    return scene.block_rows(config) * scene.config.bin * scene.cube.cols * scene.cube.bands
 
 
-def _block_bytes(scene: Scene) -> int:
-    cube, values = scene.cube, _block_values(scene)
+def _block_bytes(scene: Scene, config: Config) -> int:
+    cube, values = scene.cube, _block_values(scene, config)
     wide = not np.can_cast(cube.dtype, np.float32) or cube.offset is not None
     copies = BLOCK_COPIES * (1 + wide) + 10 * bool(scene.dark or scene.white)
     stored = cube.dtype.itemsize * (cube.pixels * cube.bands if cube.decoded else values)

@@ -34,7 +34,7 @@ class BlockReader:
         return replace(self, averager=Averager(self.to_denoise, denoiser.smoother))
 
     def to_denoise(self, scene: Scene, z: int, rows: slice) -> tuple[Array, Array, Array]:
-        found, spikes = self.read(scene, Block(0, 0, z, rows))
+        found, spikes = self._read(scene, z, rows)
         return found.valid, self.preparation.before_denoising(found.values), spikes
 
     def pixels(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array, Array]:
@@ -48,10 +48,13 @@ class BlockReader:
 
     def read(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array]:
         """Return the valid pixels in physical units, and which of them are spikes."""
-        found = self._valid(scene, block.z, block.rows)
+        return self._read(scene, block.z, block.rows)
+
+    def _read(self, scene: Scene, z: int, rows: slice) -> tuple[ValidPixels, Array]:
+        found = self._valid(scene, z, rows)
         if not self.has_spikes:
             return found, found.saturated
-        in_patch = partial(self._in_patch, scene, block, found.valid)
+        in_patch = partial(self._in_patch, scene, z, rows, found.valid)
         return found, self.preparation.spikes.find(found.values, in_patch) | found.saturated
 
     def _valid(self, scene: Scene, z: int, rows: slice) -> ValidPixels:
@@ -59,16 +62,16 @@ class BlockReader:
         found = scene.read(z, rows, self.match.bands, *flags, flawless=self.flawless)
         return replace(found, values=self.match.convert(found.values))
 
-    def _in_patch(self, scene: Scene, block: Block, valid: Array, distances: Array) -> Array:
+    def _in_patch(self, scene: Scene, z: int, rows: slice, valid: Array, distances: Array) -> Array:
         """Tell which pixels have as many neighbors like them as one of a 2 x 2 square has."""
-        _, rows, cols = scene.shape
+        _, height, cols = scene.shape
         plane = np.zeros((len(valid) + 2, cols))
         plane[1:-1][valid] = distances
-        for margin, row in ((0, block.rows.start - 1), (-1, block.rows.stop)):
-            if 0 <= row < rows:
-                found = self._valid(scene, block.z, slice(row, row + 1))
+        for margin, row in ((0, rows.start - 1), (-1, rows.stop)):
+            if 0 <= row < height:
+                found = self._valid(scene, z, slice(row, row + 1))
                 plane[margin, found.valid[0]] = self.preparation.spikes.distances(found.values)
-        return alike_neighbors(plane)[valid] >= (3 if min(rows, cols) > 1 else 1)
+        return alike_neighbors(plane)[valid] >= (3 if min(height, cols) > 1 else 1)
 
     def training_values(self, scene: Scene, block: Block) -> Array:
         """Return what `Preparation.pixels` takes, for the pixels that train."""

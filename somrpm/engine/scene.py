@@ -15,7 +15,7 @@ from somrpm._runtime.limits import Resources
 from somrpm._runtime.scratch import Scratch
 from somrpm._runtime.threads import use_threads
 from somrpm._typing import Array
-from somrpm.config.schema import InputConfig, PeaksConfig
+from somrpm.config.schema import Config, InputConfig, PeaksConfig
 from somrpm.cube import Cube, Georeference, Location
 from somrpm.engine.masks import Use, mask_values, placed_mask, read_mask
 from somrpm.engine.patterns import path_for
@@ -77,12 +77,15 @@ class Scene:
         every = BandChoice(("",) * self.cube.bands, self.cube.axis, self.cube.band_names)
         return every.dropping(self.cube.bad_bands, MARKED_BAD)
 
-    @property
-    def block_rows(self) -> int:
-        """Return the rows in a block, after binning."""
+    def block_rows(self, config: Config) -> int:
+        """Return the rows in a block, after binning.
+
+        Denoising takes blocks twice as high, as it makes more passes and needs a margin of rows.
+        """
         _, rows, cols = self.shape
         row_values = self.cube.cols * self.cube.bands * self.config.bin
-        fitting = min(BLOCK_VALUES // row_values, BLOCK_VALUES // (LEAST_BANDS * cols))
+        values = BLOCK_VALUES * (2 if config.denoises else 1)
+        fitting = min(values // row_values, BLOCK_VALUES // (LEAST_BANDS * cols))
         return min(max(1, fitting), rows)
 
     def read(
@@ -236,13 +239,15 @@ class Block(NamedTuple):
     scene: int
     z: int
     rows: slice  # of the picture, so after binning
+    step: int  # from the first row of one of the scene's blocks to that of the next
 
 
-def blocks_of(scenes: Sequence[Scene]) -> list[Block]:
+def blocks_of(scenes: Sequence[Scene], config: Config) -> list[Block]:
+    steps = [scene.block_rows(config) for scene in scenes]
     places = [
-        (index, z, slice(start, min(start + scene.block_rows, scene.shape[1])))
-        for index, scene in enumerate(scenes)
+        (index, z, slice(start, min(start + step, scene.shape[1])), step)
+        for index, (scene, step) in enumerate(zip(scenes, steps, strict=True))
         for z in range(scene.shape[0])
-        for start in range(0, scene.shape[1], scene.block_rows)
+        for start in range(0, scene.shape[1], step)
     ]
     return [Block(number, *place) for number, place in enumerate(places)]

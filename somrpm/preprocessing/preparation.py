@@ -93,6 +93,15 @@ class Preparation:
             return self.before_denoising(values)
         return self.pixels(values) if pixels is None else pixels
 
+    def own_pixels(self, values: Array, judged: Array) -> Array:
+        """Return what the SOM would see if the denoiser did not average.
+
+        `judged` is from `for_novelty`, which may have done the slow steps already.
+        """
+        assert self.denoiser is not None
+        spectra = judged if self.removes_background else self.before_denoising(values)
+        return self.pixels(unaveraged(self.denoiser.smoother.channels(spectra)))
+
     def with_novelty(self, sample: Array) -> Preparation:
         """Add a rule that still lacks its extent. `sample` is in physical units."""
         ignored = np.zeros(sample.shape[1], bool)

@@ -175,7 +175,8 @@ def plan_features(
     features, fitted = min(settings.features, bands), min(fitted, sample_size(bands))
     shared = labeled * (LABEL_BYTES + 4 * features * FEATURE_COPIES)
     scoring = labeled * 4 * features * SCORED_COPIES if fitted else 0
-    window = 4 * features * scene.shape[2] * (scene.block_rows + 2 * RADIUS * settings.smooth)
+    rows = scene.block_rows(config) + 2 * RADIUS * settings.smooth
+    window = 4 * features * scene.shape[2] * rows
     fit = 8 * int(PIXEL_COPIES * fitted * bands + MATRIX_COPIES * min(fitted, bands) ** 2)
     fit += FIT_BYTES if fitted and settings.classifier == "kernel" else 0
 

@@ -76,7 +76,7 @@ def test_no_result_shows_where_a_block_ends(monkeypatch, rows):
     cube[10:14, 5:30] = np.nan
     model = library.SOMRPM(size=8, epochs=8, threads=2).fit(cube)
     whole = model.predict(cube)
-    monkeypatch.setattr(scene, "BLOCK_VALUES", rows * cube[0].size)
+    monkeypatch.setattr(scene, "BLOCK_VALUES", rows * cube[0].size // 2)
     assert (model.predict(cube) == whole).mean() > 0.998  # BLAS may round a product otherwise
 
 

@@ -47,7 +47,7 @@ def test_images_and_own_neurons_are_those_of_the_measured_pixels(run, monkeypatc
     kept = cube[::step, ::step]
     monkeypatch.setattr(previews, "NEURON_PIXELS", kept[..., 0].size)
     monkeypatch.setattr(previews, "OTHER_PIXELS", kept[..., 0].size)
-    monkeypatch.setattr(Scene, "block_rows", 7)  # so that blocks start between the kept rows
+    monkeypatch.setattr(Scene, "block_rows", lambda *_: 7)  # so blocks start between kept rows
     folder = run(cube, REPORT | {"denoise.radius": 2}, "--threads", 2)
     data, valid = carried(folder / "report.html"), np.isfinite(kept[..., 0]).ravel()
     pixels = kept.reshape(-1, BANDS)[valid]
