@@ -7,7 +7,7 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.analysis.merging import merges
 from somrpm.model import Model
-from somrpm.preprocessing.statistics import compressed
+from somrpm.preprocessing.statistics import lengths
 
 MOST_CLASSES = 255
 DISTINCT = 30.0  # groups that cost more than this to merge stay classes
@@ -88,7 +88,8 @@ def _evened(
             points @ np.linalg.svd(points[hits > 0], full_matrices=False)[2][:MOST_DIMENSIONS].T
         )
     # Far distances are compressed, or the variety of one odd material would take all the classes.
-    return compressed(points, unit) / unit, noise / unit
+    far = np.maximum(lengths(points) / unit, 1)[:, None]
+    return points * ((1 + np.log(far)) / far) / unit, noise / unit
 
 
 def _pieces(points: Array) -> Array:

@@ -3,15 +3,18 @@
 Its unit is the spread of the shapes, or three times the noise if that is more.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from somrpm._runtime.jit import kernel_part, summing_kernel
 from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
 from somrpm.preprocessing.smoothing import Averaged, Smoother
-from somrpm.preprocessing.statistics import compressed, lengths
+from somrpm.preprocessing.statistics import lengths
 
 FAR = 1.3  # further out, distances are compressed, so that no outlier takes all the colors
 RARE_DISTANCE = 2.5  # at which the pixel that gave a rare direction lies
@@ -40,26 +43,59 @@ class Features:
     def __len__(self) -> int:
         return len(self.center) + 1
 
+    @cached_property
+    def _linear(self) -> Array:
+        """Map the root and the shapes to common features, rare scores and whitened shapes."""
+        size, common = len(self.center), len(self.matrix)
+        linear = np.eye(size, 2 * size - 1)
+        linear[:common, :common], linear[1:, size:] = self.matrix, self.whitening
+        return linear if self.unusual else linear[:, :size].copy()
+
     def of(self, pixels: Averaged, smoother: Smoother) -> Array:
-        centered, common = _root_and_shapes(pixels, smoother), len(self.matrix)
-        centered -= self.center
-        features = np.empty((len(centered), len(self)), np.float32)
-        # The transposes keep each feature's values together, where NumPy is several times quicker.
-        features[:, :common] = compressed((self.matrix.T @ centered.T[:common]).T, FAR)
-        rare = np.maximum(centered[:, common:] - self.thresholds, 0) * self.gains
-        features[:, common:-1] = compressed(rare, RARE_DISTANCE)
-        features[:, -1] = 0
-        if self.unusual:
-            unusual = lengths((self.whitening.T @ centered.T[1:]).T)
-            features[:, -1] = self.unusual * np.log(np.maximum(unusual, 1))
+        # The product is of the scores as they are. The kernel then divides and centers its result.
+        linear, features = self._linear, np.empty((len(pixels.scores), len(self)), np.float32)
+        products = pixels.scores @ linear[1:].astype(np.float32)
+        _finish(
+            products, *_root_and_divisor(pixels, smoother), linear[0], self.center @ linear,
+            self.thresholds, self.gains, self.unusual, np.empty(linear.shape[1]), features,
+        )  # fmt: skip
         return features
 
 
-def _root_and_shapes(pixels: Averaged, smoother: Smoother) -> Array:
-    columns = np.empty((pixels.scores.shape[1] + 1, len(pixels.scores)))
-    columns[0], columns[1:] = np.sqrt(np.maximum(pixels.shown_brightness, 0)), pixels.scores.T
-    columns[1:] /= smoother.divisor(pixels.brightness.astype(float))
-    return columns.T
+def _root_and_divisor(pixels: Averaged, smoother: Smoother) -> tuple[Array, Array]:
+    """Return the root of brightness, and what turns the scores into shapes."""
+    root = np.sqrt(np.maximum(pixels.shown_brightness, 0))
+    return root, smoother.divisor(pixels.brightness.astype(float))
+
+
+@summing_kernel
+def _finish(
+    products: Array, roots: Array, divisors: Array, per_root: Array, center: Array,
+    thresholds: Array, gains: Array, unusual: float, point: Array, features: Array,
+) -> None:  # fmt: skip
+    last = features.shape[1] - 1
+    common = last - len(gains)
+    for pixel in range(len(features)):
+        root, factor = roots[pixel], 1 / divisors[pixel]
+        for k in range(len(point)):
+            point[k] = products[pixel, k] * factor + root * per_root[k] - center[k]
+        for k in range(len(gains)):
+            point[common + k] = max(point[common + k] - thresholds[k], 0) * gains[k]
+        for start, stop, radius in ((0, common, FAR), (common, last, RARE_DISTANCE)):
+            far = _length(point[start:stop]) / radius
+            factor = (1 + math.log(far)) / far if far > 1 else 1.0
+            for k in range(np.uint64(start), np.uint64(stop)):
+                features[pixel, k] = point[k] * factor
+        far = _length(point[last:])
+        features[pixel, last] = unusual * math.log(far) if far > 1 else 0.0
+
+
+@kernel_part
+def _length(point: Array) -> float:
+    squares = 0.0
+    for k in range(len(point)):
+        squares += point[k] * point[k]
+    return math.sqrt(squares)
 
 
 class Balance(NamedTuple):
@@ -89,8 +125,8 @@ def fit_features(
     a spectrum.
     """
     noise, common = smoother.noise, 1 + signal.directions.shape[1]
-    balance, divisor = BALANCES[noise.kind], smoother.divisor(sample.brightness.astype(float))
-    centered = _root_and_shapes(sample, smoother)
+    balance, (root, divisor) = BALANCES[noise.kind], _root_and_divisor(sample, smoother)
+    centered = np.vstack([root, sample.scores.T / divisor]).T
     centered -= (center := centered.mean(axis=0))
     shapes, root_spread = centered[:, 1:common], centered[:, 0].std()
     weighted = shapes * divisor[:, None] if noise.kind == "counts" else shapes

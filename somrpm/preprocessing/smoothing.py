@@ -39,8 +39,8 @@ class Smoother:
         """Return (pixels, channels) float32."""
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
             channels = self.noise.project(values, self.directions)
-        bounded = np.fmin(np.fmax(channels, -LARGEST_CHANNEL), LARGEST_CHANNEL)
-        return bounded.astype(np.float32, copy=False)
+        np.fmin(np.fmax(channels, -LARGEST_CHANNEL, out=channels), LARGEST_CHANNEL, out=channels)
+        return channels.astype(np.float32, copy=False)
 
     def divisor(self, brightness: Array) -> Array:
         """Return what turns scores into a shape."""

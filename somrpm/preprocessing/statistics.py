@@ -159,17 +159,6 @@ def lengths(points: Array) -> Array:
     return np.sqrt(np.einsum("pk,pk->p", points, points, dtype=np.float64))
 
 
-def compressed(points: Array, radius: float) -> Array:
-    """Return the points with their lengths beyond `radius` shortened logarithmically."""
-    factors = lengths(points) / radius
-    far = np.flatnonzero(factors > 1)
-    if not len(far):
-        return points
-    beyond, factors = factors[far], np.ones(len(points), points.dtype)
-    factors[far] = (1 + np.log(beyond)) / beyond
-    return points * factors[:, None]
-
-
 def chance_variance(pixels: int, bands: int) -> float:
     """Return the largest variance that unit noise shows in a sample (Marchenko and Pastur)."""
     return (1 + np.sqrt(bands / pixels)) ** 2
