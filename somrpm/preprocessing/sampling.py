@@ -68,11 +68,10 @@ class Reservoir:
             self._slots[index][taken] = column if len(entering) == len(keys) else column[entering]
 
     def columns(self) -> list[Array]:
-        """Return the sample. This empties the reservoir, so that its memory serves again."""
         self._trim(np.empty(0))
         held = np.flatnonzero(self._keys < self.reservoir_keys.limit)
         order = held[np.argsort(self._arrivals[held])]
-        return [self._slots.pop(0).take(order, axis=0) for _ in range(len(self._slots))]
+        return [slots.take(order, axis=0) for slots in self._slots]
 
     def _trim(self, waiting: Array) -> None:
         """Free all slots but those of the sample, as it will be once these keys have come."""

@@ -97,7 +97,7 @@ def test_run_gives_the_bytes_of_one_process(somrpm, sample, cluster, tmp_path, m
     options += steps
     assert somrpm("run", *options, "-o", "alone").exit_code == 0
     result = somrpm("run", *options, "-o", "spread", "--scheduler", cluster.file)
-    assert result.exit_code == 0 and "workers: 2, with 3 threads" in result.stderr
+    assert result.exit_code == 0 and "workers: 2; threads in all: 3" in result.stderr
     assert same_files(Path("alone"), Path("spread"))
     assert Path("alone/model.npz").read_bytes() == Path("spread/model.npz").read_bytes()
     until(lambda: not states_left(cluster), 10)
