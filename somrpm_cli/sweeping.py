@@ -17,11 +17,13 @@ from somrpm._typing import Array
 from somrpm.cleaning import clean_dataset
 from somrpm.config.schema import PICTURE_ONLY, Config
 from somrpm.config.text import changed
+from somrpm.cube import Cube
 from somrpm.engine import open_backend
 from somrpm.engine.dataset import Backend
 from somrpm.engine.memory import MemoryPlan, plan_memory
-from somrpm.engine.scene import Scene, open_scenes
+from somrpm.engine.scene import Scene, open_scenes, scenes_of
 from somrpm.errors import ConfigError, InputError, SomrpmError, combined_error
+from somrpm.io.readers import READING_SETTINGS
 from somrpm.io.regrid import check_size
 from somrpm.io.writers.tables import csv_text
 from somrpm.mapping import MappedScene
@@ -148,13 +150,20 @@ def _checked_trials(
     job: Job, cube: Path, variants: Variants, libraries: int = 0
 ) -> Iterator[Trial]:
     """Refuse all that the settings and the cube's header show to be wrong."""
-    opened: dict[object, Scene] = {}  # a compressed cube stays decoded in these
+    cubes: dict[object, Cube] = {}  # these keep their peaks, and stay decoded
+    opened: dict[object, Scene] = {}
     for number, (chosen, config) in enumerate(variants, 1):
         own = replace(job, config=changed(config, PICTURE_ONLY))
         try:
             check_settings(config, job.resources)
+            reading = config.peaks, *(getattr(config.input, key) for key in READING_SETTINGS)
             if (unbinned := (structs.replace(config.input, bin=1), config.peaks)) not in opened:
-                (opened[unbinned],) = open_scenes([cube], config.input, config.peaks, job.resources)
+                (opened[unbinned],) = (
+                    scenes_of([cubes[reading]], config.input)
+                    if reading in cubes
+                    else open_scenes([cube], config.input, config.peaks, job.resources)
+                )
+                cubes[reading] = opened[unbinned].cube
             scene = replace(opened[unbinned], config=config.input)
             for mask in filter(None, (scene.keep_mask, scene.drop_mask)):
                 check_size(mask, scene.cube, config.input.bin)

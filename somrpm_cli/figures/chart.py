@@ -131,6 +131,14 @@ class Panel:
             else:
                 self.figure.line(run, color, width)
 
+    def spectrum(self, x: Array, y: Array, color: Color, width: float = 1.5) -> None:
+        """Draw a long curve by the points that show: the lowest and highest in each column."""
+        dots = (OVERSAMPLING * self.places(x, 0)[:, 0]).round()
+        columns = np.cumsum(np.diff(dots, prepend=np.nan) != 0)
+        order, lasts = np.lexsort((y, columns)), np.flatnonzero(np.diff(columns, append=0))
+        shown = np.union1d(order[lasts], order[np.append(0, lasts[:-1] + 1)])
+        self.curve(x[shown], y[shown], color, width)
+
 
 def _tick_size(label: str) -> int:
     return min(TEXT, TEXT * TICK_LETTERS // len(label))

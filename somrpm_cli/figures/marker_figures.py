@@ -19,7 +19,7 @@ from somrpm.analysis.markers import Marker
 from somrpm.analysis.spectra import MAPPED_MARKERS, GroupMaps
 from somrpm.cube import Location
 from somrpm.preprocessing.bands import BandChoice
-from somrpm_cli.figures.chart import LINE, OVERSAMPLING, TEXT, TITLE, Box, Figure, Panel, span_of
+from somrpm_cli.figures.chart import LINE, TEXT, TITLE, Box, Figure, Panel, span_of
 from somrpm_cli.figures.images import font, one_line, png_bytes
 from somrpm_cli.figures.place import pixel_spacing
 from somrpm_cli.figures.plotting import axes_at
@@ -144,8 +144,7 @@ def _spectrum(row: Figure, bands: BandChoice, group: Group, quantity: str) -> No
             panel.curve(places.repeat(3), np.outer(values, [0, 1, 0]).ravel(), color, 1)
             continue
         for run in np.split(np.arange(len(places)), bands.runs[1:-1]):
-            shown = run[_visible(panel.places(places[run], 0)[:, 0], values[run])]
-            panel.curve(places[shown], values[shown], color)
+            panel.spectrum(places[run], values[run], color)
         if len(places) < FEW_BANDS:
             row.dots(panel.places(places, values)[np.isfinite(values)], color, 3)
     panel.frame("", one_line(kind.axis.title, 36) if kind.axis else "band", whole_x=not kind.axis)
@@ -162,13 +161,6 @@ def _spectrum(row: Figure, bands: BandChoice, group: Group, quantity: str) -> No
         row.dots(point[None], "black", 2.5)
         label = _label(bands, marker).removeprefix("m/z ") + _arrow(marker)
         row.text(x, TOP - 17, label, "mm", bold=marker is group.markers[0])
-
-
-def _visible(x: Array, values: Array) -> Array:
-    """Return the points of a curve that show: the lowest and highest in each column of dots."""
-    columns = np.cumsum(np.diff((OVERSAMPLING * x).round(), prepend=np.nan) != 0)
-    order, lasts = np.lexsort((values, columns)), np.flatnonzero(np.diff(columns, append=0))
-    return np.union1d(order[lasts], order[np.append(0, lasts[:-1] + 1)])
 
 
 def depth_plot(

@@ -7,7 +7,6 @@ from somrpm_cli.figures.chart import Box, Figure, Panel, span_of
 from somrpm_cli.figures.run_figures import FAINT, REGION_COLOR, REST_COLOR
 
 CLOSE_UP = 8  # band widths on either side
-COLUMNS = 1200  # of a curve, beyond which only its extremes are drawn
 
 
 def _spectrum(figure: Figure, box: Box, title: str, mz: Array, y: Array, peaks: Array) -> Panel:
@@ -15,11 +14,7 @@ def _spectrum(figure: Figure, box: Box, title: str, mz: Array, y: Array, peaks: 
     panel.frame(title, "m/z")
     peaks = peaks[(peaks >= mz[0]) & (peaks <= mz[-1])]
     tips = panel.places(peaks, np.interp(peaks, mz, y))
-    if len(mz) > 2 * COLUMNS:
-        starts = np.unique(np.searchsorted(mz, np.linspace(mz[0], mz[-1], COLUMNS)[:-1]))
-        extremes = np.minimum.reduceat(y, starts), np.maximum.reduceat(y, starts)
-        mz, y = mz[starts].repeat(2), np.column_stack(extremes).ravel()
-    panel.curve(mz, y, REST_COLOR, 1)
+    panel.spectrum(mz, y, REST_COLOR, 1)
     figure.dots(tips, REGION_COLOR, 2)
     return panel
 

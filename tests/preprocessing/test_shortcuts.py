@@ -1,6 +1,7 @@
 """Work that is left out to save time must change no result."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -44,6 +45,28 @@ def test_one_pass_is_enough_to_check_a_usual_cube(monkeypatch, cube, pixels, ban
         quick, slow = (r.read(dataset.scene, dataset.blocks[0]) for r in (chosen.reader, careful))
     assert (len(passes), chosen.valid_pixels, chosen.sample.shape[1]) == (1, pixels, bands)
     assert np.array_equal(quick[0].values, slow[0].values) and np.array_equal(quick[1], slow[1])
+
+
+def checked(cube):
+    config, backend = Config(), Backend(Resources(threads=1, memory=1 << 31))
+    with backend.dataset(open_scenes([cube], config.input), config) as dataset:
+        chosen = choose_bands(dataset)
+        found, _ = chosen.reader.read(dataset.scene, dataset.blocks[0])
+    return chosen.valid_pixels, chosen.sample, found.valid, found.values
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int16", "float32"])
+def test_dropping_dead_bands_without_another_pass_changes_no_pixel(monkeypatch, dtype):
+    for dead, fill, place, sparse in product(
+        (0, 7), (0, 7, -1, -9999, 32767, 65535), (np.s_[:, :4], np.s_[5, 9]), (False, True)
+    ):
+        cube = np.random.default_rng(0).poisson(0.5 if sparse else 500, (20, 30, 12))
+        cube[place] = fill
+        cube[..., 3:5] = dead
+        quick = checked(cube := cube.astype(dtype))
+        with monkeypatch.context() as patch:
+            patch.setattr(cleaning, "_may_hide_fill", lambda *_: True)
+            np.testing.assert_equal(quick, checked(cube), err_msg=f"{dead, fill, place, sparse}")
 
 
 @pytest.mark.parametrize("border", [0, 15, 25])

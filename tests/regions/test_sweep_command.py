@@ -82,6 +82,17 @@ def test_each_denoising_is_fitted_once_for_all_its_maps_and_colors(sweep, run, t
     assert_like_single_runs(run, cubes.materials(), grid, tmp_path / "sweep", settings)
 
 
+def test_a_cube_is_opened_once_for_all_its_masks(sweep, run, tmp_path, monkeypatch):
+    opened, real, cube = [], sweeping.open_scenes, cubes.materials()
+    monkeypatch.setattr(sweeping, "open_scenes", lambda *args: opened.append(1) or real(*args))
+    masks = [str(tmp_path / f"{name}.npy") for name in ("lower", "upper")]
+    np.save(masks[0], lower := np.tri(*cube.shape[:2], dtype=np.uint8))
+    np.save(masks[1], 1 - lower)
+    assert sweep(cube, f"input.keep_mask={','.join(masks)}").exit_code == 0
+    assert len(opened) == 1
+    assert_like_single_runs(run, cube, {"input.keep_mask": masks}, tmp_path / "sweep")
+
+
 def test_a_volume_is_opened_once(sweep, run, tmp_path, monkeypatch, pipeline):
     opened, real = [], sweeping.open_scenes
     monkeypatch.setattr(sweeping, "open_scenes", lambda *args: opened.append(1) or real(*args))
