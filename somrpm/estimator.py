@@ -4,7 +4,7 @@ It does not derive from BaseEstimator, since importing scikit-learn would add ha
 """
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -158,19 +158,25 @@ lr_max, lr_min, lr_decay, shuffle, init, init_weights, max_pixels : optional
         dataset: Dataset,
         checkpoint: Checkpoint | None = None,
         allocate: Allocate | None = None,
+        after_som: Callable[[Trained], None] = lambda _: None,
     ) -> Trained:
+        """`after_som` is called before the neurons are laid out and colored."""
         config = dataset.config
         cleaned = clean_dataset(dataset, config.som.max_pixels)
         trained = train_som(dataset, cleaned, checkpoint, allocate)
+        after_som(trained)
         layouts = lay_out_som(trained.som, config)
         self._set_model(color_som(trained.preparation, trained.som, layouts, config))
         return trained
 
     def fit_map_dataset(
-        self, dataset: Dataset, checkpoint: Checkpoint | None = None
+        self,
+        dataset: Dataset,
+        checkpoint: Checkpoint | None = None,
+        after_som: Callable[[Trained], None] = lambda _: None,
     ) -> MappedScene:
         allocate, shaded = dataset.allocator(), dataset.config.color.shading
-        trained = self.fit_dataset(dataset, checkpoint, None if shaded else allocate)
+        trained = self.fit_dataset(dataset, checkpoint, None if shaded else allocate, after_som)
         return trained.scene_map(self.model_, dataset, allocate)
 
     def map_dataset(self, dataset: Dataset) -> MappedScene:

@@ -1,5 +1,7 @@
 """From a trained map to its palettes. `torus` and `rgb` read colors off the points on the ring."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from somrpm._typing import Array
@@ -25,8 +27,11 @@ def rgb_palette(layout: Layout) -> Palette:
     return Palette("rgb", layout.rigidity, to_bytes(srgb), to_lab(srgb))
 
 
-RING_PALETTES = {"torus": torus_palette, "rgb": rgb_palette}
-FROM_RING = ("mended", *RING_PALETTES)  # these differ from one rigidity to the next
+RING_PALETTES: dict[PaletteName, Callable[[Layout], Palette]] = {
+    "torus": torus_palette,
+    "rgb": rgb_palette,
+}
+FROM_RING: tuple[PaletteName, ...] = ("mended", *RING_PALETTES)  # these depend on the rigidity
 MENDED_EXPONENT = 0.6
 
 
@@ -36,11 +41,17 @@ def fit_palette(
 ) -> Palette:  # fmt: skip
     if name in RING_PALETTES:
         return RING_PALETTES[name](layout)
-    metric, exponent = config.rpm.metric, config.color.exponent
     if name == "mended":
-        ring = torus_palette(layout)
-        return mended_palette(ring, weights, hits, metric, exponent or MENDED_EXPONENT, statistics)
-    return solid_palette(name, weights, hits, metric, exponent or 1.0, statistics)
+        ring, exponent = torus_palette(layout), config.color.exponent or MENDED_EXPONENT
+        return mended_palette(ring, weights, hits, config.rpm.metric, exponent, statistics)
+    return fit_without_ring(name, weights, hits, config, statistics)
+
+
+def fit_without_ring(
+    name: PaletteName, weights: Array, hits: Array, config: Config, statistics: NeuronStatistics
+) -> Palette:
+    exponent = config.color.exponent or 1.0
+    return solid_palette(name, weights, hits, config.rpm.metric, exponent, statistics)
 
 
 def fit_palettes(

@@ -43,5 +43,5 @@ def command(cube: Path, output: Path, dry_run: bool, **shared: Any) -> None:
         SceneFolder(output, job, dataset, start_files(job.config)) as folder,
         checkpoint_in(output, job, folder.cube["fingerprint"]) as checkpoint,
     ):
-        scene = estimator.fit_map_dataset(dataset, checkpoint)
+        scene = estimator.fit_map_dataset(dataset, checkpoint, folder.begin_report)
         folder.write_results(estimator.model_, scene)

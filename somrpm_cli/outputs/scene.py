@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -24,12 +25,14 @@ from somrpm.io.writers.tables import write_csv
 from somrpm.mapping import MappedScene
 from somrpm.model import Model, write_model
 from somrpm.scene_map import NO_NEURON, SceneMap
+from somrpm.training import Trained
 from somrpm_cli.console import Facts
 from somrpm_cli.figures.run_figures import draw_figures, figure_names
 from somrpm_cli.job import Job
 from somrpm_cli.outputs.folder import LONLAT, MODEL, OutputFolder, band_metrics, provenance
 from somrpm_cli.outputs.peaks import peak_metrics, peak_names, write_peaks
 from somrpm_cli.outputs.staging import OutputFile, with_sidecars
+from somrpm_cli.report.palettes import fit_ringless, ringless_palettes
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +52,7 @@ class SceneFolder(OutputFolder):
     ) -> None:  # fmt: skip
         self._job, self._scene, self._model_source = job, dataset.scene, model_source
         self._dataset = dataset
+        self._ringless: Future[list[Palette]] | None = None
         for name in _raster_names(job.config.output).values():
             check_raster(Path(name), self._scene.location)
         self._keeps_model = job.config.output.model and model_source is None
@@ -62,6 +66,11 @@ class SceneFolder(OutputFolder):
             self.cube = provenance(self._scene.cube.path, self._scene.files)
         return super().__enter__()
 
+    def begin_report(self, trained: Trained) -> None:
+        """Fit the report's slowest palettes on the cores that the layout leaves idle."""
+        if (config := self._job.config).output.report:
+            self._ringless = submit(fit_ringless, trained.preparation, trained.som, config)
+
     def write_results(self, model: Model, scene: MappedScene) -> Facts:
         """Put all outputs in place, and return the metrics."""
         config, source = self._job.config, self._model_source
@@ -73,9 +82,8 @@ class SceneFolder(OutputFolder):
             metrics |= {"peaks": peak_metrics(self._dataset), "cube": self.cube, "model": source}
             write_peaks(self, self._dataset, config.output)
         with stage("render"):
-            write_outputs(
-                self, model, scene, config.output, metrics | {"seconds": seconds_by_stage()}
-            )
+            so_far = metrics | {"seconds": seconds_by_stage()}
+            write_outputs(self, model, scene, config.output, so_far, self._ringless)
         metrics["seconds"] = seconds_by_stage()
         if not math.isfinite(nodata := config.input.nodata or 0):
             metrics["config"]["input"]["nodata"] = str(nodata)  # to roi, null means the file's own
@@ -139,14 +147,12 @@ def planned_names(config: Config, depth: int) -> list[str]:
 
 
 def write_outputs(
-    folder: OutputFolder, model: Model, scene: SceneMap, output: OutputConfig, metrics: Facts
-) -> None:
+    folder: OutputFolder, model: Model, scene: SceneMap, output: OutputConfig, metrics: Facts,
+    ringless: Future[list[Palette]] | None = None,
+) -> None:  # fmt: skip
+    """Write the chosen outputs. `ringless` gives the report's palettes, if they are under way."""
     if output.report:
-        from somrpm_cli.report.page import render_report
-        from somrpm_cli.report.page_data import all_palettes
-
-        # They take as long as the other outputs together, and are kept for the report.
-        palettes = submit(all_palettes, model)
+        ringless = ringless or submit(ringless_palettes, model)
     if output.png:
         _write_pictures(folder, model, scene)
     _write_rasters(folder, model, scene, output)
@@ -157,10 +163,11 @@ def write_outputs(
     if output.figures:
         for name, data in draw_figures(model, scene).items():
             folder.write(name, data)
-    if output.report:
-        palettes.result()
-        page = render_report(model, scene, metrics, folder.path.absolute().as_posix())
-        folder.write("report.html", page)
+    if output.report and ringless:
+        from somrpm_cli.report.page import render_report
+
+        name = folder.path.absolute().as_posix()
+        folder.write("report.html", render_report(model, scene, metrics, name, ringless.result()))
 
 
 def _rgba(scene: SceneMap, palette: Palette, shade: bool, z: int, start: int, stop: int) -> Array:

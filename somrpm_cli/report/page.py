@@ -18,7 +18,6 @@ from somrpm.scene_map import SceneMap
 from somrpm_cli.figures.neuron_maps import ALIKE_DELTA_E, distance_scale, far_pixels, look_alikes
 from somrpm_cli.figures.place import place_data
 from somrpm_cli.report.page_data import (
-    all_palettes,
     count_data,
     model_data,
     pack,
@@ -26,6 +25,7 @@ from somrpm_cli.report.page_data import (
     preview_data,
     spectra_data,
 )
+from somrpm_cli.report.palettes import ring_palettes
 from somrpm_cli.report.templates import script, template
 from somrpm_cli.shells import quoted
 
@@ -47,8 +47,12 @@ def _run_id(scene: SceneMap, picture: dict[str, Any]) -> str:
     return hashlib.sha256(described.encode()).hexdigest()[:12]
 
 
-def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str) -> str:
+def render_report(
+    model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str,
+    ringless: list[Palette],
+) -> str:  # fmt: skip
     """Return the page. `run_folder` is what the page's `somrpm roi` commands name."""
+    palettes = *model.palettes, *ring_palettes(model), *ringless
     bands = model.preparation.bands
     picture = picture_layers(scene, model.som.quantization_error)
     data: dict[str, Any] = {
@@ -59,7 +63,7 @@ def render_report(model: Model, scene: SceneMap, metrics: dict[str, Any], run_fo
         **count_data(scene),
         "map": model_data(model),
         "hits": pack(scene.hits.astype(np.float64)),
-        "palettes": [_palette_data(model, scene, palette) for palette in all_palettes(model)],
+        "palettes": [_palette_data(model, scene, palette) for palette in palettes],
         "falseColorBands": [bands.label(band) for band in bands.used[scene.false_color_bands]],
         "farDistance": distance_scale(model).far,
         "farPixels": pack(far_pixels(model, scene).astype(np.float64)),

@@ -1,19 +1,16 @@
 """The data that report.html carries, packed as text and thinned until the page would fit."""
 
 import base64
-import json
-from typing import Any, get_args
+from typing import Any
 
 import deflate
+import msgspec
 import numpy as np
 
 from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.analysis import region_growing
-from somrpm.color import Palette
-from somrpm.color.palette import FROM_RING, RING_PALETTES, fit_palette
-from somrpm.config.schema import PaletteName
-from somrpm.model import Model, neuron_statistics
+from somrpm.model import Model
 from somrpm.previews import preview_steps
 from somrpm.rpm.layout import ring_points
 from somrpm.scene_map import MARKED, SceneMap, stripe_width, strips
@@ -109,9 +106,9 @@ def preview_data(
         return None, []
     bands, images, unaveraged = scene.previews
     measured = None if unaveraged is None else pack(unaveraged)
-    if len(json.dumps(measured)) > room:
+    if len(msgspec.json.encode(measured)) > room:
         measured = None
-    room -= len(json.dumps(measured))
+    room -= len(msgspec.json.encode(measured))
     numbers = (model.preparation.bands.used[bands] + 1).tolist()
 
     def packed(at: int) -> dict[str, Any]:
@@ -120,7 +117,7 @@ def preview_data(
 
     carried = []
     for image in map_in_order(packed, range(len(bands))):
-        if (room := room - len(json.dumps(image))) < 0:
+        if (room := room - len(msgspec.json.encode(image))) < 0:
             break
         carried.append(image)
     return measured, carried
@@ -210,24 +207,6 @@ def spectra_data(model: Model, scene: SceneMap, room: int) -> dict[str, Any]:
 
 COMPONENT_PLANES = 6
 MOST_CURVE_POINTS = 400
-MOST_NEURONS_TO_FIT = 32**2
-
-
-@for_last_model
-def all_palettes(model: Model) -> list[Palette]:
-    """Return the model's palettes, the main one first, and then those that are quick to fit."""
-    som, stored = model.som, {(palette.name, palette.rigidity) for palette in model.palettes}
-    wanted = []
-    for name in get_args(PaletteName):
-        if name in RING_PALETTES or (name in FROM_RING and som.grid.neurons <= MOST_NEURONS_TO_FIT):
-            wanted += [
-                (name, each) for each in model.layouts if (name, each.rigidity) not in stored
-            ]
-        elif (name, None) not in stored and som.grid.neurons <= MOST_NEURONS_TO_FIT:
-            wanted.append((name, model.layouts[0]))
-    known = neuron_statistics(model.preparation, som)
-    more = (fit_palette(name, som.means, som.hits, on, model.config, known) for name, on in wanted)
-    return [*model.palettes, *more]
 
 
 def _curve(values: Array, first: int) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from somrpm.rpm.layout import Layout
 from somrpm.scene_map import NO_NEURON, Previews, SceneMap
 from somrpm.som.grid import Grid
 from somrpm_cli.report.page import render_report
+from somrpm_cli.report.palettes import ringless_palettes
 
 
 @dataclass
@@ -107,6 +108,8 @@ def make_metrics(model, scene):
 
 def write_report(folder, model, scene):
     path = folder / "report.html"
-    text = render_report(model, scene, make_metrics(model, scene), str(folder))
+    text = render_report(
+        model, scene, make_metrics(model, scene), str(folder), ringless_palettes(model)
+    )
     path.write_text(text, encoding="utf-8")
     return path
