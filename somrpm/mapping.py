@@ -126,8 +126,7 @@ class BlockRenderer:
         if self.shading is not None:
             layers["shaded"] = self.shading.colors(pixels, bmus.bmu, self.centers)
         if len(self.false_color_bands):
-            shown = found.values.take(self.false_color_bands, axis=1)
-            layers["false_color"] = shown.clip(-LARGEST, LARGEST)
+            layers["false_color"] = found.values[:, self.false_color_bands].clip(-LARGEST, LARGEST)
         drawn, keys = self.reservoir_keys.draw(block.number, len(pixels))
         kept = ~(spikes[drawn] | marked[drawn])
         drawn, keys = drawn[kept], keys[kept]
