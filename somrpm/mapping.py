@@ -258,7 +258,7 @@ class Mapper:
 
     def _own_bmus(self, values: Array, judged: Array, rows: Array | slice) -> Array:
         """Return the neurons of some of a block's pixels, with no neighbor averaged in."""
-        return self.search.find(self.reader.preparation.own_pixels(values[rows], judged[rows])).bmu
+        return self.search.find(self.reader.preparation.own_pixels(values, judged, rows)).bmu
 
     def _map_block(
         self, renderer: BlockRenderer | None, scene: Scene, block: Block

@@ -93,13 +93,13 @@ class Preparation:
             return self.before_denoising(values)
         return self.pixels(values) if pixels is None else pixels
 
-    def own_pixels(self, values: Array, judged: Array) -> Array:
-        """Return what the SOM would see if the denoiser did not average.
+    def own_pixels(self, values: Array, judged: Array, rows: Array | slice) -> Array:
+        """Return what the SOM would see of these rows if the denoiser did not average.
 
         `judged` is from `for_novelty`, which may have done the slow steps already.
         """
         assert self.denoiser is not None
-        spectra = judged if self.removes_background else self.before_denoising(values)
+        spectra = judged[rows] if self.removes_background else self.before_denoising(values[rows])
         return self.pixels(unaveraged(self.denoiser.smoother.channels(spectra)))
 
     def with_novelty(self, sample: Array) -> Preparation:
