@@ -110,12 +110,18 @@ class Planner:
         self._rows, bands = self.storage.of(few), sample.shape[1]
         # A non-zero takes as long as two dense values, since its weights must be looked up.
         self._values = bands if self.storage is DenseRows else 2 * np.count_nonzero(few) / len(few)
-        self.distance_cost = 2000 + 10 * self._values
-        self.planning_cost = 5e7 + 1e5 * bands  # for all pixels together
+        # Most sparse candidates are ruled out by a cheaper test first.
+        self.distance_cost = (2000 + 10 * self._values) * (2 if self.storage is DenseRows else 1)
 
     def product_cost(self, outputs: float) -> float:
         """Return the cost of reading a stored pixel, and multiplying it by so many vectors."""
         return self._values * (outputs + 16)
+
+    def renewing_cost(self, weights: Array, dimensions: int, pixels: float) -> float:
+        """Return the cost of a new subspace: of projecting, and a pixel's share of the planning."""
+        neurons, bands = weights.shape
+        planning = 5e7 + 1e5 * bands + 4000 * neurons * dimensions
+        return self.product_cost(dimensions) + planning / pixels
 
     def plan(self, weights: Array, work: Workload, earlier: Array | None = None) -> Strategy:
         """Return the strategy that is likely to be fastest.
@@ -130,12 +136,12 @@ class Planner:
         scored = work.share * len(weights)
         least = self.product_cost(scored)
         sizes = {
-            size: _projected_cost(scored, size) + self.product_cost(size) / work.epochs
+            size: _projected_cost(scored, size)
+            + self.renewing_cost(weights, size, work.pixels) / work.epochs
             for size in sorted({*DIMENSIONS, weights.shape[1]})
             if size <= largest
         }
-        planning = self.planning_cost / work.pixels / work.epochs
-        sizes = {size: cost for size, cost in sizes.items() if cost + planning < least}
+        sizes = {size: cost for size, cost in sizes.items() if cost < least}
         if not sizes:
             return best
         widest = replace(best, subspace=(fitted := self._fit(weights, max(sizes))))

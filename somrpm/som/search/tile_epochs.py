@@ -27,8 +27,8 @@ from somrpm.som.search.tiles import NARROWEST_PANEL, own_workspace, pixels_per_c
 
 log = logging.getLogger(__name__)
 
-FIRST_PLANS = 3  # epochs that each get a plan, as the neurons leave the plane of the start
-FIRST_SORT = 4  # the epoch; until then, most pixels change their BMU every time
+# Until this epoch, most pixels change their BMU every time, and the neurons leave any subspace.
+FIRST_SORT = 3
 SORT_INTERVAL = 12  # epochs, and this many more each time, as the map moves less and less
 SORTED_PIXELS = 50_000  # so many can be sorted within a core's cache
 SORTED_PER_NEURON = 400  # at least, so that few tiles hold the pixels of several neurons
@@ -120,9 +120,9 @@ class TileEpochs:
         new one takes, or when sorting voids the projections anyway.
         """
         planner, work, dimensions = self._planner, self._work, self._strategy.dimensions
-        renewing = planner.product_cost(dimensions) + planner.planning_cost / work.pixels
-        stale = self._excess * planner.distance_cost > renewing
-        if not (self._epoch < FIRST_PLANS or sorting or (dimensions and stale)):
+        renewing = planner.renewing_cost(weights, dimensions, work.pixels)
+        stale = dimensions and self._excess * planner.distance_cost > renewing
+        if not (self._epoch < FIRST_SORT or sorting or stale):
             return False
         widest = 2 * max(dimensions, 8) if dimensions or self._epoch < 2 else DIMENSIONS[-1]
         work = work._replace(
@@ -130,7 +130,7 @@ class TileEpochs:
             max_dimensions=min(work.max_dimensions, widest),
         )
         # The first subspaces are replaced before they can age.
-        earlier = self._previous.weights if self._previous and self._epoch >= FIRST_PLANS else None
+        earlier = self._previous.weights if self._previous and self._epoch >= FIRST_SORT else None
         self._strategy, self._excess = planner.plan(weights, work, earlier), 0.0
         log.debug("epoch %d: searching %s", self._epoch + 1, self._strategy)
         return True
