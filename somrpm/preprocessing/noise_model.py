@@ -9,6 +9,7 @@ from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.config.schema import NoiseKind
 from somrpm.cube import SpectralAxis
+from somrpm.preprocessing.products import scores_along
 from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.statistics import Moments, are_whole, by_chunks, chunks, transformed
 
@@ -207,7 +208,7 @@ class NoiseModel:
             return np.column_stack([scores, self.brightness(values)])
         joined = self.scale[:, None] * directions
         joined -= np.outer(self.to_brightness, self.mean @ directions)
-        return values @ np.column_stack([joined, self.to_brightness]).astype(values.dtype)
+        return scores_along(values, np.column_stack([joined, self.to_brightness]))
 
     def spectra(self, residuals: Array, brightness: Array) -> Array:
         """Undo the split. An ignored band comes back as 0."""

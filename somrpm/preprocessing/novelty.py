@@ -11,9 +11,9 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.io.archive import Archive
+from somrpm.preprocessing.products import standard_scores
 from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.spikes import without
-from somrpm.preprocessing.statistics import standard_scores
 
 DIRECTIONS = 5
 GROUPS = 16

@@ -10,8 +10,8 @@ from somrpm._runtime.jit import bare_kernel
 from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
 from somrpm.preprocessing.noise_model import NoiseModel
+from somrpm.preprocessing.products import standard_scores
 from somrpm.preprocessing.sampling import thinned
-from somrpm.preprocessing.statistics import standard_scores
 
 MOST_RARE = 6
 MARKED = 0.6  # an outlier needs no direction if another gives it this share of its own score

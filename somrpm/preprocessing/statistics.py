@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel, summing_kernel
+from somrpm._runtime.jit import bare_kernel
 from somrpm._runtime.threads import even_parts, map_in_order
 from somrpm._typing import Array
 
@@ -84,32 +84,6 @@ def value_range(values: Array) -> tuple[Array, Array]:
         for end, start in ((np.fmin, np.inf), (np.fmax, -np.inf))
     )
     return low, high
-
-
-def standard_scores(values: Array, mean: Array, scale: Array, axes: Array) -> tuple[Array, Array]:
-    """Return the scores of (values - mean) * scale along `axes`, and its squared lengths."""
-    values, parts = np.ascontiguousarray(values), chunks(values)
-    scores, squares = (np.empty((len(values), *s), np.float32) for s in (axes.shape[1:], ()))
-    room = np.empty((len(values) // len(parts) + 1, len(mean)), np.float32)
-    with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
-        mean, scale = mean.astype(values.dtype), scale.astype(values.dtype)
-        axes = axes.astype(np.float32)
-        for rows in parts:
-            standard = room[: len(squares[rows])]
-            _standardize(values[rows], mean, scale, standard, squares[rows])
-            np.matmul(standard, axes, out=scores[rows])
-    return scores, squares
-
-
-@summing_kernel
-def _standardize(values: Array, mean: Array, scale: Array, out: Array, squares: Array) -> None:
-    for pixel in range(len(values)):
-        total = np.float32(0)
-        for k in range(len(mean)):
-            value = np.float32((values[pixel, k] - mean[k]) * scale[k])
-            out[pixel, k] = value
-            total += value * value
-        squares[pixel] = total
 
 
 def chunks(sample: Array) -> list[slice]:
