@@ -6,10 +6,13 @@ from somrpm._runtime.jit import summing_kernel
 from somrpm._typing import Array
 
 AT_ONCE = 6  # axes, whose sums stay in registers
+MOST_AXES = 18  # with more, BLAS is quicker
 
 
 def scores_along(values: Array, axes: Array) -> Array:
     """Return values @ axes, in the type of the values."""
+    if axes.shape[1] > MOST_AXES:
+        return values @ axes.astype(values.dtype)
     return _multiplied(values, None, None, axes, values.dtype.type)[0]
 
 

@@ -39,7 +39,8 @@ class Smoother:
         """Return (pixels, channels) float32."""
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
             channels = self.noise.project(values, self.directions)
-        np.fmin(np.fmax(channels, -LARGEST_CHANNEL, out=channels), LARGEST_CHANNEL, out=channels)
+        if not np.abs(channels).max(initial=0) <= LARGEST_CHANNEL:
+            channels = np.fmin(np.fmax(channels, -LARGEST_CHANNEL), LARGEST_CHANNEL)
         return channels.astype(np.float32, copy=False)
 
     def divisor(self, brightness: Array) -> Array:
