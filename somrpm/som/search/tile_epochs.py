@@ -17,7 +17,7 @@ from somrpm._runtime.threads import (
 from somrpm._typing import Allocate, Array
 from somrpm.som.search.accumulator import Accumulator, Totals
 from somrpm.som.search.candidates import Bmus
-from somrpm.som.search.codebook import NO_PRODUCT, Codebook
+from somrpm.som.search.codebook import NO_PRODUCT, Codebook, Product
 from somrpm.som.search.kernel import Searched, find_bmus
 from somrpm.som.search.lower_bounds import Drift, LowerBounds, order_neurons
 from somrpm.som.search.planner import DIMENSIONS, Planner, Strategy, Workload
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 # Until this epoch, most pixels change their BMU every time, and the neurons leave any subspace.
 FIRST_SORT = 3
 SORT_INTERVAL = 12  # epochs, and this many more each time, as the map moves less and less
+SORT_AHEAD = 8  # epochs
 SORTED_PIXELS = 50_000  # so many can be sorted within a core's cache
 SORTED_PER_NEURON = 400  # at least, so that few tiles hold the pixels of several neurons
 PROJECTION_BYTES = 64 << 20
@@ -85,8 +86,10 @@ class TileEpochs:
         self._excess = 0.0  # float64 distances for a pixel, beyond those that the plan foresaw
 
     def sums(self, weights: Array) -> Totals:
-        sorting = self._epoch == self._next_sort
-        projector = self._strategy.projector() if self._replan(weights, sorting) else NO_PRODUCT
+        early, stale = self._epoch < FIRST_SORT, self._is_stale(weights)
+        # Sorting voids the projections, so it goes with a new subspace where it can.
+        sorting = not early and self._epoch + SORT_AHEAD * stale >= self._next_sort
+        projector = self._replan(weights) if early or stale or sorting else NO_PRODUCT
         codebook = self._strategy.codebook(weights, self._neuron_order(weights, sorting))
         if sorting:
             self._sort(codebook)
@@ -113,17 +116,15 @@ class TileEpochs:
         self._previous, self._epoch = codebook, self._epoch + 1
         return self._totals
 
-    def _replan(self, weights: Array, sorting: bool) -> bool:
-        """Plan anew if that is due, and tell whether it was.
+    def _is_stale(self, weights: Array) -> bool:
+        """Tell whether the subspace, which ages, has wasted as much time as a new one takes."""
+        planner, dimensions = self._planner, self._strategy.dimensions
+        renewing = planner.renewing_cost(weights, dimensions, self._work.pixels)
+        return dimensions > 0 and self._excess * planner.distance_cost > renewing
 
-        A subspace ages as the neurons move. It is replaced once it has wasted as much time as a
-        new one takes, or when sorting voids the projections anyway.
-        """
-        planner, work, dimensions = self._planner, self._work, self._strategy.dimensions
-        renewing = planner.renewing_cost(weights, dimensions, work.pixels)
-        stale = dimensions and self._excess * planner.distance_cost > renewing
-        if not (self._epoch < FIRST_SORT or sorting or stale):
-            return False
+    def _replan(self, weights: Array) -> Product:
+        """Choose a strategy, and return what projects the pixels for it."""
+        work, dimensions = self._work, self._strategy.dimensions
         widest = 2 * max(dimensions, 8) if dimensions or self._epoch < 2 else DIMENSIONS[-1]
         work = work._replace(
             epochs=min(max(self._epoch, 1), SORT_INTERVAL),
@@ -131,9 +132,9 @@ class TileEpochs:
         )
         # The first subspaces are replaced before they can age.
         earlier = self._previous.weights if self._previous and self._epoch >= FIRST_SORT else None
-        self._strategy, self._excess = planner.plan(weights, work, earlier), 0.0
+        self._strategy, self._excess = self._planner.plan(weights, work, earlier), 0.0
         log.debug("epoch %d: searching %s", self._epoch + 1, self._strategy)
-        return True
+        return self._strategy.projector()
 
     def _neuron_order(self, weights: Array, sorting: bool) -> Array:
         """Keep the order between sorts, since a new one voids all lower bounds."""
