@@ -63,6 +63,7 @@ EXPECTED_VALID = 0.4  # of the pixels, at least: with fewer, the samples take an
 LEVEL_PIXELS = 251  # of a block
 NAMED_CUBES = 20
 OFFERED_SCENES = 4  # only the first are searched for matrix, unless it is to be left out
+OFFERED_SHARE = 0.03  # a smaller region, such as a hole, takes few of the colors
 FLAT_SHARE = 0.02
 BIN_ROUNDING = 64 * np.finfo(float).eps  # the mean of equal values may be off in its last digits
 
@@ -345,11 +346,12 @@ def log_off_tissue(dataset: Dataset) -> None:
                 log.info("No off-tissue region found in %s: nothing is left out", scene.cube.path)
     elif "auto" in dataset.config.preprocess:
         for scene in dataset.scenes[:OFFERED_SCENES]:
-            if holds_masses(scene.bands) and scene.off_tissue:
+            found = scene.off_tissue if holds_masses(scene.bands) else None
+            if found and found.share > OFFERED_SHARE:
                 log.info(
                     "About %.0f%% of %s looks like matrix off the tissue. To give the tissue all "
                     "the colours, set input.drop_off_tissue=true.",
-                    100 * scene.off_tissue.share, scene.cube.path,
+                    100 * found.share, scene.cube.path,
                 )  # fmt: skip
                 break
 

@@ -151,8 +151,13 @@ def write_outputs(
     ringless: Future[list[Palette]] | None = None,
 ) -> None:  # fmt: skip
     """Write the chosen outputs. `ringless` gives the report's palettes, if they are under way."""
-    if output.report:
+    report = None
+    if output.report:  # it takes as long as all the others, so they are written meanwhile
+        from somrpm_cli.report.page import render_report
+
         ringless = ringless or submit(ringless_palettes, model)
+        name = folder.path.absolute().as_posix()
+        report = submit(render_report, model, scene, metrics, name, ringless)
     if output.png:
         _write_pictures(folder, model, scene)
     _write_rasters(folder, model, scene, output)
@@ -163,11 +168,8 @@ def write_outputs(
     if output.figures:
         for name, data in draw_figures(model, scene).items():
             folder.write(name, data)
-    if output.report and ringless:
-        from somrpm_cli.report.page import render_report
-
-        name = folder.path.absolute().as_posix()
-        folder.write("report.html", render_report(model, scene, metrics, name, ringless.result()))
+    if report:
+        folder.write("report.html", report.result())
 
 
 def _rgba(scene: SceneMap, palette: Palette, shade: bool, z: int, start: int, stop: int) -> Array:

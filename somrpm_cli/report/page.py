@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from concurrent.futures import Future
 from itertools import groupby
 from typing import Any
 
@@ -49,12 +50,12 @@ def _run_id(scene: SceneMap, picture: dict[str, Any]) -> str:
 
 def render_report(
     model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str,
-    ringless: list[Palette],
-) -> str:  # fmt: skip
+    ringless: Future[list[Palette]],
+) -> bytes:  # fmt: skip
     """Return the page. `run_folder` is what the page's `somrpm roi` commands name."""
-    palettes = *model.palettes, *ring_palettes(model), *ringless
     bands = model.preparation.bands
     picture = picture_layers(scene, model.som.quantization_error)
+    palettes = *model.palettes, *ring_palettes(model), *ringless.result()
     data: dict[str, Any] = {
         "runFolder": quoted(run_folder),
         "runId": _run_id(scene, picture),
@@ -74,7 +75,7 @@ def render_report(
     )
     if measured:
         picture["layers"]["measured"] = measured
-    return template("page.html").render(
+    parts = template("page.html").generate(
         script=script("main"),
         name=scene.name,
         data=data,
@@ -89,6 +90,8 @@ def render_report(
         dropped=dropped_bands(bands),
         config=render_config(msgspec.convert(metrics["config"], Config)),
     )
+    # A file's name may not be valid Unicode.
+    return b"".join(part.encode(errors="replace") for part in parts)
 
 
 MOST_DROPPED_ROWS = 2000

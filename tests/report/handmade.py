@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from somrpm._runtime.threads import submit
 from somrpm.color import NeuronStatistics
 from somrpm.color.palette import fit_palettes
 from somrpm.config.schema import ColorConfig, Config, RpmConfig, SomConfig
@@ -108,8 +109,6 @@ def make_metrics(model, scene):
 
 def write_report(folder, model, scene):
     path = folder / "report.html"
-    text = render_report(
-        model, scene, make_metrics(model, scene), str(folder), ringless_palettes(model)
-    )
-    path.write_text(text, encoding="utf-8")
+    ringless = submit(ringless_palettes, model)
+    path.write_bytes(render_report(model, scene, make_metrics(model, scene), str(folder), ringless))
     return path
