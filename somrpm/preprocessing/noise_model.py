@@ -9,7 +9,7 @@ from somrpm._runtime.threads import map_in_order
 from somrpm._typing import Array
 from somrpm.config.schema import NoiseKind
 from somrpm.cube import SpectralAxis
-from somrpm.preprocessing.products import scores_along
+from somrpm.preprocessing.matrix_product import scores_along
 from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.statistics import Moments, are_whole, by_chunks, chunks, transformed
 

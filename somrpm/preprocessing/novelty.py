@@ -11,7 +11,7 @@ import numpy as np
 
 from somrpm._typing import Array
 from somrpm.io.archive import Archive
-from somrpm.preprocessing.products import standard_scores
+from somrpm.preprocessing.matrix_product import standard_scores
 from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.spikes import without
 

@@ -9,8 +9,8 @@ import numpy as np
 from somrpm._runtime.jit import bare_kernel
 from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
+from somrpm.preprocessing.matrix_product import standard_scores
 from somrpm.preprocessing.noise_model import NoiseModel
-from somrpm.preprocessing.products import standard_scores
 from somrpm.preprocessing.sampling import thinned
 
 MOST_RARE = 6

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from somrpm.preprocessing.products import scores_along, standard_scores
+from somrpm.preprocessing.matrix_product import scores_along, standard_scores
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

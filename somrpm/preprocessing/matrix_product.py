@@ -24,7 +24,11 @@ def standard_scores(values: Array, mean: Array, scale: Array, axes: Array) -> tu
 
 
 def _multiplied(
-    values: Array, mean: Array | None, scale: Array | None, axes: Array, number: type
+    values: Array,
+    mean: Array | None,
+    scale: Array | None,
+    axes: Array,
+    number: type[np.floating],
 ) -> tuple[Array, Array]:
     bands, count = axes.shape
     rows = np.zeros((-(-count // AT_ONCE), AT_ONCE, bands), number)
