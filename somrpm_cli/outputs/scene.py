@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
@@ -155,6 +156,8 @@ def write_outputs(
     if output.report:  # it takes as long as all the others, so they are written meanwhile
         from somrpm_cli.report.page import render_report
 
+        if scene.location.georeference:  # two threads that import one package may see half of it
+            import_module("rasterio.warp")
         ringless = ringless or submit(ringless_palettes, model)
         name = folder.path.absolute().as_posix()
         report = submit(render_report, model, scene, metrics, name, ringless)
