@@ -140,6 +140,27 @@ def sums_as_floats(builder: Any, sums: Any) -> Any:
     return builder.sitofp(builder.bitcast(sums, _SUMS), _SINGLES)
 
 
+@operation(_SINGLES, _SINGLES, _INT64, _INT64)
+def sort_keys(builder: Any, vector: Any, mask: Any, tag: Any) -> Any:
+    """Return the absolute values, with `tag` in place of the low bits of `mask`."""
+    kept, tag = (builder.trunc(a, _INT32) for a in (builder.xor(mask, _INT64(2**31 - 1)), tag))
+    bits = builder.and_(builder.bitcast(vector, _SUMS), _splat(builder, kept, _SUMS))
+    return builder.bitcast(builder.or_(bits, _splat(builder, tag, _SUMS)), _SINGLES)
+
+
+def _as_integers(name: str) -> Any:
+    """Compare keys by their bits, which keeps a tag on zero and puts NaN last."""
+
+    def emit(builder: Any, *keys: Any) -> Any:
+        bits = (builder.bitcast(key, _SUMS) for key in keys)
+        return builder.bitcast(_call(builder, f"llvm.{name}.v{TILE}i32", _SUMS, *bits), _SINGLES)
+
+    return operation(_SINGLES, _SINGLES, _SINGLES)(emit)
+
+
+lesser_keys, greater_keys = _as_integers("smin"), _as_integers("smax")
+
+
 @operation(None, None)
 def square_root(builder: Any, vector: Any) -> Any:
     return _call(builder, f"llvm.sqrt.v{vector.type.count}f32", vector.type, vector)

@@ -20,6 +20,7 @@ from somrpm._runtime.simd import (
     store,
     where_above,
 )
+from somrpm._runtime.tiles import aligned, padded
 from somrpm._typing import Array
 from somrpm.color.lbfgs import lane_sum, minimize
 from somrpm.color.space import (
@@ -33,7 +34,6 @@ from somrpm.color.space import (
     linear_to_srgb,
     to_linear,
 )
-from somrpm.som.search.tiles import aligned, padded
 
 TOE = 0.15  # the share of `brightness` that is linear, so that its slope never vanishes
 TINY = 1e-6

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from somrpm._runtime.jit import bare_kernel
-from somrpm._runtime.simd import LANES, transpose
+from somrpm._runtime.simd import LANES
+from somrpm._runtime.tiles import copy_transposed
 from somrpm._typing import Array
 from somrpm.preprocessing.statistics import group_sums
 
@@ -80,8 +81,4 @@ def _for_kernels(values: Array, dtype: type) -> Array:
 
 @bare_kernel
 def _transpose(planes: Array, pixels: Array) -> None:
-    bands, cols = planes.shape
-    for col_step in range(0, cols, LANES):
-        for band_step in range(0, bands, LANES):
-            col, band = min(col_step, cols - LANES), min(band_step, bands - LANES)
-            transpose(planes, band * cols + col, cols, pixels, col * bands + band, bands)
+    copy_transposed(planes, pixels)

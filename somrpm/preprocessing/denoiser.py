@@ -61,9 +61,9 @@ class Denoiser:
 
     def result(self, table: Array) -> Array:
         """Return float32 rows for a table of averaged pixels."""
-        pixels, smoother = Averaged.of(table), self.smoother
         if self.features is not None:
-            return self.features.of(pixels, smoother)
+            return self.features.of(table, self.smoother)
+        pixels, smoother = Averaged.of(table), self.smoother
         scores, brightness = pixels.scores.astype(float), pixels.brightness
         if not self.choices.brightness:
             scores, brightness = scores / smoother.divisor(brightness)[:, None], np.ones(len(table))

@@ -10,7 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import kernel_part, summing_kernel
+from somrpm._runtime.jit import bare_kernel, kernel_part
+from somrpm._runtime.simd import (
+    TILE,
+    Vector,
+    load,
+    multiply_add,
+    splat,
+    square_root,
+    store,
+    where_above,
+)
+from somrpm._runtime.tiles import Matrix, aligned, copy_transposed, multiply_tile
 from somrpm._typing import Array
 from somrpm.preprocessing.directions import Signal
 from somrpm.preprocessing.smoothing import Averaged, Smoother
@@ -20,6 +31,7 @@ FAR = 1.3  # further out, distances are compressed, so that no outlier takes all
 RARE_DISTANCE = 2.5  # at which the pixel that gave a rare direction lies
 COMMON_SHARE, CLEARANCE = 0.99, 1.3  # a rare score must exceed most pixels' by this factor
 UNUSUAL_SHARE = 0.04  # of the pixels
+LARGEST_VALUE = 1e17
 NOISE_UNITS = 3
 LEAST_SHRINKAGE = 0.3
 WITHOUT_SIGNAL = 0.05  # the weight of shape or brightness where only the other holds signal
@@ -49,15 +61,16 @@ class Features:
         size, common = len(self.center), len(self.matrix)
         linear = np.eye(size, 2 * size - 1)
         linear[:common, :common], linear[1:, size:] = self.matrix, self.whitening
-        return linear if self.unusual else linear[:, :size].copy()
+        return linear if self.unusual else np.pad(linear[:, :size], ((0, 0), (0, 1)))
 
-    def of(self, pixels: Averaged, smoother: Smoother) -> Array:
-        # The product is of the scores as they are. The kernel then divides and centers its result.
-        linear, features = self._linear, np.empty((len(pixels.scores), len(self)), np.float32)
-        products = pixels.scores @ linear[1:].astype(np.float32)
-        _finish(
-            products, *_root_and_divisor(pixels, smoother), linear[0], self.center @ linear,
-            self.thresholds, self.gains, self.unusual, np.empty(linear.shape[1]), features,
+    def of(self, table: Array, smoother: Smoother) -> Array:
+        """Return the features of a table of averaged pixels."""
+        linear, features = self._linear, np.empty((len(table), len(self)), np.float32)
+        roots, divisors = _root_and_divisor(Averaged.of(table), smoother)
+        _features(
+            np.ascontiguousarray(table, np.float32), roots, divisors,
+            Matrix.of(linear, -self.center @ linear), self.thresholds, self.gains, self.unusual,
+            aligned(len(linear), TILE), aligned(TILE), features,
         )  # fmt: skip
         return features
 
@@ -68,34 +81,51 @@ def _root_and_divisor(pixels: Averaged, smoother: Smoother) -> tuple[Array, Arra
     return root, smoother.divisor(pixels.brightness.astype(float))
 
 
-@summing_kernel
-def _finish(
-    products: Array, roots: Array, divisors: Array, per_root: Array, center: Array,
-    thresholds: Array, gains: Array, unusual: float, point: Array, features: Array,
+@bare_kernel
+def _features(
+    table: Array, roots: Array, divisors: Array, matrix: Matrix, thresholds: Array, gains: Array,
+    unusual: float, tile: Array, lanes: Array, features: Array,
 ) -> None:  # fmt: skip
-    last = features.shape[1] - 1
+    (panels, bias, every, points), last = matrix, len(tile)
     common = last - len(gains)
-    for pixel in range(len(features)):
-        root, factor = roots[pixel], 1 / divisors[pixel]
-        for k in range(len(point)):
-            point[k] = products[pixel, k] * factor + root * per_root[k] - center[k]
+    for first in range(0, len(table), TILE):
+        copy_transposed(table[first:], tile[1:])
+        for lane in range(min(TILE, len(table) - first)):
+            tile[0, lane], lanes[lane] = roots[first + lane], 1 / divisors[first + lane]
+        _scale(tile[1:], lanes)
+        multiply_tile(tile, panels, bias, every, points, multiply_add, None)
         for k in range(len(gains)):
-            point[common + k] = max(point[common + k] - thresholds[k], 0) * gains[k]
+            excess, zero = load(points, (common + k) * TILE) - splat(thresholds[k]), splat(0.0)
+            excess = where_above(excess, zero, excess, zero)
+            store(points, (common + k) * TILE, excess * splat(gains[k]))
         for start, stop, radius in ((0, common, FAR), (common, last, RARE_DISTANCE)):
-            far = _length(point[start:stop]) / radius
-            factor = (1 + math.log(far)) / far if far > 1 else 1.0
-            for k in range(np.uint64(start), np.uint64(stop)):
-                features[pixel, k] = point[k] * factor
-        far = _length(point[last:])
-        features[pixel, last] = unusual * math.log(far) if far > 1 else 0.0
+            store(lanes, 0, _length(points[start:stop]) / splat(radius))
+            for lane in range(TILE):
+                far = lanes[lane]
+                lanes[lane] = (1 + math.log(far)) / far if far > 1 else 1.0
+            _scale(points[start:stop], lanes)
+        store(lanes, 0, _length(points[last:]))
+        for lane in range(TILE):
+            points[last, lane] = unusual * math.log(lanes[lane]) if lanes[lane] > 1 else 0.0
+        copy_transposed(points, features[first:])
 
 
 @kernel_part
-def _length(point: Array) -> float:
-    squares = 0.0
-    for k in range(len(point)):
-        squares += point[k] * point[k]
-    return math.sqrt(squares)
+def _scale(tile: Array, factors: Array) -> None:
+    for k in range(len(tile)):
+        store(tile, k * TILE, load(tile, k * TILE) * load(factors, 0))
+
+
+@kernel_part
+def _length(tile: Array) -> Vector:
+    """Return each lane's length, once a spike has been clipped so that it cannot overflow."""
+    squares, low, high = splat(0.0), splat(-LARGEST_VALUE), splat(LARGEST_VALUE)
+    for k in range(len(tile)):
+        value = load(tile, k * TILE)
+        value = where_above(value, high, high, where_above(value, low, value, low))
+        store(tile, k * TILE, value)
+        squares = multiply_add(value, value, squares)
+    return square_root(squares)
 
 
 class Balance(NamedTuple):

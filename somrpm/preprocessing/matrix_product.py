@@ -2,59 +2,58 @@
 
 import numpy as np
 
-from somrpm._runtime.jit import summing_kernel
+from somrpm._runtime.jit import bare_kernel, summing_kernel
+from somrpm._runtime.simd import TILE, multiply_add
+from somrpm._runtime.tiles import PANEL, Matrix, aligned, copy_transposed, multiply_tile
 from somrpm._typing import Array
-
-AT_ONCE = 6  # axes, whose sums stay in registers
-MOST_AXES = 18  # with more, BLAS is quicker
 
 
 def scores_along(values: Array, axes: Array) -> Array:
     """Return values @ axes, in the type of the values."""
-    if axes.shape[1] > MOST_AXES:
+    if values.dtype != np.float32:
         return values @ axes.astype(values.dtype)
-    return _multiplied(values, None, None, axes, values.dtype.type)[0]
+    scores, matrix = np.empty((len(values), axes.shape[1]), np.float32), Matrix.of(axes)
+    _multiply(np.ascontiguousarray(values), matrix, aligned(len(axes), TILE), scores)
+    return scores
+
+
+@bare_kernel
+def _multiply(values: Array, matrix: Matrix, tile: Array, scores: Array) -> None:
+    panels, bias, every, products = matrix
+    for first in range(0, len(values), TILE):
+        copy_transposed(values[first:], tile)
+        multiply_tile(tile, panels, bias, every, products, multiply_add, values[first + TILE :])
+        copy_transposed(products, scores[first:])
 
 
 def standard_scores(values: Array, mean: Array, scale: Array, axes: Array) -> tuple[Array, Array]:
-    """Return the scores of (values - mean) * scale along `axes`, and its squared lengths."""
+    """Return the scores of (values - mean) * scale along `axes`, and its squared lengths.
+
+    Callers have about one panel of axes, which would not pay for copying the values into tiles.
+    """
     with np.errstate(over="ignore"):  # a spike may overflow
         mean, scale = mean.astype(values.dtype), scale.astype(values.dtype)
-    return _multiplied(values, mean, scale, axes, np.float32)
-
-
-def _multiplied(
-    values: Array,
-    mean: Array | None,
-    scale: Array | None,
-    axes: Array,
-    number: type[np.floating],
-) -> tuple[Array, Array]:
     bands, count = axes.shape
-    rows = np.zeros((-(-count // AT_ONCE), AT_ONCE, bands), number)
+    rows = np.zeros((-(-count // PANEL), PANEL, bands), np.float32)
     rows.reshape(-1, bands)[:count] = axes.T
-    scores, squares = np.empty((len(values), count), number), np.empty(len(values), number)
-    _multiply(np.ascontiguousarray(values), mean, scale, rows, scores, squares)
+    scores, squares = np.empty((len(values), count), np.float32), np.empty(len(values), np.float32)
+    _standardize(np.ascontiguousarray(values), mean, scale, rows, scores, squares)
     return scores, squares
 
 
 @summing_kernel
-def _multiply(
-    values: Array, mean: Array | None, scale: Array | None, axes: Array, scores: Array,
-    squares: Array,
-) -> None:  # fmt: skip
-    number = scores.dtype.type
+def _standardize(
+    values: Array, mean: Array, scale: Array, axes: Array, scores: Array, squares: Array
+) -> None:
     for pixel in range(len(values)):
         for panel in range(len(axes)):
-            a = b = c = d = e = f = length = number(0)
+            a = b = c = d = e = f = length = np.float32(0)
             for k in range(values.shape[1]):
-                value = number(values[pixel, k])
-                if mean is not None and scale is not None:
-                    value = number((values[pixel, k] - mean[k]) * scale[k])
-                    length += value * value
+                value = np.float32((values[pixel, k] - mean[k]) * scale[k])
+                length += value * value
                 a, b = a + value * axes[panel, 0, k], b + value * axes[panel, 1, k]
                 c, d = c + value * axes[panel, 2, k], d + value * axes[panel, 3, k]
                 e, f = e + value * axes[panel, 4, k], f + value * axes[panel, 5, k]
-            squares[pixel], sums, own = length, (a, b, c, d, e, f), scores[pixel, panel * AT_ONCE :]
-            for at in range(min(AT_ONCE, len(own))):
+            squares[pixel], sums, own = length, (a, b, c, d, e, f), scores[pixel, panel * PANEL :]
+            for at in range(min(PANEL, len(own))):
                 own[at] = sums[at]

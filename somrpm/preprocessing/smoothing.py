@@ -39,7 +39,7 @@ class Smoother:
         """Return (pixels, channels) float32."""
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
             channels = self.noise.project(values, self.directions)
-        if not np.abs(channels).max(initial=0) <= LARGEST_CHANNEL:
+        if not max(channels.max(initial=0), -channels.min(initial=0)) <= LARGEST_CHANNEL:
             channels = np.fmin(np.fmax(channels, -LARGEST_CHANNEL), LARGEST_CHANNEL)
         return channels.astype(np.float32, copy=False)
 

@@ -10,8 +10,9 @@ from somrpm._typing import Array
 from somrpm.som.grid import Grid
 from somrpm.som.search.candidates import Bmus
 from somrpm.som.search.codebook import NO_PRODUCT
-from somrpm.som.search.groups import FEW_BANDS, Neurons, find_in_groups
+from somrpm.som.search.groups import FEW_BANDS, Neurons
 from somrpm.som.search.kernel import Searched, search_once
+from somrpm.som.search.leaves import find_in_leaves
 from somrpm.som.search.planner import Strategy
 from somrpm.som.search.storage import choose_storage
 
@@ -63,7 +64,7 @@ class CurveSample:
 
     def measure(self, weights: Array) -> Quality:
         if weights.shape[1] <= FEW_BANDS:
-            return Quality.of(find_in_groups(Neurons.of(weights), self._drawn), self._grid)
+            return Quality.of(find_in_leaves(Neurons.of(weights), self._drawn), self._grid)
         bmus = Bmus.empty(len(self._drawn), detailed=True)
         search_once(self._pixels, self._strategy.codebook(weights), bmus)
         return Quality.of(bmus, self._grid)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from somrpm.preprocessing.features import FAR, RARE_DISTANCE, Features
-from somrpm.preprocessing.smoothing import Averaged
 
 
 def shortened(point, radius):
@@ -37,5 +36,5 @@ def test_features_equal_their_definition(common, rare, unusual):
     table = random.normal(size=(60, scores + 3)) * np.geomspace(1e-2, 1e12, 60)[:, None]
     table[:, -3:] = random.uniform((0.5, -0.1, 0), 2, (60, 3))
     table = table.astype(np.float32)
-    found = features.of(Averaged.of(table), SimpleNamespace(divisor=lambda brightness: brightness))
+    found = features.of(table, SimpleNamespace(divisor=lambda brightness: brightness))
     np.testing.assert_allclose(found, [oracle(features, row) for row in table], 1e-5, 2e-5)

@@ -9,6 +9,7 @@ import numpy as np
 
 from somrpm._runtime.simd import WIDE
 from somrpm._runtime.threads import even_parts
+from somrpm._runtime.tiles import padded
 from somrpm._typing import Array
 from somrpm.som.cuda.device import (
     FRAGMENT_BANDS,
@@ -25,7 +26,6 @@ from somrpm.som.grid import Grid
 from somrpm.som.quality import CurveSample, Quality, curve_pixels
 from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.candidates import Bmus
-from somrpm.som.search.tiles import padded
 
 RECORD_BYTES = 16  # of a RowScale, a PanelBounds and a Query
 WORK_BYTES = 512 << 20  # for the bounds and queries of one span of pixels

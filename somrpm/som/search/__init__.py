@@ -9,6 +9,7 @@ non-zeros (`sparse`), or their first few principal components (`projection`). `p
 `tile_epochs`. It skips panels of neurons that are known to be too far (`lower_bounds`), and updates
 the neurons' sums only for the pixels whose BMU has changed (`accumulator`).
 
-Pixels of few bands, as in the default run, take a simpler search on the same lines: `groups`, with
-`group_epochs` and `group_bounds`. It ends in the same float64 distance.
+Pixels of few bands, as in the default run, take simpler searches on the same lines, which end in
+the same float64 distance: `groups` in training, with `group_epochs` and `group_bounds`, and
+`leaves` to search once.
 """

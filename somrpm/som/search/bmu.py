@@ -7,8 +7,9 @@ from typing import Any
 from somrpm._typing import Array
 from somrpm.som.search.candidates import Bmus
 from somrpm.som.search.codebook import Codebook, Product
-from somrpm.som.search.groups import Neurons, find_in_groups
+from somrpm.som.search.groups import Neurons
 from somrpm.som.search.kernel import Searched, search_once
+from somrpm.som.search.leaves import find_in_leaves
 from somrpm.som.search.planner import Planner, Workload
 from somrpm.som.search.storage import Storage
 
@@ -26,7 +27,7 @@ class BmuSearch:
     def _find(self) -> Callable[[Array], Bmus]:
         weights, planner, pixels = self._arguments
         if planner.by_groups:
-            return partial(find_in_groups, Neurons.of(weights))
+            return partial(find_in_leaves, Neurons.of(weights))
         strategy = planner.plan(weights, Workload(pixels, weights.shape[1], detailed=True))
         return partial(
             _find_in_tiles, strategy.storage, strategy.projector(), strategy.codebook(weights)

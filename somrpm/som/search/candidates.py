@@ -27,7 +27,7 @@ from somrpm._runtime.simd import (
 from somrpm._typing import Array
 from somrpm.som.search.codebook import PAIRS_KEPT, SAFETY, Codebook
 from somrpm.som.search.storage import Rows, fetch, locate, rule_out, unpack
-from somrpm.som.search.tiles import Workspace
+from somrpm.som.search.workspace import Workspace
 
 FETCHED_AHEAD = 16  # places in the queue, which hold about four pixels
 

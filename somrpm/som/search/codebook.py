@@ -44,8 +44,8 @@ from somrpm._runtime.simd import (
     where_above,
 )
 from somrpm._runtime.threads import PART_VALUES, even_parts, for_each
+from somrpm._runtime.tiles import PANEL, as_panels, padded
 from somrpm._typing import Array
-from somrpm.som.search.tiles import PANEL, as_panels, padded
 
 SHARE = 1 / 32
 FAR = 1e6

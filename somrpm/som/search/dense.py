@@ -16,9 +16,10 @@ from somrpm._runtime.simd import (
     store,
     transpose_listed,
 )
+from somrpm._runtime.tiles import CACHE_LINE, PANEL, as_panels, multiply_tile
 from somrpm._typing import Array
 from somrpm.som.search.codebook import Codebook, Frame, Product
-from somrpm.som.search.tiles import CACHE_LINE, PANEL, Workspace, as_panels, multiply_tile
+from somrpm.som.search.workspace import Workspace
 
 # Adding this to a whole number under 2^51 leaves that number in the sum's low bits. Before AVX-512,
 # no vector instruction turns float64 into int64.
@@ -96,7 +97,7 @@ class DenseRows(NamedTuple):
             moved = (load(tile, k * TILE) - splat(product.frame.center[k])) * scale
             store(tile, k * TILE, moved)
             lengths = multiply_add(moved, moved, lengths)
-        multiply_tile(tile, product.panels, product.bias, wanted, work.scores, multiply_add)
+        multiply_tile(tile, product.panels, product.bias, wanted, work.scores, multiply_add, None)
         return lengths
 
     def locate(self, pixel: int) -> None:

@@ -88,28 +88,36 @@ def renew(
 
 
 @kernel_part
-def bound_by_box(
-    moved: Array, columns: Array, error: float, scale: float, box: Array, central: Array,
-    bounds: Array,
-) -> None:  # fmt: skip
-    """Raise the bounds of the neurons that a pivot beats everywhere in the group's bounding box.
+def set_side(box: Array, band: int, low: float, high: float) -> None:
+    """Set a box's center and half width in one band."""
+    box[band, 0], box[band, 1] = (high + low) / 2, (high - low) / 2
 
-    The pivot v' is the neuron nearest to the box's center. If h are the box's half widths, then
-    nowhere in it is v's score less that of v' lower than at the center by more than 2 h.|v - v'|.
-    The roundings add up to under 4 g (|v|^2 + |v'|^2 + m^2), where m is the box's largest |y|.
+
+@kernel_part
+def bound_by_box(
+    box: Array, columns: Array, error: float, scale: float, barred: int, central: Array,
+    bounds: Array,
+) -> int:  # fmt: skip
+    """Raise the bounds of the neurons that a pivot beats everywhere in a box. Return the pivot.
+
+    The pivot v' is the neuron nearest to the box's center. One that is `barred` counts as beaten.
+    If h are the box's half widths, then nowhere in it is v's score less that of v' lower than at
+    the center by more than 2 h.|v - v'|. The roundings add up to under 4 g (|v|^2 + |v'|^2 + m^2),
+    where m is the box's largest |y|.
     """
-    bands, width, corner = len(moved), len(bounds), 0.0
+    bands, width, corner = len(box), len(bounds), 0.0
     for k in range(bands):
-        y = load_long(moved, k * GROUP)
-        low, high = smallest(y), -smallest(splat_long(0.0) - y)
-        box[k, 0], box[k, 1] = (high + low) / 2, (high - low) / 2
         corner += (abs(box[k, 0]) + box[k, 1]) ** 2
-    least = splat_long(np.inf)
     for j in range(0, width, GROUP):
         score = load_long(columns, bands * width + j)
         for k in range(bands):
             score = multiply_add(load_long(columns, k * width + j), splat_long(box[k, 0]), score)
         store(central, j, score)
+    if barred >= 0:
+        central[barred] = np.inf
+    least = splat_long(np.inf)
+    for j in range(0, width, GROUP):
+        score = load_long(central, j)
         least = where_above(score, least, least, score)
     least, pivot = splat_long(smallest(least)), 0
     for j in range(0, width, GROUP):
@@ -118,13 +126,15 @@ def bound_by_box(
     farthest = slack = 4 * error * (columns[bands, pivot] + corner) + UNDERFLOW
     for k in range(bands):  # the most that the pivot's D can be
         farthest += (abs(box[k, 0] + columns[k, pivot] / 2) + box[k, 1]) ** 2
+    radius = np.sqrt(np.float32(farthest)) / SHRINK  # if that overflows, no bound is raised
     for j in range(0, width, GROUP):
         gap = load_long(columns, bands * width + j) * splat_long(-4 * error)
         gap = gap + (load_long(central, j) - splat_long(central[pivot] + slack))
         for k in range(bands):
             step = load_long(columns, k * width + j) - splat_long(columns[k, pivot])
             gap = multiply_add(absolute(step), splat_long(-box[k, 1]), gap)
-        new = square_root(splat_long(farthest) + gap) - splat_long(np.sqrt(farthest) / SHRINK)
+        new = square_root(splat_long(farthest) + gap) - splat_long(radius)
         new, old = new * splat_long(1 / (SAFETY * scale)), load_long(bounds, j)
         new = where_above(new, splat_long(LARGEST_BOUND), splat_long(LARGEST_BOUND), new)
         store(bounds, j, where_above(new, old, new, old))
+    return pivot

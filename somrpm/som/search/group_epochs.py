@@ -12,13 +12,13 @@ from somrpm._runtime.threads import (
     shrinking_ranges,
     thread_count,
 )
+from somrpm._runtime.tiles import aligned, padded
 from somrpm._typing import Allocate, Array
 from somrpm.som.search.accumulator import Totals
-from somrpm.som.search.candidates import Bmus
 from somrpm.som.search.codebook import SAFETY
 from somrpm.som.search.groups import Buffers, Neurons, fill_groups, search_groups
 from somrpm.som.search.lower_bounds import LARGEST_BOUND, LEAST_DRIFT
-from somrpm.som.search.tiles import aligned, padded, pixels_per_call
+from somrpm.som.search.workspace import pixels_per_call
 
 # Pixels that are sorted together. More make tighter groups, but leave threads and caches behind.
 LEAST_SORTED, MOST_SORTED = 1 << 14, 1 << 16
@@ -54,8 +54,8 @@ class GroupShard:
         self._pixels, count = pixels, -(-len(pixels) // GROUP)
         self.groups = aligned(count, pixels.shape[1], GROUP, allocate=allocate)
         self.bounds = aligned(count, padded(neurons, GROUP), allocate=allocate)
-        self.bmus = Bmus.empty(0, False)._replace(bmu=allocate((count * GROUP,), np.uint16))
-        self.bmus.bmu[:] = neurons  # see `Accumulator`
+        self.assigned = allocate((count * GROUP,), np.uint16)
+        self.assigned[:] = neurons  # see `Accumulator`
 
     def fill(self, groups: slice) -> None:
         pixels = self._pixels[groups.start * GROUP : groups.stop * GROUP].copy()
@@ -92,7 +92,7 @@ class GroupEpochs:
             for number, start, stop in queue:
                 shard = self._shards[number]
                 search_groups(
-                    shard.groups, start, stop, neurons, shard.bounds, self._drift, shard.bmus,
+                    shard.groups, start, stop, neurons, shard.bounds, self._drift, shard.assigned,
                     self._scales, self._totals.layers[thread], self._buffers[thread],
                 )  # fmt: skip
 

@@ -1,8 +1,8 @@
-"""The search for pixels of few bands, such as the features of `auto`.
+"""The search in training for pixels of few bands, such as the features of `auto`.
 
 With so few bands, deciding to skip a neuron costs about as much as scoring it for a tile. So this
 search takes a larger group of pixels, one in each lane of a long vector, and one neuron at a time.
-In training it skips most neurons (`group_bounds`).
+It skips most neurons (`group_bounds`).
 
 Write y and v for a pixel and a neuron, centered and scaled, D for their squared distance, and g for
 `rounding(bands)`. The float32 score |v|^2 - 2 y.v is off by at most g (|v|^2 + 2 |y| |v|). Since
@@ -25,20 +25,20 @@ from somrpm._runtime.simd import (
     GROUP,
     Vector,
     absolute,
-    count_lanes,
     lanes_not_above,
     load_long,
     lowest_lane,
     multiply_add,
     prefetch_long,
+    smallest,
     splat_long,
     store,
     where_above,
     without_lowest_lane,
 )
+from somrpm._runtime.tiles import aligned, padded
 from somrpm._typing import Array
-from somrpm.som.search.accumulator import NO_ACCUMULATOR
-from somrpm.som.search.candidates import Bmus, squared_distance
+from somrpm.som.search.candidates import squared_distance
 from somrpm.som.search.codebook import rounding
 from somrpm.som.search.group_bounds import (
     BOX_FROM,
@@ -47,9 +47,9 @@ from somrpm.som.search.group_bounds import (
     first_lanes,
     list_due,
     renew,
+    set_side,
     take_drift,
 )
-from somrpm.som.search.tiles import aligned, padded
 
 FEW_BANDS = 32
 
@@ -86,9 +86,9 @@ class Buffers(NamedTuple):
     due: Array  # the neurons to score
     scores: Array  # (neurons, GROUP), in the order of `due`
     candidates: Array  # (neurons, 2): a neuron, and the lanes that could not rule it out
-    found: Array  # (2, GROUP): each lane's BMU and second, as float32
+    found: Array  # each lane's BMU, as float32
     spectra: Array  # (GROUP, bands), of the lanes that are refined
-    least: Array  # (2, GROUP): the D of those two
+    least: Array  # the D of those BMUs
 
     @staticmethod
     def of(neurons: int, bands: int) -> Buffers:
@@ -99,9 +99,9 @@ class Buffers(NamedTuple):
             np.arange(neurons),
             aligned(neurons, GROUP, allocate=np.empty),
             np.empty((neurons, 2), np.int64),
-            aligned(2, GROUP),
+            aligned(GROUP),
             aligned(GROUP, bands),
-            aligned(2, GROUP, dtype=np.float64),
+            aligned(GROUP, dtype=np.float64),
         )
 
 
@@ -114,39 +114,28 @@ def fill_groups(groups: Array, pixels: Array) -> None:
         groups[whole, :, :rest] = pixels[-rest:].T
 
 
-def find_in_groups(neurons: Neurons, pixels: Array) -> Bmus:
-    """Search once, with details, on this thread."""
-    (count, bands), (_, scales, totals) = pixels.shape, NO_ACCUMULATOR
-    groups = np.empty((-(-count // GROUP), bands, GROUP), np.float32)
-    fill_groups(groups, pixels)
-    out, work = Bmus.empty(count, detailed=True), Buffers.of(*neurons.weights.shape)
-    unused = np.empty((1, len(work.due)), np.float32)
-    search_groups(groups, 0, count, neurons, unused, unused[0], out, scales, totals, work)
-    return out
-
-
 @bare_kernel
 def search_groups(
-    groups: Array, begin: int, end: int, neurons: Neurons, bounds: Array, drift: Array, out: Bmus,
-    scales: Array, totals: Array, work: Buffers,
+    groups: Array, begin: int, end: int, neurons: Neurons, bounds: Array, drift: Array,
+    assigned: Array, scales: Array, totals: Array, work: Buffers,
 ) -> None:  # fmt: skip
     """Search the pixels from `begin`, which is a multiple of GROUP, to `end`.
 
-    If `out` is detailed, all neurons are scored. Otherwise it holds the last epoch's BMUs, and the
-    `bounds` and `totals` are brought up to date. It is then padded to whole vectors, as are the
-    neurons' `drift` and `bounds`.
+    `assigned` holds the last epoch's BMUs. They, the `bounds` and the `totals` are brought up to
+    date. It is padded to whole vectors, as are the neurons' `drift` and `bounds`.
     """
     weights, center, scale, factors, columns, error = neurons
     moved, box, central, due, scores, candidates, found, spectra, least = work
-    detailed, count = len(out.second) > 0, len(due)
     for first in range(begin, end, GROUP):
-        pixels, row = groups[first // GROUP], bounds[0 if detailed else first // GROUP]
+        pixels, row = groups[first // GROUP], bounds[first // GROUP]
         lengths = _move(pixels, center, scale, moved)
-        if not detailed:
-            if take_drift(row, drift) > BOX_FROM + len(drift) - len(due):
-                bound_by_box(moved, columns, error, scale, box, central, row)
-            count = list_due(row, due)
-        limit = _score(moved, lengths, factors, error, due, count, detailed, scores)
+        if take_drift(row, drift) > BOX_FROM + len(drift) - len(due):
+            for k in range(len(box)):
+                y = load_long(moved, k * GROUP)
+                set_side(box, k, smallest(y), -smallest(splat_long(0.0) - y))
+            bound_by_box(box, columns, error, scale, -1, central, row)
+        count = list_due(row, due)
+        limit = _score(moved, lengths, factors, error, due, count, scores)
         left = renew(scores, lengths, limit, scale, due, count, row, candidates)
 
         bmu, once, twice = splat_long(0.0), 0, 0
@@ -159,15 +148,9 @@ def search_groups(
             once, twice = once | lanes, twice | (once & lanes)
         store(found, 0, bmu)
 
-        present = first_lanes(end - first)
         if twice:
             _refine(pixels, twice, weights, candidates, left, spectra, found, least)
-        if detailed:
-            for lane in range(count_lanes(present)):
-                out.bmu[first + lane], out.second[first + lane] = found[0, lane], found[1, lane]
-                out.distance[first + lane] = np.sqrt(least[0, lane])
-        else:
-            _move_changed(pixels, present, out.bmu[first:], found, scales, totals)
+        _move_changed(pixels, first_lanes(end - first), assigned[first:], found, scales, totals)
 
 
 @kernel_part
@@ -185,9 +168,9 @@ def _move(pixels: Array, center: Array, scale: float, moved: Array) -> Vector:
 @kernel_part
 def _score(
     moved: Array, lengths: Vector, factors: Array, error: float, due: Array, count: int,
-    detailed: bool, scores: Array,
+    scores: Array,
 ) -> Vector:  # fmt: skip
-    """Score the due neurons, and return the limit for the best, or if `detailed` for the second."""
+    """Score the due neurons, and return the limit for the best."""
     bands, best = len(moved), splat_long(np.inf)
     for index in range(count):
         j = np.uint64(due[index])
@@ -196,12 +179,6 @@ def _score(
             score = multiply_add(load_long(moved, k * GROUP), splat_long(factors[j, k]), score)
         store(scores, index * GROUP, score)
         best = where_above(score, best, best, score)
-    if detailed:  # a tie for the best is passed over, which only raises the limit
-        floor, best = best, splat_long(np.inf)
-        for index in range(count):
-            score = load_long(scores, index * GROUP)
-            score = where_above(score, floor, score, splat_long(np.inf))
-            best = where_above(score, best, best, score)
     size = lengths * splat_long(20.0) + best * splat_long(11.0)
     return best + multiply_add(size, splat_long(error), splat_long(UNDERFLOW))
 
@@ -211,11 +188,11 @@ def _refine(
     pixels: Array, ambiguous: int, weights: Array, candidates: Array, count: int, spectra: Array,
     found: Array, least: Array,
 ) -> None:  # fmt: skip
-    """Find the two best candidates of the `ambiguous` lanes, and their D, in float64."""
+    """Find the best candidate of the `ambiguous` lanes in float64."""
     lanes = ambiguous
     while lanes:
         lane, lanes = np.uint64(lowest_lane(lanes)), without_lowest_lane(lanes)
-        least[0, lane] = least[1, lane] = np.inf
+        least[lane] = np.inf
         for k in range(len(pixels)):
             spectra[lane, k] = pixels[k, lane]
     for entry in range(count):
@@ -224,10 +201,8 @@ def _refine(
             lane, lanes = np.uint64(lowest_lane(lanes)), without_lowest_lane(lanes)
             distance = squared_distance(spectra[lane], weights[j])
             # The candidates are in the neurons' order, so that the first of equals wins.
-            if distance < least[1, lane]:
-                rank = np.uint64(distance >= least[0, lane])
-                least[1, lane], found[1, lane] = least[0, lane], found[0, lane]
-                least[rank, lane], found[rank, lane] = distance, j
+            if distance < least[lane]:
+                least[lane], found[lane] = distance, j
 
 
 @kernel_part
@@ -239,7 +214,7 @@ def _move_changed(
     lanes &= ~lanes_not_above(absolute(change), splat_long(0.0))
     while lanes:
         lane, lanes = np.uint64(lowest_lane(lanes)), without_lowest_lane(lanes)
-        source, target = assigned[lane], np.uint16(found[0, lane])
+        source, target = assigned[lane], np.uint16(found[lane])
         for k in range(bands):
             amount = np.int64(pixels[k, lane] * scales[k])
             totals[source, k] -= amount

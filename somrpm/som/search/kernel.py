@@ -6,6 +6,7 @@ import numpy as np
 
 from somrpm._runtime.jit import bare_kernel
 from somrpm._runtime.simd import TILE, prefetch, splat, store
+from somrpm._runtime.tiles import CACHE_LINE
 from somrpm._typing import Array
 from somrpm.som.search.accumulator import NO_ACCUMULATOR, Accumulator, move_changed
 from somrpm.som.search.candidates import (
@@ -21,7 +22,7 @@ from somrpm.som.search.codebook import Codebook, Product, pixel_errors
 from somrpm.som.search.lower_bounds import NO_BOUNDS, LowerBounds, panels_due, renew
 from somrpm.som.search.projection import Projections, multiply_projections, project
 from somrpm.som.search.storage import Rows, multiply
-from somrpm.som.search.tiles import CACHE_LINE, CHUNK, QUEUE_LENGTH, Workspace, own_workspace
+from somrpm.som.search.workspace import CHUNK, QUEUE_LENGTH, Workspace, own_workspace
 
 
 class SearchCounts(NamedTuple):

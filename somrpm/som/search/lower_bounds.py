@@ -26,7 +26,7 @@ from somrpm._runtime.simd import (
 from somrpm._runtime.threads import PART_VALUES, even_parts, for_each
 from somrpm._typing import Array
 from somrpm.som.search.codebook import SAFETY, Codebook
-from somrpm.som.search.tiles import Workspace
+from somrpm.som.search.workspace import Workspace
 
 SHRINK = np.float32(1 - 2.0**-20)  # outweighs the rounding of each subtraction
 LEAST_DRIFT = 1e-37  # and this its underflow

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from somrpm._runtime.tiles import PANEL
 from somrpm._typing import Array
 from somrpm.som.search.candidates import Bmus
 from somrpm.som.search.codebook import (
@@ -26,7 +27,6 @@ from somrpm.som.search.groups import FEW_BANDS
 from somrpm.som.search.kernel import Searched, search_once
 from somrpm.som.search.projection import STORAGE_TERMS, leading_directions
 from somrpm.som.search.storage import Storage, choose_storage
-from somrpm.som.search.tiles import PANEL
 
 DIMENSIONS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128)  # that a projection may have, beside all
 TRIAL_PIXELS = 256

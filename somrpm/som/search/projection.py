@@ -20,10 +20,11 @@ from somrpm._runtime.simd import (
     store_rounded,
     sums_as_floats,
 )
+from somrpm._runtime.tiles import CACHE_LINE, PANEL, aligned, multiply_tile
 from somrpm._typing import Allocate, Array
 from somrpm.som.search.codebook import Codebook, Product
 from somrpm.som.search.storage import Rows, multiply
-from somrpm.som.search.tiles import CACHE_LINE, PANEL, Workspace, aligned, multiply_tile
+from somrpm.som.search.workspace import Workspace
 
 # A component is stored as a 16-bit multiple of m / STEPS (see `codebook`). That rounds it by no
 # more than STORAGE_TERMS further terms in its sum could.
@@ -86,7 +87,7 @@ def multiply_projections(
         _multiply_integers(stored, step * splat(codebook.unit), codebook, wanted, work)
     else:
         panels, bias = codebook.product.panels, codebook.product.bias
-        multiply_tile(work.tile, panels, bias, wanted, work.scores, multiply_add)
+        multiply_tile(work.tile, panels, bias, wanted, work.scores, multiply_add, None)
     return lengths, lengths - explained
 
 
@@ -98,7 +99,7 @@ def _multiply_integers(
     (_, panels, zeros, neurons, _, _), last = codebook.product, codebook.projections.shape[1] - 1
     for k in range(0, last + 1, 2):
         store(work.tile, k // 2 * TILE, load_pairs(stored, k * TILE, min(k + 1, last) * TILE))
-    multiply_tile(work.tile, panels, zeros, wanted, work.scores, multiply_add_pairs)
+    multiply_tile(work.tile, panels, zeros, wanted, work.scores, multiply_add_pairs, None)
     for panel in wanted:
         for j in range(panel * PANEL, min((panel + 1) * PANEL, neurons)):
             sums, length = (

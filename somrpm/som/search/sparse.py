@@ -27,9 +27,10 @@ from somrpm._runtime.simd import (
     total,
     transpose,
 )
+from somrpm._runtime.tiles import CACHE_LINE, as_panels
 from somrpm._typing import Array
 from somrpm.som.search.codebook import Codebook, Frame, Product
-from somrpm.som.search.tiles import CACHE_LINE, Workspace, as_panels
+from somrpm.som.search.workspace import Workspace
 
 MAX_BANDS = 1 << 16
 GROUP = QUAD  # each pixel's entries are padded with zeros to whole groups, for unrolled loops

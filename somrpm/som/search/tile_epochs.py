@@ -23,7 +23,7 @@ from somrpm.som.search.lower_bounds import Drift, LowerBounds, order_neurons
 from somrpm.som.search.planner import DIMENSIONS, Planner, Strategy, Workload
 from somrpm.som.search.projection import Projections
 from somrpm.som.search.storage import Rows
-from somrpm.som.search.tiles import NARROWEST_PANEL, own_workspace, pixels_per_call
+from somrpm.som.search.workspace import NARROWEST_PANEL, own_workspace, pixels_per_call
 
 log = logging.getLogger(__name__)
 
