@@ -16,7 +16,7 @@ from somrpm._runtime.simd import LANES, TILE, Vector, load, prefetch, splat, sto
 from somrpm._typing import Array
 
 PANEL = 6  # outputs held in registers at once: twelve registers, which AVX2 has too
-CACHE_LINE = 64
+CACHE_LINE, PAGE = 64, 4096  # bytes
 
 
 def aligned(
@@ -116,3 +116,11 @@ def copy_transposed(source: Array, target: Array) -> None:
         for row_step in range(0, rows, LANES):
             col, row = min(col_step, cols - LANES), min(row_step, rows - LANES)
             transpose(source, row * wide + col, wide, target, col * high + row, high)
+
+
+@kernel_part
+def fetch_ahead(values: Array, row: int) -> None:
+    """Ask for what lies a page beyond a row: the processor looks ahead only within a page."""
+    start = row * values.shape[1] + PAGE // values.itemsize
+    for place in range(start, start + values.shape[1], CACHE_LINE // values.itemsize):
+        prefetch(values, place)

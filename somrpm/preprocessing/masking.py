@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm._runtime.jit import bare_kernel
+from somrpm._runtime.tiles import fetch_ahead
 from somrpm._typing import Array
 from somrpm.preprocessing.bands import band_numbers
 from somrpm.preprocessing.calibration import as_pixels, binned, in_physical_units
@@ -293,6 +294,7 @@ def _screen(
                 count, level = count + 1, value
         known[pixel], levels[pixel] = count, level if flat and count else np.nan
         unusual = np.int32(0)
+        fetch_ahead(values, pixel)
         for k in range(len(zeros)):
             value = values[pixel, k]
             usual = (low < value) & (value < high) & (value != nodata)

@@ -4,7 +4,14 @@ import numpy as np
 
 from somrpm._runtime.jit import bare_kernel, summing_kernel
 from somrpm._runtime.simd import TILE, multiply_add
-from somrpm._runtime.tiles import PANEL, Matrix, aligned, copy_transposed, multiply_tile
+from somrpm._runtime.tiles import (
+    PANEL,
+    Matrix,
+    aligned,
+    copy_transposed,
+    fetch_ahead,
+    multiply_tile,
+)
 from somrpm._typing import Array
 
 
@@ -46,6 +53,7 @@ def _standardize(
     values: Array, mean: Array, scale: Array, axes: Array, scores: Array, squares: Array
 ) -> None:
     for pixel in range(len(values)):
+        fetch_ahead(values, pixel)
         for panel in range(len(axes)):
             a = b = c = d = e = f = length = np.float32(0)
             for k in range(values.shape[1]):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from somrpm._runtime.jit import summing_kernel
+from somrpm._runtime.tiles import fetch_ahead
 from somrpm._typing import Array
 from somrpm.preprocessing.sampling import thinned
 
@@ -88,6 +89,7 @@ def without(values: Array, unwanted: Array) -> Array:
 def _distances(values: Array, median: Array, distances: Array) -> None:
     for pixel in range(len(values)):
         squares = 0.0
+        fetch_ahead(values, pixel)
         for k in range(len(median)):
             squares += (values[pixel, k] - median[k]) ** 2
         distances[pixel] = np.sqrt(squares)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Self
 
@@ -33,7 +32,7 @@ from somrpm_cli.job import Job
 from somrpm_cli.outputs.folder import LONLAT, MODEL, OutputFolder, band_metrics, provenance
 from somrpm_cli.outputs.peaks import peak_metrics, peak_names, write_peaks
 from somrpm_cli.outputs.staging import OutputFile, with_sidecars
-from somrpm_cli.report.palettes import fit_ringless, ringless_palettes
+from somrpm_cli.report.palettes import fit_ringless
 
 log = logging.getLogger(__name__)
 
@@ -154,13 +153,9 @@ def write_outputs(
     """Write the chosen outputs. `ringless` gives the report's palettes, if they are under way."""
     report = None
     if output.report:  # it takes as long as all the others, so they are written meanwhile
-        from somrpm_cli.report.page import render_report
+        from somrpm_cli.report.page import start_report
 
-        if scene.location.georeference:  # two threads that import one package may see half of it
-            import_module("rasterio.warp")
-        ringless = ringless or submit(ringless_palettes, model)
-        name = folder.path.absolute().as_posix()
-        report = submit(render_report, model, scene, metrics, name, ringless)
+        report = start_report(model, scene, metrics, folder.path.absolute().as_posix(), ringless)
     if output.png:
         _write_pictures(folder, model, scene)
     _write_rasters(folder, model, scene, output)

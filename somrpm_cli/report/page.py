@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from somrpm._runtime.threads import submit
 from somrpm.color import Palette
 from somrpm.config.schema import Config
 from somrpm.config.text import render_config
@@ -26,7 +27,7 @@ from somrpm_cli.report.page_data import (
     preview_data,
     spectra_data,
 )
-from somrpm_cli.report.palettes import ring_palettes
+from somrpm_cli.report.palettes import ring_palettes, ringless_palettes
 from somrpm_cli.report.templates import script, template
 from somrpm_cli.shells import quoted
 
@@ -48,18 +49,28 @@ def _run_id(scene: SceneMap, picture: dict[str, Any]) -> str:
     return hashlib.sha256(described.encode()).hexdigest()[:12]
 
 
-def render_report(
+def start_report(
     model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str,
+    ringless: Future[list[Palette]] | None = None,
+) -> Future[bytes]:  # fmt: skip
+    """Render the page on another thread. Its `somrpm roi` commands name `run_folder`."""
+    # This may import rasterio, and two threads that import one package may see half of it.
+    place = place_data(scene.location, scene.bmu.shape[1:])
+    ringless = ringless or submit(ringless_palettes, model)
+    return submit(_render, model, scene, metrics, run_folder, place, ringless)
+
+
+def _render(
+    model: Model, scene: SceneMap, metrics: dict[str, Any], run_folder: str, place: dict[str, Any],
     ringless: Future[list[Palette]],
 ) -> bytes:  # fmt: skip
-    """Return the page. `run_folder` is what the page's `somrpm roi` commands name."""
     bands = model.preparation.bands
     picture = picture_layers(scene, model.som.quantization_error)
     palettes = *model.palettes, *ring_palettes(model), *ringless.result()
     data: dict[str, Any] = {
         "runFolder": quoted(run_folder),
         "runId": _run_id(scene, picture),
-        "place": place_data(scene.location, scene.bmu.shape[1:]),
+        "place": place,
         "picture": picture,
         **count_data(scene),
         "map": model_data(model),

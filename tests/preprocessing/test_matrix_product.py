@@ -9,7 +9,7 @@ from somrpm.preprocessing.matrix_product import scores_along, standard_scores
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_products_of_any_shape(dtype):
     random = np.random.default_rng(0)
-    for pixels, bands, count in random.integers([0, 1, 1], [20, 70, 25], (60, 3)):
+    for pixels, bands, count in random.integers([0, 1, 1], [70, 70, 40], (60, 3)):
         values = random.normal(5, 1, (2 * pixels, bands)).astype(dtype)[::2]
         axes, (mean, scale) = random.normal(size=(bands, count)), random.random((2, bands))
         scores = scores_along(values, axes)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from somrpm._runtime.threads import submit
 from somrpm.color import NeuronStatistics
 from somrpm.color.palette import fit_palettes
 from somrpm.config.schema import ColorConfig, Config, RpmConfig, SomConfig
@@ -15,8 +14,7 @@ from somrpm.previews import preview_steps
 from somrpm.rpm.layout import Layout
 from somrpm.scene_map import NO_NEURON, Previews, SceneMap
 from somrpm.som.grid import Grid
-from somrpm_cli.report.page import render_report
-from somrpm_cli.report.palettes import ringless_palettes
+from somrpm_cli.report.page import start_report
 
 
 @dataclass
@@ -109,6 +107,5 @@ def make_metrics(model, scene):
 
 def write_report(folder, model, scene):
     path = folder / "report.html"
-    ringless = submit(ringless_palettes, model)
-    path.write_bytes(render_report(model, scene, make_metrics(model, scene), str(folder), ringless))
+    path.write_bytes(start_report(model, scene, make_metrics(model, scene), str(folder)).result())
     return path

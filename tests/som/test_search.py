@@ -21,6 +21,7 @@ from somrpm.som.search.bmu import BmuSearch
 from somrpm.som.search.dense import DenseRows
 from somrpm.som.search.epochs import LocalPixels
 from somrpm.som.search.group_epochs import sort_alike
+from somrpm.som.search.kd_leaves import kd_leaves
 from somrpm.som.search.lower_bounds import order_neurons
 from somrpm.som.search.planner import Planner
 from somrpm.som.search.sparse import SparseRows
@@ -298,6 +299,59 @@ def test_a_neuron_that_wins_only_a_corner_of_a_bounding_box(seed, scale, offset)
         weights = (np.vstack([np.zeros(3), rivals * reach, far]) + offset) * scale
         hits = np.bincount(cdist(pixels, weights, "sqeuclidean").argmin(axis=1), minlength=72)
         np.testing.assert_array_equal(shards.sums(weights)[:, :][:, -1], hits)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.sampled_from([1, 1e-22, 1e25]), st.sampled_from([0, 1e3]))
+def test_a_neuron_that_is_second_only_in_a_corner_of_a_leaf(seed, scale, offset):
+    """Two neurons lie in the middle, and each rival all but ties with one of them at a corner."""
+    random = np.random.default_rng(seed)
+    corners = random.choice([-1, 1], (70, 3)) * random.uniform(0.1, 1, 3)
+    middle = random.normal(size=(2, 3)) * 0.03
+    normals, mirrored = corners * random.uniform(0.2, 1, corners.shape), middle[seed % 2]
+    depths = ((corners - mirrored) * normals).sum(axis=1) / (normals**2).sum(axis=1)
+    reach = 1 + random.normal(size=70) * 10.0 ** random.integers(-8, -2)
+    weights = np.vstack([middle, mirrored + 2 * normals * (depths * reach)[:, None], [[9] * 3]])
+    pixels = ((corners + offset) * scale).astype(np.float32)
+    assert_exact(pixels, (weights + offset) * scale, DenseRows, "groups")
+
+
+@pytest.mark.parametrize("neurons", [4, 64, 513, 5000])
+@pytest.mark.parametrize("noise", [0, 1e-3, 1])
+def test_many_leaves_and_many_neurons(neurons, noise):
+    """The more neurons there are, the more of a rough distance's bits their numbers take."""
+    random = np.random.default_rng(neurons)
+    sheet = random.normal(size=(2, 7))
+    weights, pixels = (random.random((count, 2)) @ sheet for count in (neurons, 700))
+    pixels = (pixels + noise * random.normal(size=pixels.shape)).astype(np.float32)
+    found = BmuSearch(weights, Planner(pixels), len(pixels)).find(pixels)
+    best = cdist(pixels, weights, "sqeuclidean").argsort(axis=1)[:, :2]
+    np.testing.assert_array_equal(np.column_stack(found[:2]), best)
+
+
+@pytest.mark.parametrize("size", np.geomspace(1e18, 1e20, 15))
+def test_a_pixel_whose_length_barely_overflows_misleads_no_other(size):
+    random = np.random.default_rng(9)
+    weights, pixels = random.uniform(-0.9, 0.9, (2, 60, 20))
+    pixels = np.vstack([pixels, np.full(20, size)]).astype(np.float32)
+    best = cdist(pixels, weights, "sqeuclidean").argmin(axis=1)
+    found = BmuSearch(weights, Planner(pixels), len(pixels)).find(pixels)
+    np.testing.assert_array_equal(found.bmu, best)
+    hits = held(pixels, 60, DenseRows, "groups").sums(weights)[:, :][:, -1]
+    np.testing.assert_array_equal(hits, np.bincount(best, minlength=60))
+
+
+@pytest.mark.parametrize("largest", [1, 50])
+@pytest.mark.parametrize("count", [0, 1, 51, 1000])
+def test_leaves_hold_each_pixel_once_and_do_not_overlap(count, largest):
+    values = np.random.default_rng(8).permutation(count)
+    pixels = np.column_stack([np.ones(count), values]).astype(np.float32)
+    for points, expected in ((pixels, values), (pixels * 0, np.arange(count))):
+        order, ends = kd_leaves(points, largest)
+        sizes = np.diff(ends, prepend=0)
+        assert sizes.sum() == count and ((sizes > 0) & (sizes <= largest)).all()
+        leaves = [sorted(part) for part in np.split(expected[order], ends)]
+        assert [value for leaf in leaves for value in leaf] == list(range(count))
 
 
 @pytest.mark.parametrize("count", [1, 64, 65, 1000, 1024])

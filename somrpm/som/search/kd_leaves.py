@@ -26,7 +26,7 @@ def _split(
         if len(node) <= largest:
             ends[leaves], start, leaves = stop, stop, leaves + 1
             if top < len(ends):
-                stop, top = np.int64(ends[top]), top + 1
+                stop, top = int(ends[top]), top + 1
             continue
         band, mean = _widest(pixels, node, moments)
         low = high = np.uint64(0)
@@ -37,7 +37,7 @@ def _split(
         for at in range(high):
             node[low + np.uint64(at)] = spare[at]
         top -= 1
-        ends[top], stop = stop, start + (np.int64(low) if low and high else len(node) // 2)
+        ends[top], stop = stop, start + (int(np.int64(low)) if low and high else len(node) // 2)
     return leaves
 
 
