@@ -141,7 +141,8 @@ def valid_pixels(
     span = (1.0 + dark if stored.white is None else stored.white) - dark
     has_references = np.ndim(span) > 0
     if has_references and (useless := ~np.isfinite(span) | (span == 0)).any():
-        values = np.where(useless, np.nan, values.reshape(shape)).reshape(values.shape)
+        marked = np.where(useless, np.nan, values.reshape(shape))
+        values = np.ascontiguousarray(marked).reshape(values.shape)
 
     states, counts = _masked_states(stored), PixelCounts.empty(shape[2])
     if not stored.flawless:

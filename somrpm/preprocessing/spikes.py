@@ -33,7 +33,7 @@ class SpikeRule:
         return SpikeRule(median, float(SPIKE_FACTOR * usual) if usual > 0 else np.inf)
 
     def distances(self, values: Array) -> Array:
-        _distances(values, self.median, distances := np.empty(len(values)))
+        _distances(np.ascontiguousarray(values), self.median, distances := np.empty(len(values)))
         return distances
 
     def excludes(self, low: Array, high: Array) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 
 from somrpm._runtime.jit import bare_kernel
 from somrpm._runtime.threads import even_parts, map_in_order
-from somrpm._runtime.tiles import fetch_ahead
 from somrpm._typing import Array
 
 CHUNK_VALUES = 1 << 18  # what is made of them stays in the processor's cache
@@ -125,7 +124,6 @@ def sums_of_present(values: Array, groups: Array) -> tuple[Array, Array]:
 @bare_kernel
 def _add_to_groups(values: Array, groups: Array, sums: Array) -> None:
     for pixel in range(len(values)):
-        fetch_ahead(values, pixel)
         spectrum, target = values[pixel], sums[groups[pixel]]
         for k in range(len(target)):
             target[k] += spectrum[k]

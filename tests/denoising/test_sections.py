@@ -61,6 +61,15 @@ def test_raw_spectra_give_the_regions_and_the_deposit(kind, succeed, tmp_path):
     assert known.least_delta_e(np.array(Image.open(out / "similarity.png")), REGIONS, DEPOSIT) >= 10
 
 
+@pytest.mark.parametrize(("side", "offered"), [(5, False), (8, True)])
+def test_only_a_large_hole_is_offered_to_be_left_out(side, offered, succeed, tmp_path):
+    regions = COVERED.copy()
+    regions[20 : 20 + side, 8 : 8 + side] = MATRIX
+    np.savez(path := tmp_path / "section.npz", cube=areas(regions), mz=100.0 + np.arange(180))
+    log = succeed("train", path, "-o", tmp_path / "model.npz", "--set", "som.size=6")
+    assert (OFFER in log) == offered
+
+
 def test_the_layers_of_a_depth_profile_are_its_classes():
     cube, truth = known.layers(5, 16)
     model = SOMRPM(config={"input.axes": "zyxb"}, epochs=30).fit(cube)
