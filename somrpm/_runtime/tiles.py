@@ -12,7 +12,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from somrpm._runtime.jit import bare_kernel, kernel_part
-from somrpm._runtime.simd import LANES, TILE, Vector, load, prefetch, splat, store, transpose
+from somrpm._runtime.simd import (
+    LANES,
+    TILE,
+    Vector,
+    load,
+    prefetch,
+    splat,
+    store,
+    transpose,
+    transpose_listed,
+)
 from somrpm._typing import Array
 
 PANEL = 6  # outputs held in registers at once: twelve registers, which AVX2 has too
@@ -116,6 +126,31 @@ def copy_transposed(source: Array, target: Array) -> None:
         for row_step in range(0, rows, LANES):
             col, row = min(col_step, cols - LANES), min(row_step, rows - LANES)
             transpose(source, row * wide + col, wide, target, col * high + row, high)
+
+
+@kernel_part
+def gather_tile(values: Array, order: Array, first: int, starts: Array, tile: Array) -> None:
+    """Copy the rows from order[first] on into a tile. Spare lanes repeat the last row.
+
+    `starts` has room for the places of two tiles' rows, as the next tile's are fetched meanwhile.
+    """
+    bands, last = values.shape[1], len(order) - 1
+    for lane in range(2 * TILE):
+        starts[lane] = order[min(first + lane, last)] * bands
+    if bands >= LANES:
+        for lane in range(0, TILE, LANES):
+            for step in range(0, bands, LANES):
+                k = min(step, bands - LANES)
+                transpose_listed(values, starts[lane:], k, tile, k * TILE + lane, TILE)
+                # A few at a time, as a burst of them would stall until memory answers.
+                for ahead in range(LANES):
+                    prefetch(values, starts[np.uint64(TILE + lane + ahead)] + k)
+    else:
+        for lane in range(TILE):
+            spectrum = values[order[min(first + lane, last)]]
+            for k in range(bands):
+                tile[k, lane] = spectrum[k]
+            prefetch(values, starts[TILE + lane])
 
 
 @kernel_part

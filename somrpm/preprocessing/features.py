@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel, kernel_part
+from somrpm._runtime.jit import compact_kernel, kernel_part
 from somrpm._runtime.simd import (
     TILE,
     Vector,
@@ -81,7 +81,7 @@ def _root_and_divisor(pixels: Averaged, smoother: Smoother) -> tuple[Array, Arra
     return root, smoother.divisor(pixels.brightness.astype(float))
 
 
-@bare_kernel
+@compact_kernel
 def _features(
     table: Array, roots: Array, divisors: Array, matrix: Matrix, thresholds: Array, gains: Array,
     unusual: float, tile: Array, lanes: Array, features: Array,

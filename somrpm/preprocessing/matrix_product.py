@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel, summing_kernel
+from somrpm._runtime.jit import compact_kernel, summing_kernel
 from somrpm._runtime.simd import TILE, multiply_add
 from somrpm._runtime.tiles import (
     PANEL,
@@ -24,7 +24,7 @@ def scores_along(values: Array, axes: Array) -> Array:
     return scores
 
 
-@bare_kernel
+@compact_kernel
 def _multiply(values: Array, matrix: Matrix, tile: Array, scores: Array) -> None:
     panels, bias, every, products = matrix
     for first in range(0, len(values), TILE):

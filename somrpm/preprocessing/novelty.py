@@ -5,6 +5,7 @@ little of brightness. So the measured spectrum is judged, with each band in unit
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ class NoveltyRule:
         shapes = _shapes(rule.measure(few))
         return replace(rule, shapes=shapes[np.linspace(0, len(few) - 1, GROUPS).astype(int)])
 
-    @property
+    @cached_property
     def _unit(self) -> float:
         """Return the length of the mean spectrum; in centered data, that of a usual one."""
         return float(max(np.linalg.norm(self.mean * self.scale), np.sqrt(len(self.mean))))

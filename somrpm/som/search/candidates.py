@@ -186,8 +186,9 @@ def squared_distance(first: Array, second: Array) -> float:
             difference = load_wide(first, k) - load_wide(second, k)
             sums = sums + difference * difference
         result = total(sums)
-    for k in range(bands - bands % WIDE, bands):
-        result += (np.float64(first[k]) - second[k]) ** 2
+    for k in range(np.uint64(bands - bands % WIDE), np.uint64(bands)):
+        apart = np.float64(first[k]) - second[k]
+        result += apart * apart
     return result
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from somrpm._runtime.simd import (
-    LANES,
     TILE,
     Vector,
     load,
@@ -14,9 +13,8 @@ from somrpm._runtime.simd import (
     prefetch,
     splat,
     store,
-    transpose_listed,
 )
-from somrpm._runtime.tiles import CACHE_LINE, PANEL, as_panels, multiply_tile
+from somrpm._runtime.tiles import CACHE_LINE, PANEL, as_panels, gather_tile, multiply_tile
 from somrpm._typing import Array
 from somrpm.som.search.codebook import Codebook, Frame, Product
 from somrpm.som.search.workspace import Workspace
@@ -75,23 +73,8 @@ class DenseRows(NamedTuple):
         self, order: Array, first: int, product: Product, wanted: Array, work: Workspace
     ) -> Vector:
         """Score the tile of pixels from order[first] on. Return its |y|^2."""
-        values, tile, bands, last = self.values, work.tile, self.values.shape[1], len(order) - 1
-        for lane in range(2 * TILE):
-            work.starts[lane] = order[min(first + lane, last)] * bands
-        if bands >= LANES:
-            for lane in range(0, TILE, LANES):
-                for step in range(0, bands, LANES):
-                    k = min(step, bands - LANES)
-                    transpose_listed(values, work.starts[lane:], k, tile, k * TILE + lane, TILE)
-                    # A few at a time, as a burst of them would stall until memory answers.
-                    for ahead in range(LANES):
-                        prefetch(values, work.starts[np.uint64(TILE + lane + ahead)] + k)
-        else:
-            for lane in range(TILE):
-                spectrum = values[order[min(first + lane, last)]]
-                for k in range(bands):
-                    tile[k, lane] = spectrum[k]
-                prefetch(values, work.starts[TILE + lane])
+        tile, bands = work.tile, self.values.shape[1]
+        gather_tile(self.values, order, first, work.starts, tile)
         lengths, scale = splat(0.0), splat(product.frame.scale)
         for k in range(bands):
             moved = (load(tile, k * TILE) - splat(product.frame.center[k])) * scale

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel, kernel_part
+from somrpm._runtime.jit import compact_kernel, kernel_part
 from somrpm._typing import Array
 
 SPLIT_SAMPLE = 16  # pixels, which show the widest band
@@ -15,7 +15,7 @@ def kd_leaves(pixels: Array, largest: int) -> tuple[Array, Array]:
     return order, ends[:count]
 
 
-@bare_kernel
+@compact_kernel
 def _split(
     pixels: Array, largest: int, order: Array, spare: Array, moments: Array, ends: Array
 ) -> int:
@@ -42,17 +42,18 @@ def _split(
 
 
 @kernel_part
-def _widest(pixels: Array, node: Array, moments: Array) -> tuple[np.uint64, float]:
+def _widest(pixels: Array, node: Array, moments: Array) -> tuple[np.uint64, np.float32]:
     """Return the band that varies most among a few of a node's pixels, and their mean in it."""
     moments[:], first = 0, pixels[node[0]]
     for at in range(SPLIT_SAMPLE):
         spectrum = pixels[node[at * len(node) // SPLIT_SAMPLE]]
         for k in range(len(first)):
-            moments[0, k] += spectrum[k] - first[k]
-            moments[1, k] += (spectrum[k] - first[k]) ** 2
+            apart = spectrum[k] - first[k]
+            moments[0, k] += apart
+            moments[1, k] += apart * apart
     band, most = 0, 0.0
     for k in range(len(first)):
-        spread = moments[1, k] - moments[0, k] ** 2 / SPLIT_SAMPLE
+        spread = moments[1, k] - moments[0, k] * moments[0, k] / SPLIT_SAMPLE
         if spread > most:
             band, most = k, spread
-    return np.uint64(band), first[band] + moments[0, band] / SPLIT_SAMPLE
+    return np.uint64(band), np.float32(first[band] + moments[0, band] / SPLIT_SAMPLE)

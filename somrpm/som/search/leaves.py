@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somrpm._runtime.jit import bare_kernel, kernel_part
+from somrpm._runtime.jit import compact_kernel, kernel_part
 from somrpm._runtime.simd import (
     GROUP,
     TILE,
@@ -33,7 +33,7 @@ from somrpm._runtime.simd import (
     store,
     where_above,
 )
-from somrpm._runtime.tiles import PANEL, aligned, padded
+from somrpm._runtime.tiles import PANEL, aligned, gather_tile, padded
 from somrpm._typing import Array
 from somrpm.som.search.candidates import Bmus, squared_distance
 from somrpm.som.search.group_bounds import UNDERFLOW, bound_by_box, list_due, set_side
@@ -44,6 +44,7 @@ LEAF = 192  # pixels, at most: fewer rule out more neurons, but share the cost o
 
 
 class _Buffers(NamedTuple):
+    starts: Array  # for `gather_tile`
     moved: Array  # (tiles, bands, TILE): the y of the leaf at hand
     box: Array  # as in `groups`, like the next
     central: Array
@@ -58,24 +59,25 @@ def find_in_leaves(neurons: Neurons, pixels: Array) -> Bmus:
     (count, bands), pixels = neurons.weights.shape, np.require(pixels, np.float32, ["C", "W"])
     width, out = padded(count, GROUP), Bmus.empty(len(pixels), detailed=True)
     work = _Buffers(
-        aligned(LEAF // TILE, bands, TILE), aligned(bands, 2), aligned(width), aligned(2, width),
-        np.zeros(count + PANEL, np.uint64), aligned(count + PANEL, TILE), aligned(4, TILE),
+        np.empty(2 * TILE, np.int64), aligned(LEAF // TILE, bands, TILE), aligned(bands, 2),
+        aligned(width), aligned(2, width), np.zeros(count + PANEL, np.uint64),
+        aligned(count + PANEL, TILE), aligned(4, TILE),
     )  # fmt: skip
     _search(pixels, *kd_leaves(pixels, LEAF), neurons, (count - 1).bit_length(), work, out)
     return out
 
 
-@bare_kernel
+@compact_kernel
 def _search(
     pixels: Array, order: Array, ends: Array, neurons: Neurons, bits: int, work: _Buffers, out: Bmus
 ) -> None:
     weights, center, scale, factors, columns, error = neurons
-    moved, box, central, bounds, due, rough, ranked = work
+    starts, moved, box, central, bounds, due, rough, ranked = work
     mask, slack = (1 << bits) - 1, 1 + 14 * error + (1 << bits) / 2**21
     for number in range(len(ends)):
         leaf = order[ends[number - 1] if number else 0 : ends[number]]
         tiles = moved[: -(-len(leaf) // TILE)]
-        _move(pixels, leaf, center, scale, tiles, box)
+        _move(pixels, leaf, center, scale, starts, tiles, box)
         bounds[:], pivot = 0, -1
         for rank in range(2):
             pivot = bound_by_box(box, columns, error, scale, pivot, central, bounds[rank])
@@ -101,14 +103,11 @@ def _search(
 
 @kernel_part
 def _move(
-    pixels: Array, leaf: Array, center: Array, scale: float, tiles: Array, box: Array
+    pixels: Array, leaf: Array, center: Array, scale: float, starts: Array, tiles: Array, box: Array
 ) -> None:
-    """Work out the y of a leaf, and their box. Spare lanes repeat the last pixel."""
+    """Work out the y of a leaf, and their box."""
     for tile in range(len(tiles)):
-        for lane in range(TILE):
-            pixel = leaf[min(tile * TILE + lane, len(leaf) - 1)]
-            for k in range(len(center)):
-                tiles[tile, k, lane] = pixels[pixel, k]
+        gather_tile(pixels, leaf, tile * TILE, starts, tiles[tile])
     for k in range(len(center)):
         low, high = splat(np.inf), splat(-np.inf)
         for place in range(k * TILE, tiles.size, len(center) * TILE):
@@ -127,11 +126,11 @@ def _rank(
     for k in range(bands):
         lengths = multiply_add(load(tile, k * TILE), load(tile, k * TILE), lengths)
     for at in range(0, count, PANEL):
-        p, q, r = factors[due[at]], factors[due[at + 1]], factors[due[at + 2]]
-        s, t, u = factors[due[at + 3]], factors[due[at + 4]], factors[due[at + 5]]
-        last = np.uint64(bands)
-        a, b, c = splat(p[last]), splat(q[last]), splat(r[last])
-        d, e, f = splat(s[last]), splat(t[last]), splat(u[last])
+        panel = due[at:]
+        p, q, r = factors[panel[0]], factors[panel[1]], factors[panel[2]]
+        s, t, u = factors[panel[3]], factors[panel[4]], factors[panel[5]]
+        a, b, c = splat(p[bands]), splat(q[bands]), splat(r[bands])
+        d, e, f = splat(s[bands]), splat(t[bands]), splat(u[bands])
         for k in range(bands):
             y = load(tile, k * TILE)
             a, b = multiply_add(y, splat(p[k]), a), multiply_add(y, splat(q[k]), b)
