@@ -1,4 +1,4 @@
-"""The matrix product for one tile of pixels, and copying pixels into tiles and back.
+"""The matrix product for one tile of pixels, and getting pixels from memory into tiles and back.
 
 A tile is TILE pixels, one in each lane of a vector. A panel is the few rows of a matrix that are
 multiplied with it at once.

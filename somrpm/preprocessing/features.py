@@ -31,7 +31,7 @@ FAR = 1.3  # further out, distances are compressed, so that no outlier takes all
 RARE_DISTANCE = 2.5  # at which the pixel that gave a rare direction lies
 COMMON_SHARE, CLEARANCE = 0.99, 1.3  # a rare score must exceed most pixels' by this factor
 UNUSUAL_SHARE = 0.04  # of the pixels
-LARGEST_VALUE = 1e17
+LARGEST_VALUE = 1e17  # so that a sum of squares fits float32
 NOISE_UNITS = 3
 LEAST_SHRINKAGE = 0.3
 WITHOUT_SIGNAL = 0.05  # the weight of shape or brightness where only the other holds signal
@@ -61,7 +61,9 @@ class Features:
         size, common = len(self.center), len(self.matrix)
         linear = np.eye(size, 2 * size - 1)
         linear[:common, :common], linear[1:, size:] = self.matrix, self.whitening
-        return linear if self.unusual else np.pad(linear[:, :size], ((0, 0), (0, 1)))
+        if not self.unusual:  # one column of zeros keeps the last feature's place
+            return np.pad(linear[:, :size], ((0, 0), (0, 1)))
+        return linear
 
     def of(self, table: Array, smoother: Smoother) -> Array:
         """Return the features of a table of averaged pixels."""
