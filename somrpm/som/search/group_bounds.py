@@ -105,12 +105,12 @@ def bound_by_box(
     the center by more than 2 h.|v - v'|. The roundings add up to under 4 g (|v|^2 + |v'|^2 + m^2),
     where m is the box's largest |y|.
     """
-    bands, width, corner = len(box), len(bounds), 0.0
-    for k in range(bands):
+    bands, width, corner = len(columns) - 1, len(bounds), 0.0
+    for k in range(len(box)):
         corner += (abs(box[k, 0]) + box[k, 1]) ** 2
     for j in range(0, width, GROUP):
         score = load_long(columns, bands * width + j)
-        for k in range(bands):
+        for k in range(len(box)):
             score = multiply_add(load_long(columns, k * width + j), splat_long(box[k, 0]), score)
         store(central, j, score)
     if barred >= 0:
@@ -125,12 +125,13 @@ def bound_by_box(
         pivot = j + lowest_lane(lanes) if lanes else pivot
     farthest = slack = 4 * error * (columns[bands, pivot] + corner) + UNDERFLOW
     for k in range(bands):  # the most that the pivot's D can be
-        farthest += (abs(box[k, 0] + columns[k, pivot] / 2) + box[k, 1]) ** 2
+        center, half = (box[k, 0], box[k, 1]) if k < len(box) else (0.0, 0.0)
+        farthest += (abs(center + columns[k, pivot] / 2) + half) ** 2
     radius = np.sqrt(np.float32(farthest)) / SHRINK  # if that overflows, no bound is raised
     for j in range(0, width, GROUP):
         gap = load_long(columns, bands * width + j) * splat_long(-4 * error)
         gap = gap + (load_long(central, j) - splat_long(central[pivot] + slack))
-        for k in range(bands):
+        for k in range(len(box)):
             step = load_long(columns, k * width + j) - splat_long(columns[k, pivot])
             gap = multiply_add(absolute(step), splat_long(-box[k, 1]), gap)
         new = square_root(splat_long(farthest) + gap) - splat_long(radius)

@@ -22,6 +22,7 @@ from somrpm.som.search.workspace import pixels_per_call
 
 # Pixels that are sorted together. More make tighter groups, but leave threads and caches behind.
 LEAST_SORTED, MOST_SORTED = 1 << 14, 1 << 16
+RARE_SHARE = 0.2
 LONGER_CALLS = 3  # than in the search by tiles, which takes about so many times as long
 SPLIT_SAMPLE = 16  # pixels, which show the widest band
 
@@ -47,21 +48,33 @@ def sort_alike(sets: Array) -> None:
         sort_alike(sets[:, half:])
 
 
+def _rare(pixels: Array) -> Array:
+    """Tell which pixels are not 0 in the last bands, as far as those are nearly always 0."""
+    usual = np.flatnonzero((pixels[:: 1 + len(pixels) // 256] != 0).mean(axis=0) > RARE_SHARE)
+    return pixels[:, usual.max(initial=-1) + 1 :].any(axis=1)
+
+
 class GroupShard:
     """A copy of some pixels in groups of similar ones, and what the search remembers of them."""
 
     def __init__(self, pixels: Array, neurons: int, allocate: Allocate) -> None:
         self._pixels, count = pixels, -(-len(pixels) // GROUP)
         self.groups = aligned(count, pixels.shape[1], GROUP, allocate=allocate)
+        self.nonzero = np.empty(count, np.int32)  # see `search_groups`
         self.bounds = aligned(count, padded(neurons, GROUP), allocate=allocate)
         self.assigned = allocate((count * GROUP,), np.uint16)
         self.assigned[:] = neurons  # see `Accumulator`
 
     def fill(self, groups: slice) -> None:
-        pixels = self._pixels[groups.start * GROUP : groups.stop * GROUP].copy()
-        sort_alike(pixels[None])
+        pixels = self._pixels[groups.start * GROUP : groups.stop * GROUP]
+        rare = _rare(pixels)
+        pixels = pixels.take(np.argsort(rare, kind="stable"), axis=0)
+        for part in np.split(pixels, [np.count_nonzero(~rare) // GROUP * GROUP]):
+            sort_alike(part[None])
         fill_groups(self.groups[groups], pixels)
         self.bounds[groups] = 0
+        numbers = np.arange(1, pixels.shape[1] + 1)
+        self.nonzero[groups] = (self.groups[groups].any(axis=2) * numbers).max(axis=1)
 
 
 class GroupEpochs:
@@ -89,11 +102,12 @@ class GroupEpochs:
         self._previous, neurons, queue = weights, Neurons.of(weights), iter(self._ranges)
 
         def search(thread: int) -> None:
+            totals, work = self._totals.layers[thread], self._buffers[thread]
             for number, start, stop in queue:
                 shard = self._shards[number]
                 search_groups(
-                    shard.groups, start, stop, neurons, shard.bounds, self._drift, shard.assigned,
-                    self._scales, self._totals.layers[thread], self._buffers[thread],
+                    shard.groups, shard.nonzero, start, stop, neurons, shard.bounds, self._drift,
+                    shard.assigned, self._scales, totals, work,
                 )  # fmt: skip
 
         run_on_threads(search, len(self._buffers))

@@ -52,6 +52,7 @@ from somrpm.som.search.group_bounds import (
 )
 
 FEW_BANDS = 32
+NEAR_ZERO = 1 / 4
 
 
 class Neurons(NamedTuple):
@@ -68,6 +69,8 @@ class Neurons(NamedTuple):
     def of(weights: Array) -> Neurons:
         count, bands = weights.shape
         center = (np.full(count, 1 / count) @ weights).astype(np.float32)
+        if np.abs(center).max() < NEAR_ZERO * np.abs(weights).max():  # so that zeros stay zeros
+            center[:] = 0
         moved, factors = weights - center, np.empty((count, bands + 1), np.float32)
         scale = 2.0 ** -min(max(math.frexp(np.abs(moved).max())[1], -100), 100)
         factors[:, :-1] = moved * (-2 * scale)
@@ -116,26 +119,29 @@ def fill_groups(groups: Array, pixels: Array) -> None:
 
 @bare_kernel
 def search_groups(
-    groups: Array, begin: int, end: int, neurons: Neurons, bounds: Array, drift: Array,
-    assigned: Array, scales: Array, totals: Array, work: Buffers,
+    groups: Array, nonzero: Array, begin: int, end: int, neurons: Neurons, bounds: Array,
+    drift: Array, assigned: Array, scales: Array, totals: Array, work: Buffers,
 ) -> None:  # fmt: skip
     """Search the pixels from `begin`, which is a multiple of GROUP, to `end`.
 
-    `assigned` holds the last epoch's BMUs. They, the `bounds` and the `totals` are brought up to
-    date. It is padded to whole vectors, as are the neurons' `drift` and `bounds`.
+    A group's bands after its first `nonzero` hold only zeros. `assigned` holds the last epoch's
+    BMUs. They, the `bounds` and the `totals` are brought up to date. It is padded to whole vectors,
+    as are the neurons' `drift` and `bounds`.
     """
     weights, center, scale, factors, columns, error = neurons
     moved, box, central, due, scores, candidates, found, spectra, least = work
+    centered = center.any()
     for first in range(begin, end, GROUP):
         pixels, row = groups[first // GROUP], bounds[first // GROUP]
-        lengths = _move(pixels, center, scale, moved)
+        used = len(center) if centered else np.int64(nonzero[first // GROUP])
+        lengths = _move(pixels, center, scale, moved[:used])
         if take_drift(row, drift) > BOX_FROM + len(drift) - len(due):
-            for k in range(len(box)):
+            for k in range(used):
                 y = load_long(moved, k * GROUP)
                 set_side(box, k, smallest(y), -smallest(splat_long(0.0) - y))
-            bound_by_box(box, columns, error, scale, -1, central, row)
+            bound_by_box(box[:used], columns, error, scale, -1, central, row)
         count = list_due(row, due)
-        limit = _score(moved, lengths, factors, error, due, count, scores)
+        limit = _score(moved[:used], lengths, factors, error, due, count, scores)
         left = renew(scores, lengths, limit, scale, due, count, row, candidates)
 
         bmu, once, twice = splat_long(0.0), 0, 0
@@ -150,14 +156,15 @@ def search_groups(
 
         if twice:
             _refine(pixels, twice, weights, candidates, left, spectra, found, least)
-        _move_changed(pixels, first_lanes(end - first), assigned[first:], found, scales, totals)
+        present = first_lanes(end - first)
+        _move_changed(pixels[:used], present, assigned[first:], found, scales, totals)
 
 
 @kernel_part
 def _move(pixels: Array, center: Array, scale: float, moved: Array) -> Vector:
     """Work out the y of a group, and return its |y|^2."""
     lengths = splat_long(0.0)
-    for k in range(len(center)):
+    for k in range(len(moved)):
         y = (load_long(pixels, k * GROUP) - splat_long(center[k])) * splat_long(scale)
         store(moved, k * GROUP, y)
         lengths = multiply_add(y, y, lengths)
@@ -171,11 +178,11 @@ def _score(
     scores: Array,
 ) -> Vector:  # fmt: skip
     """Score the due neurons, and return the limit for the best."""
-    bands, best = len(moved), splat_long(np.inf)
+    last, best = np.uint64(factors.shape[1] - 1), splat_long(np.inf)
     for index in range(count):
         j = np.uint64(due[index])
-        score = splat_long(factors[j, bands])
-        for k in range(bands):
+        score = splat_long(factors[j, last])
+        for k in range(len(moved)):
             score = multiply_add(load_long(moved, k * GROUP), splat_long(factors[j, k]), score)
         store(scores, index * GROUP, score)
         best = where_above(score, best, best, score)
@@ -215,7 +222,7 @@ def _move_changed(
     while lanes:
         lane, lanes = np.uint64(lowest_lane(lanes)), without_lowest_lane(lanes)
         source, target = assigned[lane], np.uint16(found[lane])
-        for k in range(bands):
+        for k in range(len(pixels)):
             amount = np.int64(pixels[k, lane] * scales[k])
             totals[source, k] -= amount
             totals[target, k] += amount
