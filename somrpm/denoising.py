@@ -192,13 +192,13 @@ def _tile_halves(
     sizes = np.bincount(groups, minlength=count)
     # The logarithm of a mean would make a new direction of every edge.
     values, linear = without(values, spikes), noise.floor is None
-    means = group_sums(values if linear else noise.residuals(values), groups, count)
-    means *= 1 / np.maximum(sizes, 1)[:, None]
+    means = group_sums(values if linear else noise.residuals(values), groups, count, values.dtype)
+    means /= np.maximum(sizes, 1).astype(values.dtype)[:, None]
     variances = noise.brightness(means) if noise.kind == "counts" else np.ones(count)
     whole = 2 * np.flatnonzero((sizes * variances > 0).reshape(-1, 2).all(axis=1))
     drawn, own = keys.draw(block.number, len(whole))
     halves = np.append(whole[drawn], whole[drawn] + 1)
-    means = means.astype(values.dtype).take(halves, axis=0)
+    means = means.take(halves, axis=0)
     residuals = noise.residuals(means) if linear else means
     residuals *= np.sqrt(sizes[halves] / variances[halves]).astype(values.dtype)[:, None]
     return own, *np.split(residuals.astype(np.float32, copy=False), 2)
@@ -213,8 +213,7 @@ def _outliers(read: Read, detector: Outliers, scene: Scene, block: Block) -> tup
     groups, found = [without(values, spikes)], Extremes(OUTLIERS)
     if detector.noise.kind == "counts":
         tiles, _ = _tiles(valid, spikes)
-        sums = group_sums(groups[0], tiles, int(tiles.max(initial=0)) + 1)
-        groups.append(sums.astype(values.dtype))
+        groups.append(group_sums(groups[0], tiles, int(tiles.max(initial=0)) + 1, values.dtype))
     for spectra in groups:
         scores = detector.scores(spectra)
         found.add(scores[scores > detector.least], spectra[scores > detector.least])

@@ -200,7 +200,8 @@ def _false_color_bands(preparation: Preparation, weights: Array) -> Array:
         apart = np.abs(axis.nanometers[:, None] - TRUE_COLOR_NM)
         if apart.min(axis=0).max() < 40:
             return apart.argmin(axis=0)
-    return np.resize(informative_columns(weights - weights.mean(axis=0), 3) or [0], 3)
+    centered = weights - weights.mean(axis=0, dtype=float)  # squares may not fit float32
+    return np.resize(informative_columns(centered, 3) or [0], 3)
 
 
 class _MappedBlock(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from somrpm._runtime.jit import bare_kernel
 from somrpm._runtime.threads import even_parts, map_in_order
@@ -107,9 +108,9 @@ def are_whole(sample: Array) -> bool:
     return all(np.array_equal(sample[rows], np.rint(sample[rows])) for rows in chunks(sample))
 
 
-def group_sums(values: Array, groups: Array, count: int) -> Array:
-    """Return (count, bands): the float64 sum of the pixels of each group."""
-    sums = np.zeros((count, values.shape[1]))
+def group_sums(values: Array, groups: Array, count: int, dtype: DTypeLike = float) -> Array:
+    """Return (count, bands): the sum of the pixels of each group."""
+    sums = np.zeros((count, values.shape[1]), dtype)
     _add_to_groups(values, groups.astype(np.int64), sums)
     return sums
 

@@ -117,3 +117,14 @@ def test_the_legend_tells_a_true_image_from_an_estimate(open_report, tmp_path):
     assert report.text("#legend").startswith("Band 1 (400 nm), estimated from the neurons")
     brightest = scene.bmu[0, :20] == np.nanargmax(scene.spectra[:, 0])
     assert np.unique(report.colors()[:20][brightest], axis=0).tolist() == [[253, 231, 37, 255]]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("unit", [2.0**70, 2.0**-100], ids=["photons", "fluxes"])
+def test_false_color_takes_the_same_bands_in_any_unit(unit, run):
+    def bands(factor):
+        folder = run(noisy_fields() * np.float32(factor), REPORT)
+        return carried(folder / "report.html")["falseColorBands"]
+
+    usual = bands(1)
+    assert bands(unit) == usual and len(set(usual)) == 3

@@ -341,6 +341,19 @@ def test_a_pixel_whose_length_barely_overflows_misleads_no_other(size):
     np.testing.assert_array_equal(hits, np.bincount(best, minlength=60))
 
 
+@pytest.mark.parametrize("offset", [0, 50])
+@pytest.mark.parametrize("empty", [0, 0.5])
+def test_training_on_features_that_are_mostly_zero(offset, empty):
+    """The last features mark rare pixels, and the search skips them where a group has none."""
+    random = np.random.default_rng(4)
+    pixels = random.normal(offset, 1, (1500, 7)).astype(np.float32)
+    pixels[:, 3:] *= 3 * (random.random((1500, 4)) < (0.02, 0.01, 0.02, 0))
+    pixels[random.random(1500) < empty] = 0
+    start, som = random.normal(size=(64, 7)), {"size": 8, "epochs": 12, "sigma_min": SIGMA_MIN}
+    found = trained(pixels, start, SomConfig(**som), DenseRows, "groups", 1)
+    np.testing.assert_allclose(found, oracle.train(pixels, start, **som), rtol=1e-12, atol=1e-10)
+
+
 @pytest.mark.parametrize("largest", [1, 50])
 @pytest.mark.parametrize("count", [0, 1, 51, 1000])
 def test_leaves_hold_each_pixel_once_and_do_not_overlap(count, largest):

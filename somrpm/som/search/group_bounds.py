@@ -103,7 +103,7 @@ def bound_by_box(
     The pivot v' is the neuron nearest to the box's center. One that is `barred` counts as beaten.
     If h are the box's half widths, then nowhere in it is v's score less that of v' lower than at
     the center by more than 2 h.|v - v'|. The roundings add up to under 4 g (|v|^2 + |v'|^2 + m^2),
-    where m is the box's largest |y|.
+    where m is the box's largest |y|. In any further bands than `box` has, y is 0.
     """
     bands, width, corner = len(columns) - 1, len(bounds), 0.0
     for k in range(len(box)):

@@ -22,7 +22,7 @@ from somrpm.som.search.workspace import pixels_per_call
 
 # Pixels that are sorted together. More make tighter groups, but leave threads and caches behind.
 LEAST_SORTED, MOST_SORTED = 1 << 14, 1 << 16
-RARE_SHARE = 0.2
+RARE_SHARE = 0.2  # of the pixels
 LONGER_CALLS = 3  # than in the search by tiles, which takes about so many times as long
 SPLIT_SAMPLE = 16  # pixels, which show the widest band
 
@@ -67,7 +67,7 @@ class GroupShard:
 
     def fill(self, groups: slice) -> None:
         pixels = self._pixels[groups.start * GROUP : groups.stop * GROUP]
-        rare = _rare(pixels)
+        rare = _rare(pixels)  # one in a group would widen its box, and leave no band to skip
         pixels = pixels.take(np.argsort(rare, kind="stable"), axis=0)
         for part in np.split(pixels, [np.count_nonzero(~rare) // GROUP * GROUP]):
             sort_alike(part[None])

@@ -52,7 +52,7 @@ from somrpm.som.search.group_bounds import (
 )
 
 FEW_BANDS = 32
-NEAR_ZERO = 1 / 4
+NEAR_ZERO = 1 / 4  # of the largest weight: to subtract a smaller mean would save next to no digits
 
 
 class Neurons(NamedTuple):
