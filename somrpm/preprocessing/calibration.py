@@ -64,7 +64,7 @@ def as_pixels(lines: Array, dtype: type) -> Array:
     pixels = np.empty((count * cols, bands), dtype)
     for line in range(count):
         planes = _for_kernels(lines[line].T, dtype)
-        _transpose(planes, pixels[line * cols : (line + 1) * cols])
+        copy_transposed(planes, pixels[line * cols : (line + 1) * cols])
     return pixels
 
 
@@ -77,8 +77,3 @@ def _for_kernels(values: Array, dtype: type) -> Array:
     interface = values.__array_interface__
     interface["data"] = (interface["data"][0], False)
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=values))
-
-
-@bare_kernel
-def _transpose(planes: Array, pixels: Array) -> None:
-    copy_transposed(planes, pixels)

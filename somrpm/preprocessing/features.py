@@ -101,12 +101,12 @@ def _features(
             excess = where_above(excess, zero, excess, zero)
             store(points, (common + k) * TILE, excess * splat(gains[k]))
         for start, stop, radius in ((0, common, FAR), (common, last, RARE_DISTANCE)):
-            store(lanes, 0, _length(points[start:stop]) / splat(radius))
+            store(lanes, 0, _clipped_length(points[start:stop]) / splat(radius))
             for lane in range(TILE):
                 far = lanes[lane]
                 lanes[lane] = (1 + math.log(far)) / far if far > 1 else 1.0
             _scale(points[start:stop], lanes)
-        store(lanes, 0, _length(points[last:]))
+        store(lanes, 0, _clipped_length(points[last:]))
         for lane in range(TILE):
             points[last, lane] = unusual * math.log(lanes[lane]) if lanes[lane] > 1 else 0.0
         copy_transposed(points, features[first:])
@@ -119,8 +119,8 @@ def _scale(tile: Array, factors: Array) -> None:
 
 
 @kernel_part
-def _length(tile: Array) -> Vector:
-    """Return each lane's length, once a spike has been clipped so that it cannot overflow."""
+def _clipped_length(tile: Array) -> Vector:
+    """Clip the tile in place, so that a spike cannot overflow. Return each lane's length."""
     squares, low, high = splat(0.0), splat(-LARGEST_VALUE), splat(LARGEST_VALUE)
     for k in range(len(tile)):
         value = load(tile, k * TILE)

@@ -17,6 +17,7 @@ from somrpm._typing import Allocate, Array
 from somrpm.som.search.accumulator import Totals
 from somrpm.som.search.codebook import SAFETY
 from somrpm.som.search.groups import Buffers, Neurons, fill_groups, search_groups
+from somrpm.som.search.kd_leaves import SPLIT_SAMPLE
 from somrpm.som.search.lower_bounds import LARGEST_BOUND, LEAST_DRIFT
 from somrpm.som.search.workspace import pixels_per_call
 
@@ -24,7 +25,6 @@ from somrpm.som.search.workspace import pixels_per_call
 LEAST_SORTED, MOST_SORTED = 1 << 14, 1 << 16
 RARE_SHARE = 0.2  # of the pixels
 LONGER_CALLS = 3  # than in the search by tiles, which takes about so many times as long
-SPLIT_SAMPLE = 16  # pixels, which show the widest band
 
 
 def group_bytes(pixels: int, bands: int, neurons: int) -> int:
