@@ -43,9 +43,10 @@ def standard_scores(values: Array, mean: Array, scale: Array, axes: Array) -> tu
     bands, count = axes.shape
     rows = np.zeros((-(-count // PANEL), PANEL, bands), np.float32)
     rows.reshape(-1, bands)[:count] = axes.T
-    scores, squares = np.empty((len(values), count), np.float32), np.empty(len(values), np.float32)
+    # A row for each axis, as NumPy is slow along short rows.
+    scores, squares = np.empty((count, len(values)), np.float32), np.empty(len(values), np.float32)
     _standardize(np.ascontiguousarray(values), mean, scale, rows, scores, squares)
-    return scores, squares
+    return scores.T, squares
 
 
 @summing_kernel
@@ -62,6 +63,6 @@ def _standardize(
                 a, b = a + value * axes[panel, 0, k], b + value * axes[panel, 1, k]
                 c, d = c + value * axes[panel, 2, k], d + value * axes[panel, 3, k]
                 e, f = e + value * axes[panel, 4, k], f + value * axes[panel, 5, k]
-            squares[pixel], sums, own = length, (a, b, c, d, e, f), scores[pixel, panel * PANEL :]
+            squares[pixel], sums, own = length, (a, b, c, d, e, f), scores[panel * PANEL :]
             for at in range(min(PANEL, len(own))):
-                own[at] = sums[at]
+                own[at, pixel] = sums[at]

@@ -39,7 +39,8 @@ class Smoother:
         """Return (pixels, channels) float32."""
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow
             channels = self.noise.project(values, self.directions)
-        if not max(channels.max(initial=0), -channels.min(initial=0)) <= LARGEST_CHANNEL:
+            squares = np.vdot(channels, channels)
+        if not squares <= LARGEST_CHANNEL**2:
             channels = np.fmin(np.fmax(channels, -LARGEST_CHANNEL), LARGEST_CHANNEL)
         return channels.astype(np.float32, copy=False)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 import numpy as np
-from numpy.polynomial.polynomial import polyder, polyvander
 
 from somrpm._runtime.jit import bare_kernel
 from somrpm._runtime.simd import vector_log
@@ -177,6 +176,7 @@ def _signed_log(values: Array, out: Array) -> None:
 
 def _savgol(values: Array, config: SavgolConfig, runs: Array) -> Array:
     """Filter as scipy.signal.savgol_filter does. Importing that would add 13% to a large `run`."""
+    from numpy.polynomial.polynomial import polyder, polyvander
     from scipy.ndimage import correlate1d
 
     result = np.empty_like(values)

@@ -55,7 +55,6 @@ def command(
     from somrpm.adapting import check_calibrations
     from somrpm.estimator import load
     from somrpm.reduction.classifier import holds_classifier, read_classifier
-    from somrpm_cli.dry_run import plan_applying
     from somrpm_cli.job import Invocation, listed_cubes
     from somrpm_cli.outputs.batches import folders_for, for_each_cube, summary_for
     from somrpm_cli.outputs.folder import provenance
@@ -79,6 +78,8 @@ def command(
     job = call.job(call.config_over(stored.config, scope), list_file, model_path)
     check_calibrations(stored.preparation, job.config)
     if dry_run:
+        from somrpm_cli.dry_run import plan_applying
+
         folders_for(paths, str(output))
         print_plans({str(path): partial(plan_applying, job, stored, path) for path in paths})
     else:

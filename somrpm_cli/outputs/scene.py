@@ -27,7 +27,6 @@ from somrpm.model import Model, write_model
 from somrpm.scene_map import NO_NEURON, SceneMap
 from somrpm.training import Trained
 from somrpm_cli.console import Facts
-from somrpm_cli.figures.run_figures import draw_figures, figure_names
 from somrpm_cli.job import Job
 from somrpm_cli.outputs.folder import LONLAT, MODEL, OutputFolder, band_metrics, provenance
 from somrpm_cli.outputs.peaks import peak_metrics, peak_names, write_peaks
@@ -143,7 +142,11 @@ def planned_names(config: Config, depth: int) -> list[str]:
     if output.png:
         names += ["similarity.png", *map(_rigidity_name, config.rpm.rigidities[1:])]
     names += ["neurons.csv"] * output.neurons + ["report.html"] * output.report
-    return names + (figure_names(depth) if output.figures else [])
+    if output.figures:
+        from somrpm_cli.figures.run_figures import figure_names
+
+        names += figure_names(depth)
+    return names
 
 
 def write_outputs(
@@ -164,6 +167,8 @@ def write_outputs(
         header = [*NEURON_COLUMNS, *map(bands.label, bands.used)]
         write_csv(folder.stage("neurons.csv"), header, _neuron_rows(model, scene))
     if output.figures:
+        from somrpm_cli.figures.run_figures import draw_figures
+
         for name, data in draw_figures(model, scene).items():
             folder.write(name, data)
     if report:

@@ -54,6 +54,12 @@ FAULTS = {
         "identical",
     ),
     "beyond float32": (cube_of(cubes.materials().astype(float) * 1e60), 3, "too large"),
+    "integers read as floats": (cube_of(cubes.materials().astype("i4").view("f4")), 3, "data type"),
+    "noise below float32": (
+        cube_of(cubes.materials() * np.float32(1e-39), {"preprocess": "auto"}),
+        3,
+        "too small",
+    ),
     "mask of another size": (with_array("input.keep_mask", np.ones((40, 30))), 3, "40 x 30"),
     "mask of nothing": (with_array("input.keep_mask", np.zeros((30, 40))), 3, "masks"),
     "reference of other bands": (with_array("input.white", np.ones(23)), 3, "23 bands"),
