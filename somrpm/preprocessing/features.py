@@ -170,6 +170,9 @@ def fit_features(
         brightness = _brightness_weight(smoother, signal, root_spread, np.trace(covariance))
     matrix = np.zeros((common, common))
     matrix[0, 0] = brightness / (root_spread or np.inf)
+    # Normalized spectra vary less in brightness than noise would make them. That is only rounding.
+    if root_spread < (least := math.sqrt(left) * signal.brightness_noise / 2):
+        matrix[0, 0] *= (root_spread / least) ** 2
     if noise.kind == "optical":  # texture that counts as noise has evened the directions already
         balance = balance._replace(evening=balance.evening + MORE_EVENING * (1 - signal.evenness))
     matrix[1:, 1:] = _shape_matrix(covariance, left, loadings, balance)

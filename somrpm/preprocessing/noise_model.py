@@ -26,6 +26,7 @@ LEAST_BANDS_TO_TELL, LEAST_VALUES_TO_TELL, TESTED_VALUES = 8, 1000, 1 << 18
 REGRESSION_BANDS = 128
 PIXELS_A_BAND = 4
 LEAST_NOISE = 1e-4  # of a band's deviation: less is rounding
+CLOSURE = 30  # the second least variance over the least; noise alone gives about 1
 USUAL_BEND = 1.65  # the median size of a second difference of unit noise
 
 
@@ -53,9 +54,11 @@ class Unpredictable:
         lengths = np.sqrt(np.diag(products))
         units = np.where(lengths > 0, lengths, 1)
         correlation = products / units / units[:, None] + LEAST_NOISE**2 * np.eye(len(means))
-        inverse = np.linalg.inv(correlation)
+        inverse = np.linalg.inv(_without_closure(correlation, lengths))
         self.variances[group] = lengths**2 / np.diag(inverse) / max(len(values) - len(means), 1)
-        return (inverse * (lengths / np.diag(inverse)) / units[:, None]).T.astype(values.dtype)
+        weights = (inverse * (lengths / np.diag(inverse)) / units[:, None]).T
+        fit = np.abs(weights).max() < np.finfo(values.dtype).max  # not beside a very faint band
+        return weights.astype(values.dtype if fit else float)
 
     @cached_property
     def extremes(self) -> Array:
@@ -74,6 +77,21 @@ class Unpredictable:
 
         list(map_in_order(measure, range(len(self._groups))))
         return extremes
+
+
+def _without_closure(correlation: Array, lengths: Array) -> Array:
+    """Put noise back along the one direction that normalizing spectra to their total has emptied.
+
+    Otherwise each band would follow exactly from the others, and seem to have no noise.
+    """
+    if (bands := np.count_nonzero(lengths)) < 3:
+        return correlation
+    levels, axes = np.linalg.eigh(correlation + np.diag(lengths == 0))
+    # In few bands, the second least variance may be signal, so the gap alone tells nothing.
+    is_total = abs(axes[:, 0] @ lengths) > 0.999 * np.linalg.norm(lengths)
+    if levels[1] < CLOSURE * levels[0] or not (is_total or bands >= LEAST_BANDS_TO_TELL):
+        return correlation
+    return correlation + levels[1] * np.outer(axes[:, 0], axes[:, 0])
 
 
 def is_poisson(sample: Array, variances: Array) -> bool:
@@ -128,7 +146,7 @@ def are_peak_areas(pairs: tuple[Array, Array]) -> bool:
     """
     first, second = (thinned(part, max(TESTED_VALUES // part.shape[1], 1)) for part in pairs)
     totals = np.array([first.sum(axis=1, dtype=float), second.sum(axis=1, dtype=float)])
-    both = totals.min(axis=0) > 0
+    both = totals.min(axis=0) > 1e-12 * totals.max(axis=0)
     # Each band's sum is expected to divide between two pixels as their totals do.
     share, sums = (totals[0, both] / totals[:, both].sum(axis=0))[:, None], (first + second)[both]
     errors = ((first[both] - share * sums) / np.sqrt(share * (1 - share)))[sums > 0]
@@ -230,6 +248,8 @@ LEAST_BANDS_FOR_FAULTS = 24
 FLOOR_PEAKS = 2  # times the usual peak: it is added to a band's mean to give its floor
 QUIETEST = 0.5  # of the usual variance of a peak, for a band that is nearly always empty
 MOST_UNLIT = 0.1  # of the pixels: with more below zero, the cube has no brightness
+# The least noise whose reciprocal can be computed with. The tail of a simulated peak has less.
+FAINTEST = {"float32": 1e-37, "float64": 1e-100}
 BLANK = 0.2  # of the mean brightness: a spectrum with no peak may lie so far below zero
 
 
@@ -277,7 +297,7 @@ def fit_noise_model(
             variances = np.where(faulty, (errors.extremes / TOLERATED) ** 2, variances)
         # A band that the sample shows as even may still vary in a rare material.
         variances = np.where(variances > 0, variances, _usual(variances))
-    scale = ~ignored / np.sqrt(variances)
+    scale = ~ignored / np.maximum(np.sqrt(variances), FAINTEST[sample.dtype.name])
     if kind == "optical":
         to_brightness = means * scale**2 / (np.sum((means * scale) ** 2) or np.inf)
         brightness = sample @ to_brightness.astype(sample.dtype)

@@ -24,6 +24,7 @@ def move_to_rare(
     ones = np.ones(len(points))
     between = np.column_stack([-2 * centered, norms, ones]) @ np.vstack([centered.T, ones, norms])
     np.maximum(between, 0, out=between)
+    np.fill_diagonal(between, 0)  # or rounding may leave a pixel out of its own neighborhood
     gains = _gains(squares, between, np.arange(len(points)))
     # Without a neuron, its pixels go to its partner, which must then stay.
     losses = (hits + 1) * ((weights - weights[partners]) ** 2).sum(axis=1)

@@ -37,6 +37,39 @@ def test_materials_can_be_named_from_their_colors(make, kind, floor, each):
     assert recalls.mean() >= floor and recalls.min() >= each
 
 
+def over_total(cube):
+    return (cube / cube.sum(axis=2, keepdims=True).clip(1)).astype(np.float32)
+
+
+@pytest.mark.parametrize("bands", [slice(None), slice(3, None)], ids=["all peaks", "some left out"])
+def test_counts_that_were_normalized_to_their_total_still_show_their_materials(bands):
+    cube, truth = known.counts(7, 128)
+    picture, _ = fitted(over_total(cube)[..., bands])
+    assert known.mean_delta_e(picture) > 40 and known.recalls(picture, truth).mean() >= 0.92
+
+
+@pytest.mark.parametrize(
+    "normalized", [over_total, lambda cube: cube - cube.mean(axis=2, keepdims=True)]
+)
+@pytest.mark.parametrize("bands", [6, 30])
+def test_a_constant_total_does_not_hide_the_noise(normalized, bands):
+    cube, truth = known.counts(7, 96, mean=3000)
+    cube = cube.reshape(96, 96, bands, -1).mean(axis=3)
+    picture, choices = fitted(normalized(cube))
+    assert choices.radius == 4 and choices.directions < 20
+    assert known.mean_delta_e(picture) > 40 and known.recalls(picture, truth).mean() >= 0.92
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_simulated_peaks_whose_tails_underflow(dtype, noise):
+    random, truth = np.random.default_rng(0), 1 + np.arange(48 * 40).reshape(48, 40) // 480
+    peaks = np.exp(-((np.arange(120) - np.c_[[40, 50, 60]]) ** 2) / 8)
+    cube = (random.random((5, 3)) @ peaks)[truth] * random.lognormal(0, noise, (48, 40, 120))
+    picture, _ = fitted(cube.astype(dtype))
+    assert known.recalls(picture, truth).min() > 0.98
+
+
 @pytest.mark.parametrize("shape", [(145, 145), (1, 145 * 145), (145 * 145, 1)])
 def test_unrelated_neighbors_are_not_averaged(shape):
     cube, truth = known.shuffled(*known.indian_pines())
