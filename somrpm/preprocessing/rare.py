@@ -133,7 +133,8 @@ class OpticalOutliers:
     def filters(self, values: Array) -> Array:
         residuals = self.noise.residuals(values.astype(float))
         filters = self._whiten(residuals, 1)
-        return filters / np.sqrt((filters * residuals).sum(axis=1, keepdims=True))
+        squares = (filters * residuals).sum(axis=1, keepdims=True)
+        return filters / np.sqrt(np.where(squares > 0, squares, np.inf))  # it may be all rounding
 
     def _whiten(self, residuals: Array, power: float) -> Array:
         components = self.components.astype(residuals.dtype)
