@@ -41,7 +41,7 @@ class Unpredictable:
         groups = -(-bands // max(1, min(REGRESSION_BANDS, count // PIXELS_A_BAND)))
         self._groups = [slice(first, None, groups) for first in range(groups)]
         self._sample, self._means = sample, sample.mean(axis=0, dtype=float)
-        self.variances = np.empty(bands)
+        self.variances, self.rounding = np.empty((2, bands))  # the second is the least credible
         self._weights = list(map_in_order(self._regress, self._groups))
 
     def _regress(self, group: slice) -> Array:
@@ -56,6 +56,7 @@ class Unpredictable:
         correlation = products / units / units[:, None] + LEAST_NOISE**2 * np.eye(len(means))
         inverse = np.linalg.inv(_without_closure(correlation, lengths))
         self.variances[group] = lengths**2 / np.diag(inverse) / max(len(values) - len(means), 1)
+        self.rounding[group] = (LEAST_NOISE * lengths) ** 2 / len(values)
         weights = (inverse * (lengths / np.diag(inverse)) / units[:, None]).T
         fit = np.abs(weights).max() < np.finfo(values.dtype).max  # not beside a very faint band
         return weights.astype(values.dtype if fit else float)
@@ -290,7 +291,7 @@ def fit_noise_model(
     else:
         variances = errors.variances
         if has_neighbors:  # their differences bound the noise from above
-            variances = np.minimum(variances, _between(first, second))
+            variances = np.minimum(variances, np.maximum(_between(first, second), errors.rounding))
         # A faulty detector element must not pass for a material. In few bands, it may be one.
         if len(means) >= LEAST_BANDS_FOR_FAULTS:
             faulty = errors.extremes > FAULTY * np.sqrt(errors.variances)

@@ -70,6 +70,13 @@ def test_simulated_peaks_whose_tails_underflow(dtype, noise):
     assert known.recalls(picture, truth).min() > 0.98
 
 
+def test_a_band_that_is_next_to_nothing_in_most_pixels_does_not_outweigh_the_others():
+    random, truth = np.random.default_rng(0), 1 + np.arange(50 * 40).reshape(50, 40) // 400
+    spectra = np.exp(-((np.arange(100) - np.arange(6)[:, None] * 15) ** 2) / 8)
+    picture, _ = fitted(spectra[truth] * random.lognormal(0, 0.05, (50, 40, 1)))
+    assert known.recalls(picture, truth).min() > 0.98
+
+
 @pytest.mark.parametrize("shape", [(145, 145), (1, 145 * 145), (145 * 145, 1)])
 def test_unrelated_neighbors_are_not_averaged(shape):
     cube, truth = known.shuffled(*known.indian_pines())
