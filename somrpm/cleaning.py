@@ -326,7 +326,7 @@ def choose_bands(dataset: Dataset) -> Cleaned:
         raise InputError(
             f"{name_of(dataset)} has {what}: no band varies, so there is nothing to colour."
         )
-    _check_not_tiny(dataset, found.sample)
+    _check_not_tiny(dataset, found)
     bands, cleaned = found.bands, _cleaned(found, config)
     if config.bands.check_scale and not removes_scale(config.preprocess):
         paths = [scene.cube.path for scene in dataset.scenes]
@@ -339,10 +339,11 @@ def choose_bands(dataset: Dataset) -> Cleaned:
     return cleaned
 
 
-def _check_not_tiny(dataset: Dataset, sample: Array) -> None:
+def _check_not_tiny(dataset: Dataset, found: CubeStatistics) -> None:
     """Refuse float32 values whose spread, or the far smaller noise, has no float32 reciprocal."""
     least = 1e-33 if dataset.config.denoises else 1e-38
-    if sample.dtype == np.float32 and 0 < brightness(sample, [0.99])[0] < least:
+    largest = np.abs([found.moments.low, found.moments.high]).max()
+    if found.sample.dtype == np.float32 and largest < least:
         raise InputError(
             f"{name_of(dataset)} holds values too small to compute with (below {least:g}). "
             "Integers look so if the header calls them floats. Check its data type and byte "

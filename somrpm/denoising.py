@@ -20,17 +20,14 @@ from somrpm.preprocessing.bands import BandChoice, band_numbers
 from somrpm.preprocessing.denoiser import Choices, Denoiser
 from somrpm.preprocessing.directions import Signal, find_signal
 from somrpm.preprocessing.features import fit_features
-from somrpm.preprocessing.noise_model import (
+from somrpm.preprocessing.noise_kinds import (
     LEAST_BANDS_TO_TELL,
-    NoiseModel,
-    Unpredictable,
     are_peak_areas,
-    fit_noise_model,
     is_jagged,
     is_poisson,
     noise_kind,
-    water_vapor_bands,
 )
+from somrpm.preprocessing.noise_model import NoiseModel, Unpredictable, fit_noise_model
 from somrpm.preprocessing.preparation import LARGEST, TOO_LARGE
 from somrpm.preprocessing.rare import Outliers, Rare, outlier_detector, rare_directions
 from somrpm.preprocessing.sampling import Extremes, Reservoir, ReservoirKeys, sample_size, thinned
@@ -38,6 +35,7 @@ from somrpm.preprocessing.smoothing import Averaged, Smoother
 from somrpm.preprocessing.spikes import without
 from somrpm.preprocessing.statistics import group_sums
 from somrpm.preprocessing.steps import hides_noise_level, steps_before_denoising
+from somrpm.preprocessing.water_vapor import water_vapor_bands
 from somrpm.preprocessing.window import choose_window
 
 log = logging.getLogger(__name__)

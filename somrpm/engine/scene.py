@@ -25,7 +25,7 @@ from somrpm.io.readers import PICKED, CubeLike, open_cubes, open_reference
 from somrpm.preprocessing.bands import MARKED_BAD, BandChoice
 from somrpm.preprocessing.gaps import GapFiller, gap_sample_size
 from somrpm.preprocessing.masking import StoredBlock, ValidPixels, valid_pixels
-from somrpm.preprocessing.noise_model import differ_as_counts
+from somrpm.preprocessing.noise_kinds import differ_as_counts
 from somrpm.preprocessing.sampling import thinned
 from somrpm.preprocessing.sentinels import find_sentinels
 from somrpm.preprocessing.tissue import OffTissue, fit_off_tissue, sample_rows

@@ -8,7 +8,8 @@ import numpy as np
 from somrpm._typing import Array
 from somrpm.errors import InputError
 from somrpm.preprocessing.matching import brightness
-from somrpm.preprocessing.noise_model import Unpredictable, noise_kind
+from somrpm.preprocessing.noise_kinds import noise_kind
+from somrpm.preprocessing.noise_model import Unpredictable
 from somrpm.preprocessing.statistics import are_whole
 
 OTHER_UNITS = 50  # times as bright; snow is less than that beside water

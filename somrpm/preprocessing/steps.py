@@ -21,8 +21,9 @@ from somrpm.preprocessing.bands import BandChoice, band_numbers
 from somrpm.preprocessing.baseline import remove_baseline
 from somrpm.preprocessing.continuum import remove_continuum
 from somrpm.preprocessing.cosmic_rays import narrow_lines, remove_rays
-from somrpm.preprocessing.noise_model import Unpredictable, water_vapor_bands
+from somrpm.preprocessing.noise_model import Unpredictable
 from somrpm.preprocessing.statistics import Moments, lengths
+from somrpm.preprocessing.water_vapor import water_vapor_bands
 
 log = logging.getLogger(__name__)
 
