@@ -79,7 +79,7 @@ def adapt(preparation: Preparation, dataset: Dataset) -> tuple[BlockReader, Arra
     far = preparation.spikes.distances(sample) > preparation.spikes.radius
     if far.mean() > MOST_SPIKES:  # then the whole cube is brighter
         reader = _changed(reader, spikes=SpikeRule.fit(sample))
-    return reader.averaging(), sample
+    return reader.averaging(dataset.plan.averaged), sample  # no later pass needs that room
 
 
 def _changed(reader: BlockReader, **changes: Any) -> BlockReader:

@@ -1,7 +1,8 @@
 """Read blocks as a model takes them: in its bands, with its spikes marked, and preprocessed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,24 @@ from somrpm.preprocessing.masking import ValidPixels
 from somrpm.preprocessing.matching import BandMatch
 from somrpm.preprocessing.preparation import Preparation
 from somrpm.preprocessing.spikes import alike_neighbors, without
+
+
+class _ReadAhead:
+    """One scene's blocks that were read for averaging, until their turn. Pickling drops all."""
+
+    def __init__(self, room: int = 0) -> None:
+        self._room, self._blocks = room, dict[tuple[int, int], tuple[ValidPixels, Array]]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ReadAhead, ()
+
+    def hold(self, z: int, rows: slice, found: ValidPixels, spikes: Array) -> None:
+        held = sum(each.values.nbytes for each, _ in self._blocks.copy().values())
+        if held + found.values.nbytes < self._room:
+            self._blocks[z, rows.start] = found, spikes
+
+    def take(self, block: Block) -> tuple[ValidPixels, Array] | None:
+        return self._blocks.pop((block.z, block.rows.start), None)
 
 
 @dataclass(frozen=True)
@@ -26,24 +45,31 @@ class BlockReader:
     # What the first pass has ruled out is not sought again. So these hold for its cubes alone.
     flawless: bool = False  # no pixel is fill, is saturated or has gaps
     has_spikes: bool = True
+    ahead: _ReadAhead = field(default_factory=_ReadAhead)
 
-    def averaging(self) -> BlockReader:
-        """Return this reader, set up for a stored denoiser if that averages."""
+    def averaging(self, room: int = 0) -> BlockReader:
+        """Return this reader, set up for a stored denoiser if that averages.
+
+        With `room` in bytes for a few blocks, `pixels` reads each once instead of twice.
+        """
         if (denoiser := self.preparation.denoiser) is None or not denoiser.smoother.window.radii:
             return self
-        return replace(self, averager=Averager(self.to_denoise, denoiser.smoother))
+        reader = replace(self, ahead=_ReadAhead(room))
+        return replace(reader, averager=Averager(reader.to_denoise, denoiser.smoother))
 
     def to_denoise(self, scene: Scene, z: int, rows: slice) -> tuple[Array, Array, Array]:
         found, spikes = self._read(scene, z, rows)
+        self.ahead.hold(z, rows, found, spikes)
         return found.valid, self.preparation.before_denoising(found.values), spikes
 
     def pixels(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array, Array]:
         """Return what `read` does, and those pixels as the SOM sees them."""
-        found, spikes = self.read(scene, block)
         if self.averager is None:
+            found, spikes = self.read(scene, block)
             values = self.preparation.without_neighbors(found.values)
         else:
             values = self.averager.block(scene, block).table
+            found, spikes = self.ahead.take(block) or self.read(scene, block)
         return found, spikes, self.preparation.pixels(values)
 
     def read(self, scene: Scene, block: Block) -> tuple[ValidPixels, Array]:
