@@ -141,5 +141,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=512, help="pixels a side of the larger scene")
     parser.add_argument("--gigabytes", type=float, default=2, help="of the cube for `apply`")
-    parser.add_argument("--repeats", type=int, default=3, help="of each yardstick")
+    parser.add_argument("--repeats", type=int, default=5, help="of each yardstick")
     run_tables(parser, yardsticks, commands)

@@ -54,7 +54,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=512, help="pixels a side")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--repeats", type=int, default=3, help="of all but UMAP, which runs once")
+    parser.add_argument("--repeats", type=int, default=5, help="of all but UMAP, which runs once")
     parser.add_argument("--quick", action="store_true", help="leave UMAP out")
     parser.add_argument(
         "--cutoff", type=float, default=UMAP_CUTOFF, help="stop UMAP at this multiple of our time"

@@ -11,11 +11,13 @@ import pytest
 
 import somrpm as library
 from somrpm.engine import scene
+from somrpm.engine.reader import BlockReader
 from somrpm.preprocessing.noise_model import NoiseModel
 from somrpm.preprocessing.smoothing import Estimate, Smoother
 from somrpm.preprocessing.window import Window
 
 QUICK = {"som.size": 8, "som.epochs": 8}
+AVERAGING = {"denoise.radius": 4}  # small scenes of `shade` are too clear to get any
 
 
 @pytest.fixture
@@ -74,10 +76,26 @@ def test_exported_spectra_are_the_measured_ones(job):
 def test_no_result_shows_where_a_block_ends(monkeypatch, rows):
     cube = known.shade(0, 48)[0].astype(np.float32)
     cube[10:14, 5:30] = np.nan
-    model = library.SOMRPM(size=8, epochs=8, threads=2).fit(cube)
+    model = library.SOMRPM(config=AVERAGING, size=8, epochs=8, threads=2).fit(cube)
     whole = model.predict(cube)
     monkeypatch.setattr(scene, "BLOCK_VALUES", rows * cube[0].size // 2)
     assert (model.predict(cube) == whole).mean() > 0.998  # BLAS may round a product otherwise
+
+
+def test_a_stored_model_reads_each_block_once_if_there_is_room(monkeypatch):
+    cube = known.shade(0, 48)[0].astype(np.float32)
+    cube[10:14, 5:30], cube[30, 30, 7] = np.nan, 1e12
+    model = library.SOMRPM(config=AVERAGING, size=8, epochs=8, threads=1).fit(cube)
+    monkeypatch.setattr(scene, "BLOCK_VALUES", cube[0].size)  # 24 blocks of two rows
+    read, averaging, reads, found = scene.Scene.read, BlockReader.averaging, [], {}
+    monkeypatch.setattr(scene.Scene, "read", lambda *a, **k: reads.append(1) or read(*a, **k))
+    for room in (0, cube.nbytes // 10, cube.nbytes):
+        monkeypatch.setattr(BlockReader, "averaging", lambda own, _, r=room: averaging(own, r))
+        reads.clear()
+        found[room] = model.transform(cube), len(reads)
+    (twice, most), (mixed, fewer), (once, least) = found.values()
+    assert least + 24 <= most and least < fewer < most
+    assert np.array_equal(once, twice) and np.array_equal(mixed, twice)
 
 
 def test_threads_and_memory_change_no_byte(job):
@@ -93,7 +111,7 @@ def test_what_invalid_pixels_hold_reaches_no_neighbor(job, tmp_path):
     mask[20:26, 10:40] = 0
     np.save(tmp_path / "mask.npy", mask)
     other = np.where(mask[..., None], cube, cube[::-1])
-    settings = {"input.keep_mask": tmp_path / "mask.npy"} | cubes.PICTURE_ONLY
+    settings = {"input.keep_mask": tmp_path / "mask.npy"} | AVERAGING | cubes.PICTURE_ONLY
     pictures = [job(c, f"{n}", settings)[0] / "similarity.png" for n, c in enumerate((cube, other))]
     assert pictures[0].read_bytes() == pictures[1].read_bytes()
 
