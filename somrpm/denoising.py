@@ -93,7 +93,7 @@ def fit_denoiser(
     if auto:
         weight = 0.0 if config.brightness == "ignore" else config.brightness
         features, brightness = fit_features(
-            Averaged.of(averaged), smoother, signal, rare.spectra,
+            Averaged.of(averaged, len(loadings)), smoother, signal, rare.spectra,
             loadings[:common] * noise.deviations, None if weight == "auto" else weight,
         )  # fmt: skip
     ignored = bands.used[noise.scale == 0]

@@ -15,7 +15,7 @@ import numpy as np
 from somrpm._runtime.threads import sibling_count
 from somrpm._typing import Allocate, Array
 from somrpm.engine.scene import Block, Scene
-from somrpm.preprocessing.smoothing import Estimate, Smoother, unaveraged
+from somrpm.preprocessing.smoothing import Estimate, Smoother
 
 # Takes a slice of a scene and some rows. Gives `valid`, those pixels' values, and which are spikes.
 type Read = Callable[[Scene, int, slice], tuple[Array, Array, Array]]
@@ -66,7 +66,7 @@ class Averager:
         _, valid, spikes, own = self._results(scene, [key._replace(round=0)])[0]
         planes = np.concatenate([last.channels, shown.channels[-1:], last.variance[None]])
         table = planes.reshape(len(planes), -1).T[valid.ravel()]
-        table[spikes] = unaveraged(own)
+        table[spikes] = np.column_stack([own, own[:, -1], np.zeros(len(own))])  # as measured
         if self._allocate is None:
             return AveragedBlock(spikes, table)
         with self._lock:

@@ -63,7 +63,7 @@ class Denoiser:
         """Return float32 rows for a table of averaged pixels."""
         if self.features is not None:
             return self.features.of(table, self.smoother)
-        pixels, smoother = Averaged.of(table), self.smoother
+        pixels, smoother = Averaged.of(table, len(self.loadings)), self.smoother
         scores, brightness = pixels.scores.astype(float), pixels.brightness
         if not self.choices.brightness:
             scores, brightness = scores / smoother.divisor(brightness)[:, None], np.ones(len(table))

@@ -68,7 +68,7 @@ class Features:
     def of(self, table: Array, smoother: Smoother) -> Array:
         """Return the features of a table of averaged pixels."""
         linear, features = self._linear, np.empty((len(table), len(self)), np.float32)
-        roots, divisors = _root_and_divisor(Averaged.of(table), smoother)
+        roots, divisors = _root_and_divisor(Averaged.of(table, len(linear) - 1), smoother)
         _features(
             np.ascontiguousarray(table, np.float32), roots, divisors,
             Matrix.of(linear, -self.center @ linear), self.thresholds, self.gains, self.unusual,

@@ -189,6 +189,8 @@ def _classify_pixels(
     levels = np.empty(len(values), values.dtype)
     _screen(values, required, rule.fill_bands, *rule.limits, by_pixel, known, levels, odd, zeros)
     counts.zeros[:] = zeros
+    if not odd.any() and known.max() < 0:
+        return np.empty((0, len(required)), bool)
     if len(rows := np.flatnonzero(known >= 0)):
         by_pixel[rows] = _fill_states(values, rows, known[rows], levels[rows], rule, counts)
     rows = np.flatnonzero(odd & ((by_pixel == WITH_DATA) | (by_pixel > GAP)))

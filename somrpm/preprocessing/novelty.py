@@ -101,7 +101,8 @@ class NoveltyRule:
 
     def find(self, values: Array, spikes: Array, by_brightness: bool) -> Array:
         """Return which pixels lie far beyond the extent."""
-        found, (brightest, contrast, residual) = self.measure(values), self.extent.largest
+        # As Python's floats: NumPy's would widen each measure to float64.
+        found, (brightest, contrast, residual) = self.measure(values), self.extent.largest.tolist()
         residual = max(residual, LEAST_RESIDUAL * contrast)
         # Negated, so that an overflow is far too.
         far: Array = ~(found.contrast <= FURTHER * contrast) | (found.residual > FURTHER * residual)
@@ -121,9 +122,10 @@ class NoveltyRule:
         noise = NOISE_DEVIATIONS * residual / np.sqrt(len(self.mean)) / self._unit
         darkest = np.where(np.isfinite(darkest), darkest, darkest.min()) - noise
         limits = np.where(darkest > 0, darkest / DARKER, -np.inf)
-        dark: Array = found.brightness < limits.max()
-        suspects = Measures(*(part[dark] for part in found))
-        dark[dark.copy()] = suspects.brightness < limits[self._groups(suspects)]
+        dark: Array = found.brightness < float(limits.max())
+        if dark.any():
+            suspects = Measures(*(part[dark] for part in found))
+            dark[dark.copy()] = suspects.brightness < limits[self._groups(suspects)]
         return dark
 
     def _groups(self, found: Measures) -> Array:

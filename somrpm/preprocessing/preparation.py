@@ -23,7 +23,6 @@ from somrpm.preprocessing.denoiser import Denoiser, DenoiserText, pack_denoiser,
 from somrpm.preprocessing.features import Features
 from somrpm.preprocessing.novelty import Extent, NoveltyRule, pack_novelty, unpack_novelty
 from somrpm.preprocessing.sampling import thinned
-from somrpm.preprocessing.smoothing import unaveraged
 from somrpm.preprocessing.spikes import SpikeRule
 from somrpm.preprocessing.steps import (
     BACKGROUND_STEPS,
@@ -100,7 +99,7 @@ class Preparation:
         """
         assert self.denoiser is not None
         spectra = judged[rows] if self.removes_background else self.before_denoising(values[rows])
-        return self.pixels(unaveraged(self.denoiser.smoother.channels(spectra)))
+        return self.pixels(self.denoiser.smoother.channels(spectra))
 
     def with_novelty(self, sample: Array) -> Preparation:
         """Add a rule that still lacks its extent. `sample` is in physical units."""
@@ -157,7 +156,7 @@ class Preparation:
         """Return what `pixels` takes, for pixels in physical units that are not averaged."""
         if self.denoiser is None:
             return values
-        return unaveraged(self.denoiser.smoother.channels(self.before_denoising(values)))
+        return self.denoiser.smoother.channels(self.before_denoising(values))
 
     def _apply(self, steps: Sequence[Step], values: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):  # a spike may overflow

@@ -136,7 +136,7 @@ def _average(
 
 
 class Averaged(NamedTuple):
-    """The columns of a table of averaged pixels."""
+    """The columns of a table of pixels. If they are not averaged, it has just their channels."""
 
     scores: Array  # (pixels, scores)
     brightness: Array  # averaged with the same weights
@@ -144,10 +144,7 @@ class Averaged(NamedTuple):
     variance: Array  # of the noise that is left in a score
 
     @staticmethod
-    def of(table: Array) -> Averaged:
-        return Averaged(table[:, :-3], *table[:, -3:].T)
-
-
-def unaveraged(channels: Array) -> Array:
-    """Return the table of pixels that keep their measured channels."""
-    return np.column_stack([channels, channels[:, -1], np.zeros(len(channels), np.float32)])
+    def of(table: Array, scores: int) -> Averaged:
+        brightness, *others = np.ascontiguousarray(table[:, scores:].T)
+        shown, variance = others or (brightness, np.zeros_like(brightness))
+        return Averaged(table[:, :scores], brightness, shown, variance)

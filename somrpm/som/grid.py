@@ -63,11 +63,16 @@ class Grid:
         apart[1] = np.roll(apart[1], -1, axis=0)
         return np.tile(apart, (2, 2))
 
+    @cached_property
+    def _places_around(self) -> tuple[Array, Array]:
+        """Return what a first and a second neuron each add to their flat place in `around`."""
+        size, (row, col) = self.size, np.divmod(np.arange(self.neurons), self.size)
+        own = row * 2 * size + col
+        return ((row & 1) * 2 * size + size) * 2 * size + size - own, own
+
     def are_neighbors(self, first: Array, second: Array) -> Array:
-        size, row, other_row = self.size, first // self.size, second // self.size
-        rows = (row & 1) * 2 * size + size + other_row - row
-        cols = size + (second - other_row * size) - (first - row * size)
-        return self.around.take(rows * 2 * size + cols) < NEIGHBOR_DISTANCE
+        start, step = self._places_around
+        return self.around.take(start.take(first) + step.take(second)) < NEIGHBOR_DISTANCE
 
 
 LEAST_TRIANGLE_RADIUS = 1.5  # below this, no neighbor is pulled and the map turns into k-means

@@ -31,7 +31,7 @@ class Quality:
 
     @staticmethod
     def of(bmus: Bmus, grid: Grid) -> Quality:
-        beside = grid.are_neighbors(bmus.bmu.astype(np.int32), bmus.second.astype(np.int32))
+        beside = grid.are_neighbors(bmus.bmu, bmus.second)
         return Quality(len(beside), float(bmus.distance.sum()), int(np.count_nonzero(~beside)))
 
     def add(self, other: Quality) -> None:

@@ -11,7 +11,6 @@ from somrpm.engine.scene import Block, Scene
 from somrpm.io.writers.tables import write_csv
 from somrpm.preprocessing.isotopes import isotope_groups
 from somrpm_cli.console import Facts
-from somrpm_cli.figures.peak_figure import peak_figure
 from somrpm_cli.outputs.folder import OutputFolder
 
 TABLE, FIGURE = "peaks.csv", "figures/peaks.png"
@@ -71,4 +70,6 @@ def write_peaks(folder: OutputFolder, dataset: Dataset, output: OutputConfig) ->
     columns = range(1, cube.bands + 1), axis.values, axis.widths, means, maxima, first + 1, place
     write_csv(folder.stage(TABLE), COLUMNS, zip(*columns, strict=True))
     if output.figures:
+        from somrpm_cli.figures.peak_figure import peak_figure
+
         folder.write(FIGURE, peak_figure(*cube.mean_spectrum(), axis.values, axis.widths, means))
