@@ -28,6 +28,7 @@ from somrpm.preprocessing.noise_kinds import (
     noise_kind,
 )
 from somrpm.preprocessing.noise_model import NoiseModel, Unpredictable, fit_noise_model
+from somrpm.preprocessing.pairs import without_copies
 from somrpm.preprocessing.preparation import LARGEST, TOO_LARGE
 from somrpm.preprocessing.rare import Outliers, Rare, outlier_detector, rare_directions
 from somrpm.preprocessing.sampling import Extremes, Reservoir, ReservoirKeys, sample_size, thinned
@@ -64,6 +65,9 @@ def fit_denoiser(
     config = dataset.config.denoise
     if auto and config.brightness == "auto" and "continuum" in dataset.config.preprocess:
         config = replace(config, brightness="ignore")  # what is left of it is the hull's noise
+    pairs, spacing = without_copies(*pairs)
+    if spacing > 1:
+        log.info("%.0f%% of neighbours are equal, and taken as copies", 100 - 100 / spacing)
     noise = _fit_noise(dataset, sample, pairs, bands, auto)
 
     def tile_halves() -> list[Array]:
@@ -82,7 +86,7 @@ def fit_denoiser(
     directions = np.hstack([signal.directions, rare.directions])
     few, common = thinned(sample, LOADING_PIXELS), signal.directions.shape[1]
     scores = noise.project(few, directions)[:, :-1].astype(float)
-    window = choose_window(noise, signal, scores[:, :common], directions.shape[1], config)
+    window = choose_window(noise, signal, scores[:, :common], directions.shape[1], spacing, config)
     smoother = Smoother(noise, directions, replace(window, own_noise=own_noise))
     averager = Averager(read, smoother, Budget(dataset.plan.averaged).allocate)
     size = sample_size(directions.shape[1] if auto else sample.shape[1])

@@ -1,4 +1,4 @@
-"""Pairs of neighboring pixels, and the noisy bands that their differences show."""
+"""Pairs of neighboring pixels, and what their differences show: copies and noisy bands."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from somrpm._typing import Array
 from somrpm.preprocessing.statistics import Moments
 
 SHARE_OF_GOOD_BANDS = 0.25
+LEAST_COPIES = 0.05  # of the pairs
+BEYOND_CHANCE = 50  # times as many as among pixels far apart
 
 
 def usable_rows(valid: Array, spikes: Array) -> Array:
@@ -26,6 +28,20 @@ def neighbor_pairs(rows: Array) -> tuple[Array, Array]:
     """Like `side_by_side`, followed by the pairs that lie one above the other."""
     (left, right), (upper, lower) = side_by_side(rows), side_by_side(rows.T)
     return np.append(left, upper), np.append(right, lower)
+
+
+def without_copies(first: Array, second: Array) -> tuple[tuple[Array, Array], float]:
+    """Drop the pairs that are one measurement twice. Also return the measurements' spacing.
+
+    Resampling by nearest neighbor, as onto a map, repeats pixels with their noise. In a scene
+    without noise or of few counts, neighbors are equal too, but then so are pixels far apart.
+    """
+    copies = (first == second).all(axis=1)
+    if LEAST_COPIES * len(copies) < (count := int(copies.sum())) < len(copies):
+        far_apart = (first == np.random.default_rng(0).permutation(second)).all(axis=1)
+        if count > BEYOND_CHANCE * far_apart.sum():
+            return (first[~copies], second[~copies]), len(copies) / (len(copies) - count)
+    return (first, second), 1.0
 
 
 def neighbor_differences(rows: Array, values: Array) -> Moments:

@@ -76,7 +76,7 @@ class Smoother:
         if last is not measured:
             guide_variance *= 1 + window.lone_tolerance * left**2
         result = np.empty((len(guide) + 1, rows, cols), np.float32)
-        down, right, nearness = _disk(radius)
+        down, right, nearness = _disk(radius, max(round(radius / window.spacing), 1))
         steps, weights = down * divisor.shape[1] + right, np.empty(len(down) * TILE, np.float32)
         low, high = map(np.float32, window.limits)
         _average(*measured, guide, guide_variance, steps, nearness, low, high, weights, result)
@@ -88,11 +88,15 @@ def _widened(estimate: Estimate) -> Estimate:
 
 
 @cache
-def _disk(radius: int) -> tuple[Array, Array, Array]:
-    """Return how far down and to the right each neighbor lies, and the weight of its nearness."""
-    down, right = np.mgrid[-radius : radius + 1, -radius : radius + 1].astype(np.int64)
-    reach = (down**2 + right**2) / (radius + 0.5) ** 2
-    return down[reach <= 1], right[reach <= 1], np.exp(-reach[reach <= 1]).astype(np.float32)
+def _disk(radius: int, steps: int) -> tuple[Array, Array, Array]:
+    """Return how far down and to the right each neighbor lies, and the weight of its nearness.
+
+    Fewer `steps` than the radius skip pixels, as a copy would count as another measurement.
+    """
+    places = np.mgrid[-steps : steps + 1, -steps : steps + 1]
+    reach = (places**2).sum(axis=0) / (steps + 0.5) ** 2
+    down, right = np.rint(places[:, reach <= 1] * radius / steps).astype(np.int64)
+    return down, right, np.exp(-reach[reach <= 1]).astype(np.float32)
 
 
 @bare_kernel

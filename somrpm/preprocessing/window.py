@@ -1,9 +1,9 @@
 """How far the filter seeks neighbors, and how alike they must be, for a cube's kind of noise."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from somrpm._typing import Array
 from somrpm.config.schema import DenoiseConfig
@@ -28,6 +28,7 @@ class Window(Struct, frozen=True):
     dark: float  # is added to a brightness that divides, as the shape of darker pixels is noise
     brightness_gain: float  # gives the logarithm of brightness its weight beside the shape
     own_noise: bool = False  # whether each pixel's noise is measured in its spectrum
+    spacing: Annotated[float, Meta(ge=1)] = 1.0  # of the measurements; pixels between are copies
 
 
 class _Tolerance(NamedTuple):
@@ -52,8 +53,9 @@ LEAST_FREEDOM = 6
 
 
 def choose_window(
-    noise: NoiseModel, signal: Signal, scores: Array, directions: int, config: DenoiseConfig
-) -> Window:
+    noise: NoiseModel, signal: Signal, scores: Array, directions: int, spacing: float,
+    config: DenoiseConfig,
+) -> Window:  # fmt: skip
     """Choose how far to average, and how similar the neighbors must be.
 
     `scores` are a sample's along the common directions; `directions` counts the rare too.
@@ -67,10 +69,11 @@ def choose_window(
             clear |= float(signal.variances[: scores.shape[1]].mean()) * FLAWLESS**2 > 1
         else:
             clear = signal.in_brightness and signal.brightness_noise < 1e-4
-        wide = counts and total < FEW_COUNTS
-        radius = 0 if clear or not signal.related else WIDE_RADIUS if wide else RADIUS
+        wanted = WIDE_RADIUS if counts and total < FEW_COUNTS else round(RADIUS * spacing)
+        radius = 0 if clear or not signal.related else min(wanted, WIDE_RADIUS)
     radii = radii_up_to(radius)
-    enough = [counts and total * math.pi * (r + 0.5) ** 2 > COUNTS_FOR_BRIGHTNESS for r in radii]
+    areas = [math.pi * (each / spacing + 0.5) ** 2 for each in radii]
+    enough = [counts and total * area > COUNTS_FOR_BRIGHTNESS for area in areas]
     dark = min(max(1 / total, 0.02), 1.0) if counts else min(total**-0.5, DARK) if ignore else DARK
     gain = 0.0
     if noise.residual_follows_brightness and signal.brightness_noise and not ignore:
@@ -81,5 +84,5 @@ def choose_window(
         high += 2 * (LEAST_FREEDOM - freedom)
     return Window(
         radii, enough.index(True) + 1 if any(enough) else len(radii), (low, high + 3),
-        tolerance.least_variance, tolerance.lone_tolerance, dark, float(gain),
+        tolerance.least_variance, tolerance.lone_tolerance, dark, float(gain), spacing=spacing,
     )  # fmt: skip

@@ -42,6 +42,16 @@ def test_the_choices_are_told_in_the_log_the_metrics_the_report_and_the_model(jo
     assert sentence in somrpm("info", folder / "model.npz").stdout
 
 
+def test_repeated_pixels_are_told_of_and_a_stored_model_skips_them_too(job, somrpm, tmp_path):
+    cube = known.counts(0, 48)[0].repeat(2, axis=0).repeat(2, axis=1)
+    folder, log = job(cube, "enlarged", cubes.PICTURE_ONLY)
+    assert "51% of neighbours are equal, and taken as copies" in log  # 48 of the 95 in a line
+    assert cubes.metrics(folder)["denoise"]["radius"] == 7
+    again = tmp_path / "again"
+    assert somrpm("apply", folder / "model.npz", f"{folder}.npy", "-o", again).exit_code == 0
+    assert (again / "bmu.tif").read_bytes() == (folder / "bmu.tif").read_bytes()
+
+
 def test_each_choice_can_be_overridden(job):
     given = {"noise": "optical", "directions": 3, "radius": 2, "brightness": 0.6}
     folder, _ = job(known.counts(0, 48)[0], "own", {f"denoise.{k}": v for k, v in given.items()})
@@ -116,17 +126,19 @@ def test_what_invalid_pixels_hold_reaches_no_neighbor(job, tmp_path):
     assert pictures[0].read_bytes() == pictures[1].read_bytes()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_round_of_averaging_against_a_plain_loop(seed):
-    random, radius, (low, high) = np.random.default_rng(seed), 2, (2.0, 9.0)
+@pytest.mark.parametrize(("seed", "spacing"), [(0, 1), (1, 1), (2, 1), (3, 2)])
+def test_a_round_of_averaging_against_a_plain_loop(seed, spacing):
+    random, radius, (low, high) = np.random.default_rng(seed), 2 * spacing, (2.0, 9.0)
     present = np.pad(random.random((5, 11)) > 0.2, radius)
     channels = (random.normal(0, 1.5, (4, *present.shape)) * present).astype(np.float32)
     noise = NoiseModel("optical", np.ones(3), np.zeros(3), np.zeros(3))
-    smoother = Smoother(noise, np.eye(3), Window((radius,), 1, (low, high), 0, 0, 0.1, 0))
+    window = Window((radius,), 1, (low, high), 0, 0, 0.1, 0, spacing=spacing)
+    smoother = Smoother(noise, np.eye(3), window)
     measured = Estimate(channels, present.astype(np.float32))
     means, variances = smoother.average(measured, measured, radius)
     for row, col in np.argwhere(present):
-        reach = ((np.argwhere(present) - (row, col)) ** 2).sum(axis=1) / (radius + 0.5) ** 2
+        steps = (np.argwhere(present) - (row, col)) / spacing
+        reach = np.where((steps % 1).any(axis=1), np.inf, (steps**2).sum(axis=1) / 2.5**2)
         others = channels[:, present]
         squares = ((others - channels[:, row, col, None])[:3] ** 2).sum(axis=0) / 2
         weights = np.interp(squares, (low, high), (1, 0)) * np.exp(-reach) * (reach <= 1)

@@ -37,6 +37,32 @@ def test_materials_can_be_named_from_their_colors(make, kind, floor, each):
     assert recalls.mean() >= floor and recalls.min() >= each
 
 
+@pytest.mark.parametrize(
+    ("make", "floor"), [(lambda: known.counts(7, 112), 0.9), (known.indian_pines, 0.82)]
+)
+@pytest.mark.parametrize("times", [2, 2.5])
+def test_pixels_that_resampling_repeats_do_not_hide_the_noise(make, floor, times):
+    cube, truth = make()
+    source = (np.arange(int(len(cube) * times)) / times).astype(int)
+    picture, _ = fitted(cube[np.ix_(source, source)])
+    firsts = np.unique(source, return_index=True)[1]
+    assert known.recalls(picture[np.ix_(firsts, firsts)], truth).mean() >= floor
+
+
+@pytest.mark.parametrize("light", ["without noise", "one count", "an even patch"])
+def test_neighbors_that_are_equal_by_nature_are_no_copies(light, caplog):
+    random = np.random.default_rng(0)
+    cube = random.dirichlet(np.ones(30), 8).repeat(8, axis=0)[:, None].repeat(64, axis=1)
+    if light != "without noise":
+        cube = random.poisson(cube * (1 if light == "one count" else 500))
+    if light == "an even patch":
+        cube[:20, :20] = cube[0, 0]
+    assert (cube[1:] == cube[:-1]).all(axis=2).mean() > 0.08
+    with caplog.at_level(logging.INFO, "somrpm"):
+        fitted(cube)
+    assert "of signal" in caplog.text and "copies" not in caplog.text
+
+
 def over_total(cube):
     return (cube / cube.sum(axis=2, keepdims=True).clip(1)).astype(np.float32)
 
