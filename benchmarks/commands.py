@@ -12,6 +12,7 @@ from processes import OUT, PUBLISHED, SOMRPM, in_turns, only, timed, timed_peer
 from scenes import LABELS, SAMPLE, SHAPES, cached, known_scene, large_scene, scene
 
 HELP_REPEATS = 20
+APPLY_ROUNDS = 5  # times the repeats: the machine's noise is larger than the lead over the target
 FIT = "import somrpm, sys; somrpm.SOMRPM().fit(sys.argv[1])"
 FIT_FASTERSOM = """
 import fastersom, numpy, sys
@@ -71,7 +72,7 @@ def large_apply(preset, options):
     apply()
     np.save(picture, np.asarray(Image.open(OUT / "similarity.png")))
     bare = partial(timed, sys.executable, "-c", BARE_APPLY, cube, model, picture, WORK / "bare.png")
-    return in_turns(options.repeats, apply, bare)
+    return in_turns(APPLY_ROUNDS * options.repeats, apply, bare)
 
 
 def yardsticks(options):

@@ -99,12 +99,14 @@ def test_a_stored_model_reads_each_block_once_if_there_is_room(monkeypatch):
     monkeypatch.setattr(scene, "BLOCK_VALUES", cube[0].size)  # 24 blocks of two rows
     read, averaging, reads, found = scene.Scene.read, BlockReader.averaging, [], {}
     monkeypatch.setattr(scene.Scene, "read", lambda *a, **k: reads.append(1) or read(*a, **k))
+    model.transform(cube)
+    planned = len(reads)
     for room in (0, cube.nbytes // 10, cube.nbytes):
         monkeypatch.setattr(BlockReader, "averaging", lambda own, _, r=room: averaging(own, r))
         reads.clear()
         found[room] = model.transform(cube), len(reads)
     (twice, most), (mixed, fewer), (once, least) = found.values()
-    assert least + 24 <= most and least < fewer < most
+    assert least + 24 <= most and least < fewer < most and planned < most
     assert np.array_equal(once, twice) and np.array_equal(mixed, twice)
 
 
