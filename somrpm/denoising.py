@@ -36,6 +36,7 @@ from somrpm.preprocessing.smoothing import Averaged, Smoother
 from somrpm.preprocessing.spikes import without
 from somrpm.preprocessing.statistics import group_sums
 from somrpm.preprocessing.steps import hides_noise_level, steps_before_denoising
+from somrpm.preprocessing.stray_values import StrayValues
 from somrpm.preprocessing.water_vapor import water_vapor_bands
 from somrpm.preprocessing.window import choose_window
 
@@ -69,9 +70,15 @@ def fit_denoiser(
     if spacing > 1:
         log.info("%.0f%% of neighbours are equal, and taken as copies", 100 - 100 / spacing)
     noise = _fit_noise(dataset, sample, pairs, bands, auto)
+    # The logarithm of peak areas has tamed their stray values already.
+    strays = None if noise.kind == "multiplicative" else StrayValues.fit(sample, *pairs)
+    read_sound = strays and partial(_strays_as_spikes, read, strays)
+    if strays:
+        sample, pairs = _without_strays(strays, sample, *pairs)
+        noise = _fit_noise(dataset, sample, pairs, bands, auto)
 
     def tile_halves() -> list[Array]:
-        work = partial(_tile_halves, read, noise)
+        work = partial(_tile_halves, read_sound or read, noise)
         halves = _sampled(dataset, work, sample_size(sample.shape[1]), "Seeking signal")
         for half in halves:
             half -= half.sum(axis=0) / max(len(half), 1)
@@ -90,7 +97,7 @@ def fit_denoiser(
     smoother = Smoother(noise, directions, replace(window, own_noise=own_noise))
     averager = Averager(read, smoother, Budget(dataset.plan.averaged).allocate)
     size = sample_size(directions.shape[1] if auto else sample.shape[1])
-    (averaged,) = _sampled(dataset, partial(_averaged, averager), size, "Averaging")
+    (averaged,) = _sampled(dataset, partial(_averaged, averager, read_sound), size, "Averaging")
 
     loadings = np.linalg.pinv(scores, 1e-6) @ noise.residuals(few)
     features, brightness = None, float(config.brightness != "ignore")
@@ -111,6 +118,24 @@ def fit_denoiser(
     if not choices.signal:
         log.warning("Nothing rose above the noise: no part of the cube differs from the rest.")
     return Denoising(Denoiser(smoother, loadings, features, choices), averager, averaged)
+
+
+def _without_strays(
+    strays: StrayValues, sample: Array, first: Array, second: Array
+) -> tuple[Array, tuple[Array, Array]]:
+    found, in_pairs = strays.find(sample), strays.find(first) | strays.find(second)
+    log.info(
+        "About %.2g%% of the pixels have hot or dropped values, and may show as dots",
+        100 * found.mean(),
+    )
+    return without(sample, found), (without(first, in_pairs), without(second, in_pairs))
+
+
+def _strays_as_spikes(
+    read: Read, strays: StrayValues, scene: Scene, z: int, rows: slice
+) -> tuple[Array, Array, Array]:
+    valid, values, spikes = read(scene, z, rows)
+    return valid, values, spikes | strays.find(values)
 
 
 def _fit_noise(
@@ -223,8 +248,10 @@ def _outliers(read: Read, detector: Outliers, scene: Scene, block: Block) -> tup
 
 
 def _averaged(
-    averager: Averager, keys: ReservoirKeys, scene: Scene, block: Block
+    averager: Averager, read_sound: Read | None, keys: ReservoirKeys, scene: Scene, block: Block
 ) -> tuple[Array, ...]:
     spikes, table = averager.block(scene, block)
+    if read_sound:
+        *_, spikes = read_sound(scene, block.z, block.rows)
     drawn, own = keys.draw(block.number, len(table))
     return own[~spikes[drawn]], table[drawn[~spikes[drawn]]]

@@ -63,6 +63,32 @@ def test_neighbors_that_are_equal_by_nature_are_no_copies(light, caplog):
     assert "of signal" in caplog.text and "copies" not in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("make", "share", "times", "floor"),
+    [
+        (lambda: known.counts(7, 128), 1e-5, 20, 0.92),
+        (lambda: known.counts(7, 128), 1e-4, 1, 0.9),
+        (known.indian_pines, 1e-5, 20, 0.82),
+        (known.indian_pines, 1e-4, 1, 0.82),
+    ],
+)
+def test_hot_values_do_not_outweigh_the_materials(make, share, times, floor, caplog):
+    cube, truth = make()
+    hot = np.random.default_rng(1).random(cube.shape) < share
+    with caplog.at_level(logging.INFO, "somrpm"):
+        picture, _ = fitted(np.where(hot, times * float(cube.max()), cube).astype(np.float32))
+    assert known.recalls(picture, truth).mean() >= floor
+    assert "hot or dropped values" in caplog.text
+
+
+def test_the_specks_of_one_ion_are_no_hot_values(caplog):
+    cube, truth = known.counts(7, 128)
+    assert np.count_nonzero(truth == known.SPECKS) > 5
+    with caplog.at_level(logging.INFO, "somrpm"):
+        fitted(cube)
+    assert "of signal" in caplog.text and "hot or dropped values" not in caplog.text
+
+
 def over_total(cube):
     return (cube / cube.sum(axis=2, keepdims=True).clip(1)).astype(np.float32)
 
