@@ -125,8 +125,7 @@ def _without_strays(
 ) -> tuple[Array, tuple[Array, Array]]:
     found, in_pairs = strays.find(sample), strays.find(first) | strays.find(second)
     log.info(
-        "About %.2g%% of the pixels have hot or dropped values, and may show as dots",
-        100 * found.mean(),
+        "About %.2g%% of the pixels have stray values, and may show as dots", 100 * found.mean()
     )
     return without(sample, found), (without(first, in_pairs), without(second, in_pairs))
 

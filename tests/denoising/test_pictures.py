@@ -78,7 +78,7 @@ def test_hot_values_do_not_outweigh_the_materials(make, share, times, floor, cap
     with caplog.at_level(logging.INFO, "somrpm"):
         picture, _ = fitted(np.where(hot, times * float(cube.max()), cube).astype(np.float32))
     assert known.recalls(picture, truth).mean() >= floor
-    assert "hot or dropped values" in caplog.text
+    assert "stray values" in caplog.text
 
 
 def test_the_specks_of_one_ion_are_no_hot_values(caplog):
@@ -86,7 +86,24 @@ def test_the_specks_of_one_ion_are_no_hot_values(caplog):
     assert np.count_nonzero(truth == known.SPECKS) > 5
     with caplog.at_level(logging.INFO, "somrpm"):
         fitted(cube)
-    assert "of signal" in caplog.text and "hot or dropped values" not in caplog.text
+    assert "of signal" in caplog.text and "stray values" not in caplog.text
+
+
+def test_pixels_of_junk_do_not_outweigh_the_materials():
+    (cube, truth), random = known.counts(7, 128), np.random.default_rng(1)
+    broken = random.random(truth.shape) < 0.003
+    cube[broken] = random.integers(cube.max(), size=cube[broken].shape)
+    assert known.recalls(fitted(cube)[0], truth).mean() >= 0.92
+
+
+def test_single_pixels_of_many_materials_are_no_stray_values(caplog):
+    random, truth = np.random.default_rng(10), np.ones((128, 128), int)
+    spectra = 200 * random.dirichlet(np.full(150, 0.2), 11)
+    truth.flat[random.choice(truth.size, 200, replace=False)] = np.arange(2, 12).repeat(20)
+    with caplog.at_level(logging.INFO, "somrpm"):
+        picture, _ = fitted(random.poisson(spectra[truth - 1]))
+    assert known.recalls(picture, truth).mean() >= 0.92
+    assert "of signal" in caplog.text and "stray values" not in caplog.text
 
 
 def over_total(cube):
